@@ -1,0 +1,1 @@
+//! What every client of the API shares: caches, work queues, events and conditions.

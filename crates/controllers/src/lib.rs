@@ -1,0 +1,1 @@
+//! The controllers that move the cluster toward what was asked.

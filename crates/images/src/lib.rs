@@ -1,0 +1,1 @@
+//! Pull, store and unpack OCI images.

@@ -1,0 +1,1 @@
+//! Each kind's defaults, validation, columns and subresources.

@@ -1,0 +1,1 @@
+//! Links, routes, nftables and conntrack over netlink.

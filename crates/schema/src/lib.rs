@@ -1,0 +1,1 @@
+//! API types as data, and the codecs and merges that follow from them.

@@ -1,0 +1,1 @@
+//! Revisioned keys with compare-and-swap, snapshots and watch.

@@ -1,0 +1,1 @@
+//! Owns the sockets and the lock; starts, watches and restarts the processes.
