@@ -1,1 +1,50 @@
 //! What every client of the API shares: caches, work queues, events and conditions.
+//!
+//! A process makes one [`Cluster`] and hands a clone to each of its parts.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Read | [`Cluster::cache`], [`Cluster::cache_where`] or [`Cluster::metadata`], then [`Cache::get`] and [`Cache::list`] |
+//! | Hear of changes | [`Cache::subscribe`] (awaited, coalesced) or [`Cache::on_change`] (a callback, to fill a queue) |
+//! | Write, or read past the cache | [`Cluster::api`], which costs far less code for each kind than `kube::Api` |
+//! | See your own writes | [`Cache::settled`] |
+//! | Work on keys, with deadlines and retries | [`Queue`] |
+//! | Tell the user | [`Cluster::recorder`] and [`conditions`] |
+//! | Match labels | [`selector`] |
+//!
+//! ```ignore
+//! let pods = cluster.cache_where::<Pod>("spec.nodeName=node1").await;
+//! let mut changes = pods.subscribe();
+//! loop {
+//!     let Change { key, new, .. } = changes.next().await;
+//!     if let Some(pod) = new {
+//!         cluster.api::<Pod>().patch_status(&key, &json!({"status": {"phase": "Running"}})).await?;
+//!         cluster.recorder("kubelet").normal(reference(&*pod), "Started", "Started container app");
+//!     }
+//! }
+//! ```
+
+mod api;
+mod backoff;
+mod cache;
+mod changes;
+mod cluster;
+pub mod conditions;
+mod error;
+mod events;
+mod object;
+mod queue;
+pub mod selector;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+pub use api::{Api, Page, Reply};
+pub use backoff::Backoff;
+pub use cache::{Cache, Observer};
+pub use changes::{Change, Changes};
+pub use cluster::Cluster;
+pub use error::Error;
+pub use events::Recorder;
+pub use object::{Key, Kind, Metadata, Object, Typed, now, reference};
+pub use queue::{Job, Queue};

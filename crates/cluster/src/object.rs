@@ -1,0 +1,128 @@
+//! How objects and their kinds are named.
+
+use std::any::TypeId;
+use std::fmt;
+
+use jiff::Timestamp;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+/// Names one object of a known kind. Keys sort by namespace, then name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    /// Empty for a kind without namespaces.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// The key of an object that is in no namespace.
+    pub fn global(name: impl Into<String>) -> Self {
+        Self::new("", name)
+    }
+
+    pub fn of(meta: &ObjectMeta) -> Self {
+        Self::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.namespace.is_empty() { f.write_str(&self.name) } else { write!(f, "{}/{}", self.namespace, self.name) }
+    }
+}
+
+/// A kind that the API serves.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kind {
+    /// `v1` or `apps/v1`.
+    pub api_version: String,
+    pub kind: String,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+impl Kind {
+    pub fn of<K: Typed>() -> Self {
+        Self {
+            api_version: K::API_VERSION.into(),
+            kind: K::KIND.into(),
+            plural: K::URL_PATH_SEGMENT.into(),
+            namespaced: TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>(),
+        }
+    }
+
+    /// Empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+}
+
+/// What a cache can hold: any [`Typed`] object, or [`Metadata`].
+pub trait Object: DeserializeOwned + Send + Sync + 'static {
+    fn object_meta(&self) -> &ObjectMeta;
+
+    /// Drops what no part reads.
+    fn trim(&mut self);
+}
+
+/// An object type of `k8s-openapi`.
+pub trait Typed: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned + Send + Sync + 'static {}
+
+impl<K: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned + Send + Sync + 'static> Typed for K {}
+
+impl<K: Typed> Object for K {
+    fn object_meta(&self) -> &ObjectMeta {
+        self.metadata()
+    }
+
+    fn trim(&mut self) {
+        self.metadata_mut().managed_fields = None;
+    }
+}
+
+/// The metadata of an object of any kind.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Metadata {
+    #[serde(default)]
+    pub metadata: ObjectMeta,
+}
+
+impl Object for Metadata {
+    fn object_meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn trim(&mut self) {
+        self.metadata.managed_fields = None;
+        // `kubectl apply` copies the whole object into an annotation, a Secret's data included.
+        self.metadata.annotations = None;
+    }
+}
+
+/// Points at an object, as an event does. Set `field_path` to point at one container.
+pub fn reference<K: Typed>(object: &K) -> ObjectReference {
+    let meta = object.metadata();
+    ObjectReference {
+        api_version: Some(K::API_VERSION.into()),
+        kind: Some(K::KIND.into()),
+        namespace: meta.namespace.clone(),
+        name: meta.name.clone(),
+        uid: meta.uid.clone(),
+        resource_version: meta.resource_version.clone(),
+        field_path: None,
+    }
+}
+
+/// The time in whole seconds, as the API stores it, so that a status compares equal after a round trip.
+pub fn now() -> Timestamp {
+    let exact = Timestamp::now();
+    Timestamp::from_second(exact.as_second()).unwrap_or(exact)
+}
