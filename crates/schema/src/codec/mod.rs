@@ -1,0 +1,10 @@
+//! Reads JSON, YAML and Kubernetes' protobuf into JSON values. The result still has to be [conformed](crate::conform).
+
+mod protobuf;
+mod text;
+
+pub use protobuf::{Envelope, ProtobufError};
+pub use text::{Document, TextError, read_json, read_yaml, write_yaml};
+
+/// The deepest nesting that any codec accepts, so that no walk over a value can exhaust the stack.
+pub const MAX_DEPTH: usize = 100;

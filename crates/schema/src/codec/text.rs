@@ -1,0 +1,195 @@
+//! JSON and YAML.
+
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::options::DuplicateKeyPolicy;
+
+use super::MAX_DEPTH;
+use crate::Object;
+use crate::path::Path;
+
+/// A decoded body.
+#[derive(Debug)]
+pub struct Document {
+    pub value: Value,
+    /// The paths of keys that were given more than once. The last value counts.
+    pub repeated: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TextError {
+    #[error("malformed JSON: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("malformed YAML: {0}")]
+    Yaml(#[from] Box<serde_saphyr::Error>),
+    #[error("no thread to read YAML on: {0}")]
+    Thread(#[from] std::io::Error),
+}
+
+pub fn read_json(bytes: &[u8]) -> Result<Document, TextError> {
+    Ok(serde_json::from_slice(bytes)?)
+}
+
+/// Reads YAML 1.1, as upstream does: `yes` is true, and `0644` is octal. Alias expansion is bounded.
+pub fn read_yaml(bytes: &[u8]) -> Result<Document, TextError> {
+    // Most bodies that are declared as YAML are JSON.
+    if let Ok(document) = read_json(bytes) {
+        return Ok(document);
+    }
+    // The parser's frames are so large that the deepest document allowed doesn't fit an ordinary thread's stack.
+    std::thread::scope(|scope| {
+        let parser = std::thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, || parse_yaml(bytes))?;
+        parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn parse_yaml(bytes: &[u8]) -> Result<Document, TextError> {
+    let read = |duplicate_keys| {
+        let options = serde_saphyr::options! {
+            legacy_octal_numbers: true,
+            with_snippet: false,
+            duplicate_keys: duplicate_keys,
+            budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
+        };
+        serde_saphyr::from_slice_with_options::<Document>(bytes, options).map_err(Box::new)
+    };
+    read(DuplicateKeyPolicy::Error).or_else(|refusal| {
+        let mut document = read(DuplicateKeyPolicy::LastWins)?;
+        if document.repeated.is_empty() {
+            let line = refusal.location().map_or(0, |location| location.line());
+            document.repeated.push(format!("on line {line}"));
+        }
+        Ok(document)
+    })
+}
+
+pub fn write_yaml(value: &Value) -> Result<String, serde_saphyr::ser::Error> {
+    serde_saphyr::to_string(value)
+}
+
+impl<'de> de::Deserialize<'de> for Document {
+    fn deserialize<D: de::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let mut repeated = Vec::new();
+        let value = Reader { path: &Path::Root, depth: 0, repeated: &mut repeated }.deserialize(source)?;
+        Ok(Self { value, repeated })
+    }
+}
+
+/// Builds a value as `serde_json` would, but notices repeated keys and limits the depth.
+struct Reader<'a> {
+    path: &'a Path<'a>,
+    depth: usize,
+    repeated: &'a mut Vec<String>,
+}
+
+impl Reader<'_> {
+    fn child<'c>(&'c mut self, path: &'c Path<'c>) -> Reader<'c> {
+        Reader { path, depth: self.depth + 1, repeated: self.repeated }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Reader<'_> {
+    type Value = Value;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, source: D) -> Result<Value, D::Error> {
+        if self.depth > MAX_DEPTH {
+            return Err(de::Error::custom(format_args!("nested more than {MAX_DEPTH} levels deep")));
+        }
+        source.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Reader<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Value, E> {
+        Ok(flag.into())
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Value, E> {
+        serde_json::Number::from_f64(number).map(Value::Number).ok_or_else(|| E::custom("a number must be finite"))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut source: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = source.next_element_seed(self.child(&Path::Index(self.path, items.len())))? {
+            items.push(item);
+        }
+        Ok(items.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut source: A) -> Result<Value, A::Error> {
+        let mut object = Object::new();
+        while let Some(key) = source.next_key::<String>()? {
+            let path = Path::Field(self.path, &key);
+            let value = source.next_value_seed(self.child(&path))?;
+            if object.contains_key(&key) {
+                self.repeated.push(path.to_string());
+            }
+            object.insert(key, value);
+        }
+        Ok(object.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn yaml_is_read_as_upstream_reads_it() {
+        for (text, expected) in [
+            ("a: yes\nb: 'yes'\nc: 0644\nd: ~", json!({"a": true, "b": "yes", "c": 420, "d": null})),
+            ("\u{feff}a: 1\r\nb: |\r\n  x\r\n", json!({"a": 1, "b": "x\n"})),
+            ("a: &x {b: 1}\nc:\n  <<: *x\n  d: 2", json!({"a": {"b": 1}, "c": {"b": 1, "d": 2}})),
+            ("80: http", json!({"80": "http"})),
+        ] {
+            assert_eq!(read_yaml(text.as_bytes()).unwrap().value, expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn repeated_keys_are_reported_and_the_last_counts() {
+        let document = read_json(br#"{"a": [{"b": 1, "b": 2}]}"#).unwrap();
+        assert_eq!((document.value, document.repeated), (json!({"a": [{"b": 2}]}), vec!["a[0].b".to_owned()]));
+        let document = read_yaml(b"a: 1\na: 2").unwrap();
+        assert_eq!((document.value, document.repeated.len()), (json!({"a": 2}), 1));
+    }
+
+    #[test]
+    fn depth_and_alias_expansion_are_bounded() {
+        let deep = format!("{}{}", "[".repeat(MAX_DEPTH + 2), "]".repeat(MAX_DEPTH + 2));
+        assert!(read_json(deep.as_bytes()).unwrap_err().to_string().contains("levels deep"));
+        assert!(read_yaml(deep.as_bytes()).is_err());
+        let levels = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9)));
+        assert!(read_yaml(format!("a0: &a0 x\n{}", levels.collect::<String>()).as_bytes()).is_err());
+    }
+}
