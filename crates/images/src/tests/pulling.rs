@@ -1,0 +1,175 @@
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
+
+use super::fixtures::{Blobs, config, contents, gzip, layer, store};
+use super::mock::{Mock, content};
+use crate::manifest::architecture;
+use crate::{Digest, Error, Image, Keyring, Options, Store};
+
+/// `user:right`.
+const BASIC: &str = "Basic dXNlcjpyaWdodA==";
+
+async fn pull(store: &Store, mock: &Mock, passwords: &[&str]) -> Result<Image, Error> {
+    let mut keyring = Keyring::default();
+    for password in passwords {
+        let file = json!({"auths": {&mock.host: {"username": "user", "password": password}}});
+        keyring.add_config_json(file.to_string().as_bytes()).unwrap();
+    }
+    // Spawned, as the node does: the future must be Send.
+    let (store, image) = (store.clone(), mock.image());
+    tokio::spawn(async move { store.pull(&image, &keyring).await }).await.unwrap()
+}
+
+#[tokio::test]
+async fn an_index_leads_to_this_machines_layers_in_any_compression() {
+    let (mut blobs, layers) = (Blobs::default(), [layer("a"), layer("b"), layer("c")]);
+    let packed = [gzip(&layers[0]), zstd::encode_all(&layers[1][..], 1).unwrap(), layers[2].clone()];
+    let mut entries = Vec::new();
+    for (architecture, variant, count) in [("other", "", 0), (architecture(), "v4", 1), (architecture(), "", 3)] {
+        let mut entry = blobs.manifest(config(&layers[..count]), &packed[..count]);
+        entry["platform"] = json!({"os": "linux", "architecture": architecture, "variant": variant});
+        entries.push(entry);
+    }
+    let index = blobs.add("index", json!({"schemaVersion": 2, "manifests": entries}).to_string().into());
+    blobs.tag("1", &index);
+    let (mock, (_folder, store)) = (Mock::serving(blobs).await, store());
+    assert_eq!(store.find(&mock.image()).unwrap(), None);
+
+    let image = pull(&store, &mock, &[]).await.unwrap();
+    assert_eq!(contents(&image), ["a", "b", "c"]);
+    assert_eq!((json!(image.digest), &image.config.cmd[..]), (index["digest"].clone(), &["serve".to_owned()][..]));
+    assert_eq!(store.find(&mock.image().pinned(&image.digest)).unwrap().unwrap().id, image.id);
+    assert_eq!(store.find(&mock.image()).unwrap(), Some(image));
+}
+
+#[tokio::test]
+async fn concurrent_pulls_fetch_a_layer_once_and_stack_it_once() {
+    let (mock, (_folder, store)) = (Mock::serving(Blobs::image(&["a", "b", "a"])).await, store());
+    for image in futures::future::join_all((0..4).map(|_| pull(&store, &mock, &[]))).await {
+        assert_eq!(contents(&image.unwrap()), ["b", "a"]);
+    }
+    let wanted = Digest::of(&layer("a")).to_string();
+    assert_eq!(mock.seen.lock().iter().filter(|request| request.path.ends_with(&wanted)).count(), 1);
+}
+
+#[tokio::test]
+async fn a_faulty_image_is_explained_and_leaves_nothing() {
+    let served_as = |original: &[u8], served: Vec<u8>| {
+        let mut blobs = Blobs::image(&["a"]);
+        blobs.0.insert(Digest::of(original).to_string(), served);
+        blobs
+    };
+    let built = |config: Vec<u8>, packed: &[Vec<u8>]| {
+        let mut blobs = Blobs::default();
+        let manifest = blobs.manifest(config, packed);
+        blobs.tag("1", &manifest);
+        blobs
+    };
+    let tagged = |json: &[u8]| Blobs([("1".into(), json.to_vec())].into());
+    let (a, good) = (layer("a"), config(&[layer("a")]));
+    let foreign = json!({"os": "windows", "architecture": "amd64", "rootfs": {}}).to_string().into();
+    let cases = [
+        (Blobs::default(), "has no manifest 1 in team/app"),
+        (served_as(&a, layer("b")), "content is damaged"),
+        (served_as(&a, a[..100].to_vec()), "content is damaged"),
+        (served_as(&a, [a.clone(), a.clone()].concat()), "longer than its manifest says"),
+        (served_as(&good, config(&[])), "content is damaged"),
+        (built(good.clone(), &[layer("b")]), "content is damaged"),
+        (built(good.clone(), &[]), "the manifest lists 0 layers"),
+        (built(foreign, &[]), "only for: windows/amd64"),
+        (tagged(b"<html>"), "manifest is malformed"),
+        (tagged(br#"{"schemaVersion": 1}"#), "not a container image"),
+        (tagged(&vec![b' '; 9 << 20]), "over the limit"),
+    ];
+    for (blobs, expected) in cases {
+        let (mock, (folder, store)) = (Mock::serving(blobs).await, store());
+        let error = pull(&store, &mock, &[]).await.unwrap_err().to_string();
+        assert!(error.contains(expected), "{error:?} lacks {expected:?}");
+        for part in ["layers", "names", "staging"] {
+            assert_eq!(fs::read_dir(folder.path().join("store").join(part)).unwrap().count(), 0, "{part}: {error}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_pinned_name_accepts_no_other_manifest() {
+    let (mut blobs, pin) = (Blobs::image(&["a"]), Digest::of(b"another"));
+    blobs.0.insert(pin.to_string(), blobs.0["1"].clone());
+    let (mock, (_folder, store)) = (Mock::serving(blobs).await, store());
+    let outcome = store.pull(&mock.image().pinned(&pin), &Keyring::default()).await;
+    assert!(matches!(outcome, Err(Error::DigestMismatch { .. })), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn basic_and_token_authentication_try_each_credential() {
+    for (scheme, accepted) in [("Basic", BASIC), ("Bearer", "Bearer granted")] {
+        let blobs = Blobs::image(&["a"]);
+        let mock = Mock::start(None, move |request| match (request.path.as_str(), request.authorization.as_deref()) {
+            ("/token?service=s&scope=repository%3Ateam%2Fapp%3Apull", Some(BASIC)) => {
+                (200, String::new(), br#"{"access_token": "granted"}"#.into())
+            }
+            (_, Some(given)) if given == accepted => content(&blobs, request),
+            _ => {
+                let realm = format!("http://{}/token", request.host);
+                (401, format!("www-authenticate: {scheme} realm=\"{realm}\",service=\"s\"\r\n"), Vec::new())
+            }
+        });
+        let (mock, (_folder, store)) = (mock.await, store());
+        assert!(matches!(pull(&store, &mock, &[]).await, Err(Error::CredentialsRequired { .. })));
+        assert!(matches!(pull(&store, &mock, &["wrong"]).await, Err(Error::CredentialsRefused { .. })));
+        assert_eq!(contents(&pull(&store, &mock, &["wrong", "right"]).await.unwrap()), ["a"]);
+    }
+}
+
+#[tokio::test]
+async fn credentials_do_not_follow_a_redirect_even_when_its_target_asks() {
+    for asks in [false, true] {
+        let blobs = Blobs::image(&["a"]);
+        let storage = Mock::start(None, move |request| match asks {
+            true => (401, format!("www-authenticate: Bearer realm=\"http://{}/\"\r\n", request.host), Vec::new()),
+            false => content(&blobs, request),
+        });
+        let storage = storage.await;
+        let elsewhere = storage.host.clone();
+        let mock = Mock::start(None, move |request| match request.authorization {
+            Some(_) => (307, format!("location: http://{elsewhere}{}\r\n", request.path), Vec::new()),
+            None => (401, "www-authenticate: Basic\r\n".into(), Vec::new()),
+        });
+        let (mock, (_folder, store)) = (mock.await, store());
+        assert_eq!(pull(&store, &mock, &["right"]).await.is_err(), asks);
+        let seen = storage.seen.lock();
+        assert!(!seen.is_empty() && seen.iter().all(|request| request.authorization.is_none()), "{seen:?}");
+    }
+}
+
+#[tokio::test]
+async fn tls_needs_an_authority_that_vouches_for_the_registry() {
+    let certified = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = certified.signing_key.serialize_der().try_into().unwrap();
+    let server = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
+    let server = server.unwrap().with_no_client_auth().with_single_cert(vec![certified.cert.der().clone()], key);
+    let blobs = Blobs::image(&["a"]);
+    let mock = Mock::start(Some(Arc::new(server.unwrap()).into()), move |request| content(&blobs, request)).await;
+    let (folder, store) = store();
+    let outcome = pull(&store, &mock, &[]).await;
+    assert!(matches!(outcome, Err(Error::Untrusted { .. })), "{outcome:?}");
+
+    let authorities = folder.path().join("certs").join(&mock.host);
+    fs::create_dir_all(&authorities).unwrap();
+    fs::write(authorities.join("ca.crt"), certified.cert.pem()).unwrap();
+    assert_eq!(contents(&pull(&store, &mock, &[]).await.unwrap()), ["a"]);
+}
+
+#[tokio::test]
+async fn a_silent_registry_times_out() {
+    let (listener, folder) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+    let options = Options { idle_timeout: Duration::from_millis(20), ..Options::default() };
+    let image = format!("{}/app", listener.local_addr().unwrap()).parse().unwrap();
+    let outcome = Store::open(folder.path(), options).unwrap().pull(&image, &Keyring::default()).await;
+    assert!(matches!(outcome, Err(Error::TimedOut { .. })), "{outcome:?}");
+}
