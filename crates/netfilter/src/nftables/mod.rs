@@ -1,0 +1,150 @@
+//! One nftables table of the `ip` family, changed in batches that apply wholly or not at all.
+//!
+//! Attribute numbers are those of `linux/netfilter/nf_tables.h`.
+
+mod rule;
+mod set;
+
+pub use rule::{Action, Field, Rule};
+pub use set::{Column, Element, Set, Value, Values};
+
+use crate::Error;
+use crate::message::{APPEND, CREATE, Message};
+use crate::socket::Socket;
+
+const SUBSYSTEM: u8 = 10;
+const BATCH_BEGIN: u16 = 0x10;
+const BATCH_END: u16 = 0x11;
+const NEW_TABLE: u8 = 0;
+const DELETE_TABLE: u8 = 2;
+const NEW_CHAIN: u8 = 3;
+const NEW_RULE: u8 = 6;
+const NEW_SET: u8 = 9;
+const NEW_ELEMENTS: u8 = 12;
+const DELETE_ELEMENTS: u8 = 14;
+/// Keeps a list of elements within an attribute's 64 KiB.
+const ELEMENTS_PER_MESSAGE: usize = 128;
+
+/// A place in a packet's way through the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    Prerouting = 0,
+    Input = 1,
+    Forward = 2,
+    Output = 3,
+    Postrouting = 4,
+}
+
+/// How packets get into a chain. Lower priorities run first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// Only from other chains.
+    Goto,
+    /// Every packet at the hook.
+    Filter(Hook, i32),
+    /// The first packet of each connection at the hook.
+    Nat(Hook, i32),
+}
+
+/// A connection to the nftables of the network namespace in which it was opened.
+///
+/// Keep it open: closing one waits for the kernel to free what its batches deleted.
+pub struct Nftables(Socket);
+
+impl Nftables {
+    pub fn open() -> Result<Self, Error> {
+        Socket::open(libc::NETLINK_NETFILTER).map(Self)
+    }
+
+    /// Applies the batch. When this returns, packets meet the new rules.
+    pub fn commit(&mut self, mut batch: Batch) -> Result<(), Error> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let last = batch.messages.len() - 1;
+        batch.messages.push(batch_mark(BATCH_END));
+        self.0.exchange(&batch.messages, last, |_| {})
+    }
+}
+
+/// Changes to one table, in order.
+pub struct Batch {
+    table: &'static str,
+    messages: Vec<Message>,
+}
+
+impl Batch {
+    pub fn new(table: &'static str) -> Self {
+        Self { table, messages: vec![batch_mark(BATCH_BEGIN)] }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.messages.len() == 1
+    }
+
+    /// Creates the table, unless it exists.
+    pub fn add_table(&mut self) {
+        self.push(format!("create the nftables table {}", self.table), NEW_TABLE, CREATE);
+    }
+
+    /// Deletes the table and all in it, if it exists.
+    pub fn delete_table(&mut self) {
+        self.add_table();
+        self.push(format!("delete the nftables table {}", self.table), DELETE_TABLE, 0);
+    }
+
+    /// Creates a chain with these rules. A packet that none of them stops goes on.
+    pub fn add_chain(&mut self, name: &str, entry: Entry, rules: &[Rule]) {
+        const NAME: u16 = 3;
+        const HOOK: u16 = 4;
+        const TYPE: u16 = 7;
+        const RULE_CHAIN: u16 = 2;
+        const RULE_EXPRESSIONS: u16 = 4;
+        let chain = self.push(format!("create the nftables chain {name}"), NEW_CHAIN, CREATE).text(NAME, name);
+        if let Entry::Filter(hook, priority) | Entry::Nat(hook, priority) = entry {
+            chain.nest(HOOK, |nest| nest.big(1, hook as u32).big(2, priority.cast_unsigned()));
+            chain.text(TYPE, if matches!(entry, Entry::Nat(..)) { "nat" } else { "filter" });
+        }
+        for rule in rules {
+            let message = self.push(format!("add a rule to the nftables chain {name}"), NEW_RULE, CREATE | APPEND);
+            message.text(RULE_CHAIN, name).nest(RULE_EXPRESSIONS, |list| rule.encode(list));
+        }
+    }
+
+    pub fn add_set(&mut self, set: &Set) {
+        let id = u32::try_from(self.messages.len()).unwrap_or(u32::MAX);
+        set.encode(id, self.push(format!("create the nftables set {}", set.name), NEW_SET, CREATE));
+    }
+
+    /// To change a key's value, delete the key earlier in the same batch.
+    pub fn add_elements(&mut self, set: &Set, elements: &[Element]) {
+        self.elements("add to", NEW_ELEMENTS, set, elements);
+    }
+
+    /// Goes by the elements' keys. The batch fails if one is absent.
+    pub fn delete_elements(&mut self, set: &Set, elements: &[Element]) {
+        self.elements("delete from", DELETE_ELEMENTS, set, elements);
+    }
+
+    fn elements(&mut self, verb: &str, kind: u8, set: &Set, elements: &[Element]) {
+        const SET: u16 = 2;
+        const ELEMENTS: u16 = 3;
+        let adding = kind == NEW_ELEMENTS;
+        for chunk in elements.chunks(ELEMENTS_PER_MESSAGE) {
+            let flags = if adding { CREATE } else { 0 };
+            let message = self.push(format!("{verb} the nftables set {}", set.name), kind, flags).text(SET, set.name);
+            message.nest(ELEMENTS, |list| chunk.iter().fold(list, |list, element| element.encode(adding, list)));
+        }
+    }
+
+    /// Starts a message. Every kind has the table's name as its first attribute.
+    fn push(&mut self, action: String, kind: u8, flags: u16) -> &mut Message {
+        const IPV4: [u8; 4] = [2, 0, 0, 0];
+        let message = Message::new(action, u16::from_be_bytes([SUBSYSTEM, kind]), flags, &IPV4);
+        self.messages.push_mut(message).text(1, self.table)
+    }
+}
+
+fn batch_mark(kind: u16) -> Message {
+    Message::new("change nftables", kind, 0, &[0, 0, 0, SUBSYSTEM])
+}

@@ -1,0 +1,196 @@
+//! Rules: conditions on a packet's fields, then an action.
+
+use ipnet::Ipv4Net;
+
+use super::Set;
+use super::set::{ACCEPT, DROP, data, verdict};
+use crate::message::Message;
+
+const VERDICT_REGISTER: u32 = 0;
+/// The first of the four-byte registers. A key with several columns fills those that follow.
+const REGISTER: u32 = 8;
+
+/// Something known about a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Source,
+    Destination,
+    /// One byte.
+    Protocol,
+    /// Two bytes, big-endian.
+    DestinationPort,
+    /// The index of the link that it came in by, in the host's byte order.
+    InputLink,
+    /// That link's group, in the host's byte order.
+    InputGroup,
+    /// Zero unless the route back to its source leaves by the link that it came in by.
+    ReversePath,
+    /// Its connection's destination before any translation.
+    OriginalDestination,
+    /// Bits in the host's byte order.
+    ConnectionState,
+    /// A random number below this one, in the host's byte order.
+    Random(u32),
+}
+
+/// What a rule does with a packet that meets its conditions.
+#[derive(Clone, Debug)]
+pub enum Action {
+    Accept,
+    Drop,
+    /// Answers with a TCP reset.
+    Reset,
+    /// Answers with ICMP "port unreachable".
+    Refuse,
+    /// Gives the connection the outgoing link's address as its source, and a random port.
+    Masquerade,
+    /// Continues in the chain that a map holds for these fields, if it has one.
+    Dispatch(Vec<Field>, Set),
+    /// Sends the connection to the address and port that a map holds for these fields, if it has them.
+    Translate(Vec<Field>, Set),
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Compare { field: Field, mask: Option<[u8; 4]>, equal: bool, value: Vec<u8> },
+    Member(Vec<Field>, Set),
+    Act(Action),
+}
+
+/// Conditions, which must all hold, and then an action.
+#[derive(Clone, Debug, Default)]
+pub struct Rule(Vec<Step>);
+
+impl Rule {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn is(self, field: Field, value: &[u8]) -> Self {
+        self.with(Step::Compare { field, mask: None, equal: true, value: value.to_vec() })
+    }
+
+    pub fn is_not(self, field: Field, value: &[u8]) -> Self {
+        self.with(Step::Compare { field, mask: None, equal: false, value: value.to_vec() })
+    }
+
+    pub fn within(self, field: Field, range: Ipv4Net) -> Self {
+        self.masked(field, range.netmask().octets(), true, range.network().octets())
+    }
+
+    pub fn outside(self, field: Field, range: Ipv4Net) -> Self {
+        self.masked(field, range.netmask().octets(), false, range.network().octets())
+    }
+
+    /// The packet fits no tracked connection and can't start one.
+    pub fn is_invalid(self) -> Self {
+        self.masked(Field::ConnectionState, 1u32.to_ne_bytes(), false, [0; 4])
+    }
+
+    pub fn member(self, fields: &[Field], set: Set) -> Self {
+        self.with(Step::Member(fields.to_vec(), set))
+    }
+
+    pub fn then(self, action: Action) -> Self {
+        self.with(Step::Act(action))
+    }
+
+    fn masked(self, field: Field, mask: [u8; 4], equal: bool, value: [u8; 4]) -> Self {
+        self.with(Step::Compare { field, mask: Some(mask), equal, value: value.to_vec() })
+    }
+
+    fn with(mut self, step: Step) -> Self {
+        self.0.push(step);
+        self
+    }
+
+    pub(super) fn encode<'a>(&self, list: &'a mut Message) -> &'a mut Message {
+        for step in &self.0 {
+            match step {
+                Step::Compare { field, mask, equal, value } => compare(list, *field, *mask, *equal, value),
+                Step::Member(fields, set) => look_up(list, fields, set, None),
+                Step::Act(action) => act(list, action),
+            }
+        }
+        list
+    }
+}
+
+/// Appends one of the kernel's expressions. Where they aren't plain, a comment names its attributes in order.
+fn emit(list: &mut Message, name: &str, fill: impl FnOnce(&mut Message) -> &mut Message) {
+    list.nest(1, |item| item.text(1, name).nest(2, fill));
+}
+
+fn load(list: &mut Message, field: Field, register: u32) {
+    const NETWORK_HEADER: u32 = 1;
+    const TRANSPORT_HEADER: u32 = 2;
+    const META_INPUT_LINK: u32 = 4;
+    const META_PROTOCOL: u32 = 16;
+    const META_INPUT_GROUP: u32 = 21;
+    const CT_STATE: u32 = 0;
+    const CT_DESTINATION: u32 = 20;
+    const FIB_LINK: u32 = 1;
+    const FIB_BY_SOURCE_AND_INPUT: u32 = 0x1 | 0x8;
+    let payload = |list, header, offset, length| {
+        emit(list, "payload", |it| it.big(1, register).big(2, header).big(3, offset).big(4, length));
+    };
+    let keyed = |list, name, key| emit(list, name, |it| it.big(1, register).big(2, key));
+    match field {
+        Field::Source => payload(list, NETWORK_HEADER, 12, 4),
+        Field::Destination => payload(list, NETWORK_HEADER, 16, 4),
+        Field::DestinationPort => payload(list, TRANSPORT_HEADER, 2, 2),
+        Field::Protocol => keyed(list, "meta", META_PROTOCOL),
+        Field::InputLink => keyed(list, "meta", META_INPUT_LINK),
+        Field::InputGroup => keyed(list, "meta", META_INPUT_GROUP),
+        Field::ConnectionState => keyed(list, "ct", CT_STATE),
+        // Register, key, direction.
+        Field::OriginalDestination => emit(list, "ct", |it| it.big(1, register).big(2, CT_DESTINATION).bytes(3, &[0])),
+        // Register, result, flags.
+        Field::ReversePath => {
+            emit(list, "fib", |it| it.big(1, register).big(2, FIB_LINK).big(3, FIB_BY_SOURCE_AND_INPUT))
+        }
+        // Register, modulus, random rather than counting.
+        Field::Random(below) => emit(list, "numgen", |it| it.big(1, register).big(2, below).big(3, 1)),
+    }
+}
+
+fn compare(list: &mut Message, field: Field, mask: Option<[u8; 4]>, equal: bool, value: &[u8]) {
+    load(list, field, REGISTER);
+    if let Some(mask) = mask {
+        // Source, destination, length, and, xor.
+        emit(list, "bitwise", |it| data(data(it.big(1, REGISTER).big(2, REGISTER).big(3, 4), 4, &mask), 5, &[0; 4]));
+    }
+    // Register, operator, operand.
+    emit(list, "cmp", |it| data(it.big(1, REGISTER).big(2, u32::from(!equal)), 3, value));
+}
+
+fn look_up(list: &mut Message, fields: &[Field], set: &Set, result: Option<u32>) {
+    for (field, register) in fields.iter().zip(REGISTER..) {
+        load(list, *field, register);
+    }
+    // Set, key's register, value's register.
+    emit(list, "lookup", |it| result.into_iter().fold(it.text(1, set.name).big(2, REGISTER), |it, to| it.big(3, to)));
+}
+
+fn act(list: &mut Message, action: &Action) {
+    const REJECT_ICMP: u32 = 0;
+    const REJECT_RESET: u32 = 1;
+    const PORT_UNREACHABLE: u8 = 3;
+    const FULLY_RANDOM: u32 = 0x10;
+    const DESTINATION_NAT: u32 = 1;
+    const IPV4: u32 = 2;
+    match action {
+        Action::Accept => emit(list, "immediate", |it| verdict(it.big(1, VERDICT_REGISTER), 2, ACCEPT, None)),
+        Action::Drop => emit(list, "immediate", |it| verdict(it.big(1, VERDICT_REGISTER), 2, DROP, None)),
+        Action::Reset => emit(list, "reject", |it| it.big(1, REJECT_RESET)),
+        Action::Refuse => emit(list, "reject", |it| it.big(1, REJECT_ICMP).bytes(2, &[PORT_UNREACHABLE])),
+        // Ports chosen in order collide when two connections start at once, and the loser's first packet is dropped.
+        Action::Masquerade => emit(list, "masq", |it| it.big(1, FULLY_RANDOM)),
+        Action::Dispatch(fields, map) => look_up(list, fields, map, Some(VERDICT_REGISTER)),
+        Action::Translate(fields, map) => {
+            look_up(list, fields, map, Some(REGISTER));
+            // Kind, family, address's register, port's register.
+            emit(list, "nat", |it| it.big(1, DESTINATION_NAT).big(2, IPV4).big(3, REGISTER).big(5, REGISTER + 1));
+        }
+    }
+}

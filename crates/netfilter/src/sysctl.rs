@@ -1,0 +1,28 @@
+//! Settings under `/proc/sys/net`.
+
+use std::{fs, io};
+
+use crate::Error;
+
+/// Lets the machine forward IPv4 packets between its links.
+pub fn enable_forwarding() -> Result<(), Error> {
+    set("ipv4/ip_forward", "1")
+}
+
+/// Writes only where the value differs, so a read-only `/proc/sys` that is already right is no obstacle.
+pub(crate) fn set(name: &str, value: &str) -> Result<(), Error> {
+    let path = format!("/proc/sys/net/{name}");
+    if fs::read_to_string(&path).is_ok_and(|now| now.trim() == value) {
+        return Ok(());
+    }
+    fs::write(&path, value).map_err(|cause| Error::new(format!("write {value} to {path}"), cause))
+}
+
+/// Our rules cover IPv4 only, so our links must carry nothing else.
+pub(crate) fn disable_ipv6(link: &str) -> Result<(), Error> {
+    let name = format!("ipv6/conf/{link}/disable_ipv6");
+    match fs::metadata(format!("/proc/sys/net/{name}")) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        _ => set(&name, "1"),
+    }
+}
