@@ -1,1 +1,60 @@
 //! The controllers that move the cluster toward what was asked.
+//!
+//! Each is a pure function from observed objects and the time to a plan, and a `run` that feeds it from the caches and
+//! writes the plan. `runner` holds what those share.
+
+mod deployment;
+mod discovery;
+mod endpoints;
+mod event_expiry;
+mod garbage;
+mod lost_pods;
+mod namespace_defaults;
+mod namespace_deletion;
+mod nodes;
+mod ownership;
+mod patch;
+mod replica_set;
+mod role_aggregation;
+mod runner;
+#[cfg(test)]
+mod testing;
+
+use evenkeel_cluster::Cluster;
+use futures::FutureExt;
+use ipnet::Ipv4Net;
+use tokio::task::JoinSet;
+
+use crate::runner::Start;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The authority that pods trust the API by, published in every namespace.
+    pub root_ca_pem: String,
+    /// The range that nodes' pod ranges are cut from.
+    pub pod_range: Ipv4Net,
+    /// The size of each node's range: 23 gives it 512 addresses.
+    pub node_prefix_len: u8,
+}
+
+const CONTROLLERS: [(&str, Start); 10] = [
+    ("namespace defaults", |cluster, config| namespace_defaults::run(cluster, config).boxed()),
+    ("nodes", |cluster, config| nodes::run(cluster, config).boxed()),
+    ("deployments", |cluster, _| deployment::run(cluster).boxed()),
+    ("replica sets", |cluster, _| replica_set::run(cluster).boxed()),
+    ("endpoints", |cluster, _| endpoints::run(cluster).boxed()),
+    ("role aggregation", |cluster, _| role_aggregation::run(cluster).boxed()),
+    ("namespace deletion", |cluster, _| namespace_deletion::run(cluster).boxed()),
+    ("garbage collection", |cluster, _| garbage::run(cluster).boxed()),
+    ("lost pods", |cluster, _| lost_pods::run(cluster).boxed()),
+    ("event expiry", |cluster, _| event_expiry::run(cluster).boxed()),
+];
+
+/// Runs every controller, each in a task of its own, until dropped.
+pub async fn run(cluster: Cluster, config: Config) {
+    let mut tasks = JoinSet::new();
+    for (name, start) in CONTROLLERS {
+        tasks.spawn(runner::keep_running(name, start, cluster.clone(), config.clone()));
+    }
+    while tasks.join_next().await.is_some() {}
+}

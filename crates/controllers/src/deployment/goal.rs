@@ -1,0 +1,52 @@
+//! A Deployment's spec as plain numbers.
+
+use k8s_openapi::api::apps::v1::DeploymentSpec;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+/// Counts of pods are `i64` throughout, so that no sum of the API's `i32`s overflows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Goal {
+    pub(super) replicas: i64,
+    pub(super) surge: i64,
+    pub(super) unavailable: i64,
+    pub(super) recreate: bool,
+}
+
+impl Goal {
+    pub(super) fn of(spec: &DeploymentSpec) -> Self {
+        let replicas = i64::from(spec.replicas.unwrap_or(1)).max(0);
+        let strategy = spec.strategy.as_ref();
+        if strategy.is_some_and(|strategy| strategy.type_.as_deref() == Some("Recreate")) {
+            return Self { replicas, surge: 0, unavailable: 0, recreate: true };
+        }
+        let rolling = strategy.and_then(|strategy| strategy.rolling_update.as_ref());
+        let surge = (hundredths(rolling.and_then(|it| it.max_surge.as_ref()), replicas) + 99) / 100;
+        let unavailable = hundredths(rolling.and_then(|it| it.max_unavailable.as_ref()), replicas) / 100;
+        // Rounding may leave both at zero, and then nothing could move.
+        let unavailable = if surge == 0 { unavailable.max(1) } else { unavailable };
+        Self { replicas, surge: surge.min(i32::MAX.into()), unavailable: unavailable.min(replicas), recreate: false }
+    }
+
+    pub(super) fn most(self) -> i64 {
+        self.replicas + self.surge
+    }
+
+    pub(super) fn least_available(self) -> i64 {
+        self.replicas - self.unavailable
+    }
+}
+
+/// A number or a percentage of `replicas`, in hundredths of a pod.
+fn hundredths(amount: Option<&IntOrString>, replicas: i64) -> i64 {
+    match amount {
+        Some(IntOrString::Int(pods)) => i64::from(*pods) * 100,
+        Some(IntOrString::String(text)) => i64::from(text.trim_end_matches('%').parse().unwrap_or(0_i32)) * replicas,
+        None => 25 * replicas,
+    }
+    .max(0)
+}
+
+/// A count as the API's type.
+pub(super) fn narrow(count: i64) -> i32 {
+    i32::try_from(count.max(0)).unwrap_or(i32::MAX)
+}

@@ -1,0 +1,67 @@
+//! The kinds that the API serves, and their live objects.
+
+use evenkeel_cluster::{Cluster, Error, Kind, Metadata, Object};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList, ObjectMeta};
+use serde::de::DeserializeOwned;
+
+#[derive(Default)]
+pub(crate) struct Served {
+    /// Each kind that can be listed, watched and deleted, in its preferred version.
+    pub(crate) kinds: Vec<Kind>,
+    /// The group versions that didn't answer.
+    pub(crate) failures: Vec<(String, Error)>,
+}
+
+pub(crate) async fn discover(cluster: &Cluster) -> Result<Served, Error> {
+    let mut versions = vec![("api", "v1".to_owned())];
+    for mut group in get::<APIGroupList>(cluster, "/apis").await?.groups {
+        group.versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
+        versions.extend(group.versions.into_iter().map(|version| ("apis", version.group_version)));
+    }
+    let mut served = Served::default();
+    for (root, version) in versions {
+        match get(cluster, &format!("/{root}/{version}")).await {
+            Ok(list) => served.add(&version, list),
+            Err(error) => served.failures.push((version, error)),
+        }
+    }
+    Ok(served)
+}
+
+impl Served {
+    fn add(&mut self, api_version: &str, list: APIResourceList) {
+        for resource in list.resources {
+            let able = ["list", "watch", "delete"].iter().all(|verb| resource.verbs.iter().any(|it| it == verb));
+            let kind = Kind {
+                api_version: api_version.into(),
+                kind: resource.kind,
+                plural: resource.name,
+                namespaced: resource.namespaced,
+            };
+            let known = self.kinds.iter().any(|other| (other.group(), &other.plural) == (kind.group(), &kind.plural));
+            if able && !known && !kind.plural.contains('/') {
+                self.kinds.push(kind);
+            }
+        }
+    }
+}
+
+async fn get<T: DeserializeOwned>(cluster: &Cluster, path: &str) -> Result<T, Error> {
+    Ok(serde_json::from_str(&cluster.send(http::Request::get(path).body(Vec::new())?).await?)?)
+}
+
+/// Reads past the caches. An empty `namespace` means all.
+pub(crate) async fn live(cluster: &Cluster, kind: &Kind, namespace: &str) -> Result<Vec<ObjectMeta>, Error> {
+    let api = cluster.api_for(kind.clone()).metadata_only();
+    let (mut found, mut token) = (Vec::new(), String::new());
+    loop {
+        let page = api.list(namespace, "", &token).await?;
+        for item in page.items() {
+            let mut object: Metadata = serde_json::from_str(item)?;
+            object.trim();
+            found.push(object.metadata);
+        }
+        let Some(next) = page.next() else { return Ok(found) };
+        token = next.into();
+    }
+}

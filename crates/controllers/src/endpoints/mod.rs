@@ -1,0 +1,128 @@
+//! Publishes each Service's backends, as EndpointSlices and as Endpoints.
+
+mod backends;
+mod legacy;
+mod mirror;
+mod slices;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use evenkeel_cluster::{Api, Cache, Change, Cluster, Error, Key, Queue, selector};
+use futures::FutureExt;
+use k8s_openapi::api::core::v1::{Endpoints, Node, Pod, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+use serde_json::json;
+
+use self::backends::Backend;
+use self::slices::SERVICE_NAME;
+use crate::ownership::is_deleting;
+use crate::runner::{self, Outcome, itself, trigger};
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+#[derive(Debug)]
+enum Write<K> {
+    Create(K),
+    Replace(K),
+    Delete(Box<ObjectMeta>),
+}
+
+struct Controller {
+    services: Cache<Service>,
+    pods: Cache<Pod>,
+    nodes: Cache<Node>,
+    slices: Cache<EndpointSlice>,
+    endpoints: Cache<Endpoints>,
+    slice_api: Api,
+    endpoints_api: Api,
+}
+
+pub(crate) async fn run(cluster: &Cluster) {
+    let (services, pods, nodes, slices, endpoints) =
+        tokio::join!(cluster.cache(), cluster.cache(), cluster.cache(), cluster.cache(), cluster.cache());
+    let (slice_api, endpoints_api) = (cluster.api::<EndpointSlice>(), cluster.api::<Endpoints>());
+    let this = Controller { services, pods, nodes, slices, endpoints, slice_api, endpoints_api };
+    let queue = Queue::default();
+    let (for_pods, for_nodes) = (this.services.clone(), this.services.clone());
+    let _triggers = [
+        trigger(&this.services, &queue, itself),
+        trigger(&this.endpoints, &queue, itself),
+        trigger(&this.slices, &queue, services_of_slice),
+        trigger(&this.pods, &queue, move |change| services_of_pod(change, &for_pods)),
+        trigger(&this.nodes, &queue, move |change| services_of_node(change, &for_nodes)),
+    ];
+    runner::work(&queue, &|key| this.reconcile(key).boxed()).await;
+}
+
+fn services_of_slice(change: &Change<EndpointSlice>) -> Vec<Key> {
+    let names = change.versions().filter_map(|slice| selector::label(&slice.metadata, SERVICE_NAME));
+    names.map(|name| Key::new(&change.key.namespace, name)).collect()
+}
+
+fn services_of_pod(change: &Change<Pod>, services: &Cache<Service>) -> Vec<Key> {
+    let selects = |service: &Arc<Service>| change.versions().any(|pod| backends::selects(service, pod));
+    services.in_namespace(&change.key.namespace).into_iter().filter(selects).map(|it| Key::of(&it.metadata)).collect()
+}
+
+fn services_of_node(change: &Change<Node>, services: &Cache<Service>) -> Vec<Key> {
+    let moved = change.old.as_deref().and_then(zone) != change.new.as_deref().and_then(zone);
+    if moved { services.list().iter().map(|service| Key::of(&service.metadata)).collect() } else { Vec::new() }
+}
+
+fn zone(node: &Node) -> Option<String> {
+    selector::label(&node.metadata, ZONE).map(Into::into)
+}
+
+impl Controller {
+    async fn reconcile(&self, key: Key) -> Outcome {
+        self.slices.settled().await?;
+        self.endpoints.settled().await?;
+        let service = self.services.get(&key);
+        // What a Service leaves while it is being deleted is for the garbage collector to remove or to orphan.
+        if service.as_ref().is_some_and(|service| is_deleting(&service.metadata)) {
+            return Ok(None);
+        }
+        let service = service.as_deref().filter(|service| backends::has_endpoints(service));
+        let stored = self.endpoints.get(&key);
+        let pods = self.pods.in_namespace(&key.namespace);
+        let zone_of = |name: &str| zone(self.nodes.get(&Key::global(name))?.as_ref());
+        let (wanted, legacy) = match service {
+            Some(service) if backends::selector(service).is_some() => {
+                let backends: Vec<_> = pods.iter().filter_map(|pod| Backend::of(service, pod)).collect();
+                (
+                    Some(slices::of_service(service, &backends, &zone_of)),
+                    legacy::plan(service, &backends, stored.as_deref()),
+                )
+            }
+            Some(_) => (stored.as_deref().and_then(mirror::of_endpoints), None),
+            None => (None, stored.as_deref().and_then(legacy::withdraw)),
+        };
+        let mut existing = self.slices.in_namespace(&key.namespace);
+        existing.retain(|slice| selector::label(&slice.metadata, SERVICE_NAME) == Some(&key.name));
+        let writes = slices::plan(wanted, &existing.iter().map(Arc::as_ref).collect::<Vec<_>>());
+        let (slices, legacy) = tokio::join!(
+            apply(&self.slice_api, &key, writes),
+            apply(&self.endpoints_api, &key, Vec::from_iter(legacy))
+        );
+        slices.and(legacy).map(|()| None)
+    }
+}
+
+async fn apply<K: Serialize + evenkeel_cluster::Typed>(
+    api: &Api,
+    key: &Key,
+    writes: Vec<Write<K>>,
+) -> Result<(), Error> {
+    for write in writes {
+        match write {
+            Write::Create(object) => drop(api.create(&key.namespace, &json!(object)).await?),
+            Write::Replace(object) => drop(api.replace(&Key::of(object.metadata()), "", &json!(object)).await?),
+            Write::Delete(meta) => api.delete(&meta, json!({})).await?,
+        }
+    }
+    Ok(())
+}

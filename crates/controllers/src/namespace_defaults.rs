@@ -1,0 +1,95 @@
+//! Keeps the `default` ServiceAccount and the cluster's authority in every namespace.
+
+use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Queue};
+use futures::FutureExt;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ServiceAccount};
+use serde_json::{Value, json};
+
+use crate::ownership::is_deleting;
+use crate::runner::{self, Outcome, itself, trigger};
+use crate::{Config, patch};
+
+const ACCOUNT: &str = "default";
+const AUTHORITY: &str = "kube-root-ca.crt";
+
+struct Controller<'a> {
+    cluster: &'a Cluster,
+    pem: &'a str,
+    namespaces: Cache<Namespace>,
+    accounts: Cache<ServiceAccount>,
+    authorities: Cache<ConfigMap>,
+}
+
+pub(crate) async fn run(cluster: &Cluster, config: &Config) {
+    let [account, authority] = [ACCOUNT, AUTHORITY].map(|name| format!("metadata.name={name}"));
+    let (namespaces, accounts, authorities) =
+        tokio::join!(cluster.cache(), cluster.cache_where(&account), cluster.cache_where(&authority));
+    let this = Controller { cluster, pem: &config.root_ca_pem, namespaces, accounts, authorities };
+    let queue = Queue::default();
+    let _triggers = [
+        trigger(&this.namespaces, &queue, itself),
+        trigger(&this.accounts, &queue, its_namespace),
+        trigger(&this.authorities, &queue, its_namespace),
+    ];
+    runner::work(&queue, &|key| this.reconcile(key).boxed()).await;
+}
+
+fn its_namespace<K>(change: &Change<K>) -> Option<Key> {
+    Some(Key::global(&change.key.namespace))
+}
+
+impl Controller<'_> {
+    async fn reconcile(&self, key: Key) -> Outcome {
+        if self.namespaces.get(&key).is_none_or(|namespace| is_deleting(&namespace.metadata)) {
+            return Ok(None);
+        }
+        let (account, authority) = tokio::join!(self.keep_account(&key.name), self.keep_authority(&key.name));
+        account.and(authority).map(|()| None)
+    }
+
+    async fn keep_account(&self, namespace: &str) -> Result<(), Error> {
+        if self.accounts.get(&Key::new(namespace, ACCOUNT)).is_some() {
+            return Ok(());
+        }
+        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": ACCOUNT}});
+        self.cluster.api::<ServiceAccount>().create(namespace, &account).await.map(drop)
+    }
+
+    async fn keep_authority(&self, namespace: &str) -> Result<(), Error> {
+        let (api, key) = (self.cluster.api::<ConfigMap>(), Key::new(namespace, AUTHORITY));
+        let Some(stored) = self.authorities.get(&key) else {
+            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": AUTHORITY}, "data": data(self.pem)});
+            return api.create(namespace, &map).await.map(drop);
+        };
+        match repair(&stored, self.pem) {
+            Some(patch) => api.merge(&key, &patch).await.map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
+fn data(pem: &str) -> Value {
+    json!({"ca.crt": pem})
+}
+
+fn repair(stored: &ConfigMap, pem: &str) -> Option<Value> {
+    let (found, wanted) = (json!(stored.data), data(pem));
+    (found != wanted).then(|| json!({"data": patch::between(&found, &wanted)}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::from;
+
+    #[test]
+    fn an_edited_authority_is_put_back() {
+        for (found, expected) in [
+            (json!({"ca.crt": "PEM"}), None),
+            (Value::Null, Some(json!({"data": {"ca.crt": "PEM"}}))),
+            (json!({"ca.crt": "other", "extra": ""}), Some(json!({"data": {"ca.crt": "PEM", "extra": null}}))),
+        ] {
+            assert_eq!(repair(&from(json!({"data": found})), "PEM"), expected);
+        }
+    }
+}
