@@ -11,6 +11,7 @@ use crate::socket::Socket;
 
 const GET: u16 = 0x101;
 const DELETE: u16 = 0x102;
+const STATISTICS: u16 = 0x105;
 /// A `struct nfgenmsg` for IPv4.
 const IPV4: [u8; 4] = [2, 0, 0, 0];
 const ORIGINAL: u16 = 1;
@@ -68,4 +69,9 @@ fn deletion(attributes: &[u8]) -> Option<Message> {
         }
     }
     Some(message)
+}
+
+/// Fails if the kernel doesn't offer connection tracking over netlink.
+pub fn probe() -> Result<(), Error> {
+    Socket::open(libc::NETLINK_NETFILTER)?.execute(&Message::new("count tracked connections", STATISTICS, 0, &IPV4))
 }

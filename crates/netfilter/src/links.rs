@@ -147,7 +147,7 @@ impl Links {
         tolerate(Errno::ENODEV, self.0.execute(message.text(IFLA_IFNAME, name)))
     }
 
-    pub(crate) fn set_up(&mut self, name: &str) -> Result<(), Error> {
+    pub fn set_up(&mut self, name: &str) -> Result<(), Error> {
         self.set_flags(name, UP)
     }
 

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::socket::{setsockopt, sockopt};
+use nix::sys::socket::{MsgFlags, recv, setsockopt, sockopt};
 use socket2::{Domain, Protocol, Type};
 
 use crate::Error;
@@ -66,18 +66,24 @@ impl Socket {
                 Err(cause) => return Err(Error::new(action, cause)),
             };
             for (kind, sequence, body) in replies(&buffer[..length]) {
-                // Anything else answers an earlier exchange, which ended at its first error.
+                // Anything else answers an earlier exchange, which timed out.
                 let Some(request) = messages.get(sequence.wrapping_sub(first) as usize) else { continue };
                 match (kind, field(body, 0).map_or(0, i32::from_ne_bytes)) {
                     (ERROR | DONE, 0) => return Ok(()),
                     (ERROR | DONE, code) => {
                         let error = Error::new(&request.action, Errno::from_raw(code.saturating_neg()));
+                        self.discard_replies();
                         return Err(error.with_detail(explanation(body)));
                     }
                     _ => reply(body),
                 }
             }
         }
+    }
+
+    /// A failed batch can overflow the queue with errors, and the kernel then drops every reply until it is emptied.
+    fn discard_replies(&self) {
+        while let Ok(_) | Err(Errno::ENOBUFS) = recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT) {}
     }
 
     fn send(&mut self, messages: &[Message], last: usize) -> std::io::Result<()> {

@@ -122,7 +122,7 @@ mod privileged {
             };
             let error = commit(&elements[..1], &elements[1..]).unwrap_err().to_string();
             assert!(error.starts_with("cannot delete from the nftables set numbers"), "{error}");
-            assert!(commit(&[], &elements[..1]).is_err(), "the failed batch added nothing");
+            assert!(commit(&[], &elements[..1]).unwrap_err().is(nix::errno::Errno::ENOENT), "nothing was added");
             commit(&elements, &[]).unwrap();
             commit(&[], &elements).unwrap();
         });

@@ -1,1 +1,31 @@
-//! Services and DNS on this machine.
+//! Services and cluster DNS on this machine.
+//!
+//! - [`proxy::run`] needs root. It routes the pod and Service ranges, and keeps nftables in step with Services.
+//! - [`dns::run`] needs no privilege. It answers on sockets that were bound for it to [`Ranges::dns`], port 53.
+//! - [`check_machine`] says beforehand what the kernel lacks, and [`clean_up`] removes what the proxy and pods added.
+//!
+//! Both parts list and watch Services and EndpointSlices. The proxy also records events.
+
+mod directory;
+pub mod dns;
+#[cfg(test)]
+mod fixtures;
+mod machine;
+pub mod proxy;
+mod ranges;
+
+pub use machine::{Feature, Missing, check_machine, clean_up};
+pub use ranges::Ranges;
+
+/// Why a part could not start or go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Kernel(#[from] evenkeel_netfilter::Error),
+    #[error("cannot use the DNS sockets: {0}")]
+    Socket(std::io::Error),
+    #[error("{0:?} is not a valid cluster domain")]
+    Domain(String),
+    #[error("the work was interrupted: {0}")]
+    Interrupted(#[from] tokio::task::JoinError),
+}

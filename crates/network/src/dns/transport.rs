@@ -1,0 +1,102 @@
+//! DNS over UDP and TCP.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::resolver::{MAX_FORWARDS, Resolver};
+
+pub(super) const MAX_DATAGRAM: u16 = 4096;
+/// More than can be forwarded at once, which leaves room for the cluster's own names.
+const MAX_QUERIES: usize = 4 * MAX_FORWARDS;
+const MAX_CONNECTIONS: usize = 256;
+const IDLE: Duration = Duration::from_secs(10);
+/// After a failure such as running out of descriptors, which an immediate retry would only repeat.
+const PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Transport {
+    Udp,
+    Tcp,
+}
+
+/// Dropping the future ends every query and connection in progress.
+pub(super) async fn serve(
+    resolver: Arc<Resolver>,
+    udp: std::net::UdpSocket,
+    tcp: std::net::TcpListener,
+) -> io::Result<Infallible> {
+    udp.set_nonblocking(true).and(tcp.set_nonblocking(true))?;
+    let (udp, tcp) = (UdpSocket::from_std(udp)?, TcpListener::from_std(tcp)?);
+    Ok(tokio::join!(serve_udp(&resolver, Arc::new(udp)), serve_tcp(&resolver, tcp)).0)
+}
+
+async fn serve_udp(resolver: &Arc<Resolver>, socket: Arc<UdpSocket>) -> Infallible {
+    let (mut tasks, mut buffer) = (JoinSet::new(), vec![0; MAX_DATAGRAM.into()]);
+    loop {
+        make_room(&mut tasks, MAX_QUERIES).await;
+        match socket.recv_from(&mut buffer).await {
+            Ok((length, client)) if resolver.serves(client.ip()) => {
+                let (resolver, socket, query) = (resolver.clone(), socket.clone(), buffer[..length].to_vec());
+                tasks.spawn(async move {
+                    socket.send_to(&resolver.answer(&query, Transport::Udp).await?, client).await.ok()
+                });
+            }
+            Ok(_) => {}
+            Err(error) => pause(error).await,
+        }
+    }
+}
+
+async fn serve_tcp(resolver: &Arc<Resolver>, listener: TcpListener) -> Infallible {
+    let mut tasks = JoinSet::new();
+    loop {
+        make_room(&mut tasks, MAX_CONNECTIONS).await;
+        match listener.accept().await {
+            Ok((stream, client)) if resolver.serves(client.ip()) => {
+                drop(tasks.spawn(converse(resolver.clone(), stream)))
+            }
+            Ok(_) => {}
+            Err(error) => pause(error).await,
+        }
+    }
+}
+
+/// Ends when the client leaves, stalls or sends nonsense.
+async fn converse(resolver: Arc<Resolver>, mut stream: TcpStream) -> Option<Infallible> {
+    stream.set_nodelay(true).ok()?;
+    loop {
+        let query = timeout(IDLE, read_framed(&mut stream)).await.ok()?.ok()?;
+        let answer = resolver.answer(&query, Transport::Tcp).await?;
+        timeout(IDLE, write_framed(&mut stream, &answer)).await.ok()?.ok()?;
+    }
+}
+
+async fn make_room<T: 'static>(tasks: &mut JoinSet<T>, limit: usize) {
+    while tasks.try_join_next().is_some() {}
+    if tasks.len() >= limit {
+        tasks.join_next().await;
+    }
+}
+
+async fn pause(error: io::Error) {
+    tracing::warn!("cannot take a DNS query: {error}");
+    sleep(PAUSE).await;
+}
+
+pub(super) async fn read_framed(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut message).await?;
+    Ok(message)
+}
+
+pub(super) async fn write_framed(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
+    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
+    stream.write_all(&[&length.to_be_bytes(), message].concat()).await
+}
