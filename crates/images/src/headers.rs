@@ -1,7 +1,8 @@
 //! A view of the raw headers in front of each file in a tar archive.
 //!
 //! The tar crate holds long names in memory whatever their size, and splits PAX records at line ends, which breaks
-//! binary attributes such as file capabilities. Tapping its input solves both.
+//! binary attributes such as file capabilities. It also refuses the layers of umoci, which stop right
+//! after their last file's content. Tapping its input solves all three.
 
 use std::cell::RefCell;
 use std::io::{self, Read};
@@ -18,7 +19,7 @@ pub(crate) type Record = (Vec<u8>, Vec<u8>);
 
 impl Tap {
     pub(crate) fn on<R: Read>(&self, inner: R) -> impl Read {
-        Tapped { inner, tap: self }
+        Tapped { inner, tap: self, into_block: 0 }
     }
 
     /// Call once the previous file's content has been read to its end.
@@ -60,17 +61,24 @@ fn records(mut rest: &[u8]) -> Option<Vec<Record>> {
 struct Tapped<'a, R> {
     inner: R,
     tap: &'a Tap,
+    into_block: usize,
 }
 
 impl<R: Read> Read for Tapped<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.inner.read(buffer)?;
+        let mut count = self.inner.read(buffer)?;
         if let Some(seen) = self.tap.0.borrow_mut().as_mut() {
+            if count == 0 && seen.is_empty() && self.into_block > 0 {
+                // The last file is whole, and only its padding is missing.
+                count = buffer.len().min(BLOCK - self.into_block);
+                buffer[..count].fill(0);
+            }
             if seen.len() + count > MAX_HEADER_BYTES {
                 return Err(io::Error::other("a file's header is too large"));
             }
             seen.extend_from_slice(&buffer[..count]);
         }
+        self.into_block = (self.into_block + count) % BLOCK;
         Ok(count)
     }
 }

@@ -97,6 +97,16 @@ fn links_and_times_are_kept() {
 }
 
 #[test]
+fn an_archive_may_end_after_its_last_file_but_not_within_it() {
+    let (archive, scene) = (layer("content"), Scene::new());
+    scene.unpack(&archive[..512 + 7]).unwrap();
+    assert_eq!(fs::read_to_string(scene.root.join("file")).unwrap(), "content");
+    for length in [100, 512, 512 + 6] {
+        assert!(Scene::new().unpack(&archive[..length]).is_err(), "{length}");
+    }
+}
+
+#[test]
 fn sizes_are_bounded() {
     assert!(matches!(Scene::new().unpack(&layer(&"x".repeat(2 << 20))), Err(LayerError::TooLarge(_))));
     let mut builder = tar::Builder::new(Vec::new());
