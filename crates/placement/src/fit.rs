@@ -33,13 +33,6 @@ impl fmt::Display for Misfit {
     }
 }
 
-impl Misfit {
-    /// Whether other pods are in the way, so that it may pass when they go.
-    pub fn is_crowding(&self) -> bool {
-        matches!(self, Self::HostPort(_) | Self::TooManyPods { .. } | Self::Insufficient { .. })
-    }
-}
-
 /// Every reason why `node`, which carries `load`, can't take `pod`, the most basic first. Empty if it fits.
 pub fn misfits(pod: &PodSpec, demand: &Demand, node: &Node, load: &Load) -> Vec<Misfit> {
     let mut found = Vec::new();
