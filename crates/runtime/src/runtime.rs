@@ -1,0 +1,124 @@
+use std::fs::{self, DirBuilder, File};
+use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+
+use crate::cgroup::Cgroup;
+use crate::container::{Container, blocking};
+use crate::error::{Context, Result};
+use crate::folder::{self, Folder, entries};
+use crate::protocol;
+use crate::spawner::Spawner;
+use crate::spec::{Record, Spec};
+
+const CONTAINERS: &str = "containers";
+/// Holds the name of the runtime's top cgroup, which is random because several runtimes may share a machine.
+const CGROUP_NAME: &str = "cgroup.json";
+
+/// The containers of one state folder. Only one process may have it open at a time.
+#[derive(Debug)]
+pub struct Runtime {
+    containers: PathBuf,
+    cgroup: Cgroup,
+    spawner: Mutex<Spawner>,
+}
+
+impl Runtime {
+    /// Opens or creates the folder. The calling program's `main` must begin with [`shim_main`](crate::shim_main).
+    pub fn open(dir: &Path) -> Result<Self> {
+        let containers = std::path::absolute(dir.join(CONTAINERS)).at("find", dir)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&containers).at("create", &containers)?;
+        let folder = Folder(dir.to_owned());
+        // A power cut can leave the file empty, but then the cgroups are gone too.
+        let cgroup = Cgroup(match folder.read(CGROUP_NAME) {
+            Ok(name) => name,
+            Err(_) => {
+                let name = format!("evenkeel-{:012x}", random()? >> 80);
+                folder.write(CGROUP_NAME, &name)?;
+                name.into()
+            }
+        });
+        let spawner = Mutex::new(Spawner::start(&containers, &cgroup)?);
+        Ok(Self { containers, cgroup, spawner })
+    }
+
+    /// Adopts what earlier processes left: every container, running or not, that hasn't been removed. Call it
+    /// before starting any.
+    pub fn adopt(&self) -> Result<Vec<Container>> {
+        adopt(&self.containers, &self.cgroup)
+    }
+
+    /// Sets a container's start in motion. [`Container::state`] tells how that went.
+    pub async fn start(&self, spec: Spec, record: Record) -> Result<Container> {
+        let folder = Folder(self.containers.join(format!("{:032x}", random()?)));
+        let container = Container::new(folder.clone(), &self.cgroup, record.clone());
+        // The socket is bound here, so from this moment "nobody listens" can only mean that the shim is gone.
+        let prepared = blocking(move || {
+            fs::create_dir(&folder.0).at("create", &folder.0)?;
+            folder.write(folder::SPEC, &spec)?;
+            let listener = folder.with_short_path(folder::SOCKET, protocol::listen).at("listen in", &folder.0)?;
+            folder.write(folder::RECORD, &record)?;
+            Ok(listener)
+        });
+        let spawned = async { self.spawn(container.id(), prepared.await?.as_fd()).await };
+        if let Err(error) = spawned.await {
+            container.remove().await?;
+            return Err(error);
+        }
+        Ok(container)
+    }
+
+    async fn spawn(&self, id: &str, listener: BorrowedFd<'_>) -> Result<()> {
+        let mut spawner = self.spawner.lock().await;
+        if spawner.spawn(id, listener).await.is_ok() {
+            return Ok(());
+        }
+        *spawner = Spawner::start(&self.containers, &self.cgroup)?;
+        spawner.spawn(id, listener).await
+    }
+
+    /// Stops every container of the folder gracefully, then removes all shims and cgroups. Logs and exits stay.
+    pub async fn shut_down(dir: &Path) -> Result<()> {
+        let Ok(cgroup) = Folder(dir.to_owned()).read(CGROUP_NAME).map(Cgroup) else { return Ok(()) };
+        let mut stops = JoinSet::new();
+        for container in adopt(&dir.join(CONTAINERS), &cgroup)? {
+            stops.spawn(async move {
+                container.mark_shut_down();
+                container.stop(Duration::from_secs(container.record().grace_seconds)).await
+            });
+        }
+        for error in stops.join_all().await.into_iter().filter_map(Result::err) {
+            tracing::warn!(%error, "a container did not stop, and is killed through its cgroup");
+        }
+        blocking(move || cgroup.destroy()).await
+    }
+}
+
+fn adopt(containers: &Path, cgroup: &Cgroup) -> Result<Vec<Container>> {
+    let mut found = Vec::new();
+    for folder in entries(containers)?.into_iter().map(Folder) {
+        match folder.read(folder::RECORD) {
+            Ok(record) => found.push(Container::new(folder, cgroup, record)),
+            // The machine is short of something; the container may be in perfect health.
+            Err(error) if fs::metadata(folder.join(folder::RECORD)).is_ok_and(|file| file.len() > 0) => {
+                return Err(error);
+            }
+            Err(_) => {
+                cgroup.child(folder.id()).destroy()?;
+                fs::remove_dir_all(&folder.0).at("remove", &folder.0)?;
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn random() -> Result<u128> {
+    let mut bytes = [0; 16];
+    File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut bytes)).at("read", "/dev/urandom")?;
+    Ok(u128::from_ne_bytes(bytes))
+}

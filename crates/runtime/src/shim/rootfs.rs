@@ -1,0 +1,166 @@
+//! A container's file system. It is put together in the launcher's private mount namespace, so the machine's mount
+//! table never shows it, and it goes when the container does.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, chroot, symlink};
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::stat::{Mode, mkdirat, umask};
+
+use crate::error::{Context, Error, Result};
+use crate::folder::Folder;
+use crate::mounts;
+use crate::spec::{Mount, Spec};
+
+/// What the container has written over its image.
+pub(super) const CHANGES: &str = "changes";
+const MAX_TABLE_BYTES: u64 = 4 << 20;
+
+/// Mounts the image and returns where. Leaves the spec's mounts in order, with their sub-paths resolved.
+pub(super) fn assemble(folder: &Folder, spec: &mut Spec) -> Result<PathBuf> {
+    unshare(CloneFlags::CLONE_NEWNS).to("create a mount namespace")?;
+    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>).to("detach mounts")?;
+    let root = mount_layers(folder, &spec.layers)?;
+    spec.working_dir = Path::new("/").join(&spec.working_dir);
+    for (index, mount) in spec.mounts.iter_mut().enumerate() {
+        mount.target = Path::new("/").join(&mount.target);
+        if let Some(sub_path) = mount.sub_path.take() {
+            mount.source = pin_sub_path(&mount.source, &sub_path, folder.join(format!("sub-path-{index}")))?;
+        }
+    }
+    spec.mounts.sort_by_key(|mount| mount.target.components().count());
+    // A mount inside a read-only one needs its place made beforehand.
+    for (index, mount) in spec.mounts.iter().enumerate() {
+        if let Some((source, path)) = holder(&spec.mounts[..index], &mount.target) {
+            let is_folder = mount.source.is_dir();
+            within(source, || make_place(path, is_folder))?.at("create", &mount.target)?;
+        }
+    }
+    let (source, path) = holder(&spec.mounts, &spec.working_dir).unwrap_or((&root, &spec.working_dir));
+    within(source, || make_place(path, true))?.at("create", &spec.working_dir)?;
+    Ok(root)
+}
+
+/// The source of the innermost mount that holds `target`, and the path within it.
+fn holder<'a>(mounts: &'a [Mount], target: &'a Path) -> Option<(&'a Path, &'a Path)> {
+    let mut folders = mounts.iter().rev().filter(|mount| mount.source.is_dir());
+    folders.find_map(|mount| Some((&*mount.source, target.strip_prefix(&mount.target).ok()?)))
+}
+
+fn make_place(path: &Path, is_folder: bool) -> std::io::Result<()> {
+    if is_folder {
+        return fs::create_dir_all(path);
+    }
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if path.symlink_metadata().is_ok() { Ok(()) } else { File::create_new(path).map(drop) }
+}
+
+fn mount_layers(folder: &Folder, layers: &[PathBuf]) -> Result<PathBuf> {
+    std::env::set_current_dir(&folder.0).at("enter", &folder.0)?;
+    for name in ["root", CHANGES, "work", "l", "l/empty"] {
+        fs::create_dir(name).at("create", folder.join(name))?;
+    }
+    // Mount options must fit a page and can't hold every character, so the layers go by short links.
+    let mut lower = String::new();
+    for (index, layer) in layers.iter().enumerate().rev() {
+        // The kernel refuses a layer that appears twice, and the upper copy hides the lower anyway.
+        if !layers[index + 1..].contains(layer) {
+            symlink(layer, format!("l/{index}")).at("link to", layer)?;
+            lower += &format!("l/{index}:");
+        }
+    }
+    // `volatile`: the changes never outlive the container, and without it every exit flushes the whole disk.
+    let options = format!("lowerdir={lower}l/empty,upperdir={CHANGES},workdir=work,index=off,volatile");
+    mount(Some("overlay"), "root", Some("overlay"), MsFlags::MS_NODEV, Some(&*options))
+        .at("mount an overlay (which can't itself lie on an overlay or on NFS) in", &folder.0)?;
+    Ok(folder.join("root"))
+}
+
+/// Mounts a part of a volume at `pin`. Another container can change the volume meanwhile, so the kernel resolves the
+/// path, refusing to leave the volume, and what it found is mounted by descriptor.
+fn pin_sub_path(volume: &Path, sub_path: &Path, pin: PathBuf) -> Result<PathBuf> {
+    let part = match open_beneath(&File::open(volume).at("open", volume)?, sub_path) {
+        Err(nix::Error::EXDEV | nix::Error::ELOOP) => return Err(Error::SubPathEscapes(sub_path.to_owned())),
+        part => part.at("open the sub-path", sub_path)?,
+    };
+    let source = PathBuf::from(format!("/proc/self/fd/{}", part.as_raw_fd()));
+    make_place(&pin, source.is_dir()).at("create", &pin)?;
+    mounts::bind(&source, &pin)?;
+    Ok(pin)
+}
+
+/// Opens `path`, creating missing folders with the volume's own mode.
+fn open_beneath(volume: &File, path: &Path) -> nix::Result<OwnedFd> {
+    let resolve = ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_MAGICLINKS;
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(resolve);
+    // With `..` in a link, the kernel asks for another try if any mount or rename happened meanwhile.
+    let open = |path: &Path| {
+        let mut tries = (0..32).map(|_| openat2(volume, path, how));
+        tries.find(|found| !matches!(found, Err(nix::Error::EAGAIN))).unwrap_or(Err(nix::Error::EAGAIN))
+    };
+    let mode = Mode::from_bits_truncate(volume.metadata().map_or(0o755, |found| found.mode()));
+    let mut walked = PathBuf::from(".");
+    let mut current = open(&walked)?;
+    for component in path {
+        walked.push(component);
+        current = match open(&walked) {
+            Err(nix::Error::ENOENT) => {
+                let usual = umask(Mode::empty());
+                let made = mkdirat(&current, component, mode);
+                umask(usual);
+                made.or_else(|error| if error == nix::Error::EEXIST { Ok(()) } else { Err(error) })?;
+                open(&walked)?
+            }
+            found => found?,
+        };
+    }
+    Ok(current)
+}
+
+/// Runs `act` with `root` as `/`, so that no link in an image or volume can lead it elsewhere.
+pub(super) fn within<T>(root: &Path, act: impl FnOnce() -> T) -> Result<T> {
+    let outside = File::open("/").at("open", "/")?;
+    chroot(root).and_then(|()| std::env::set_current_dir("/")).at("enter", root)?;
+    let outcome = act();
+    nix::unistd::fchdir(outside).at("leave", root)?;
+    chroot(".").at("leave", root)?;
+    Ok(outcome)
+}
+
+/// An account file's text. An image needn't have one, and may have anything in its place.
+pub(super) fn read_table(path: &str) -> String {
+    let mut bytes = Vec::new();
+    if Path::new(path).is_file() {
+        let _ = File::open(path).and_then(|file| file.take(MAX_TABLE_BYTES).read_to_end(&mut bytes));
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sub_path_is_created_inside_its_volume_and_never_leaves_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let volume = dir.path().join("volume");
+        fs::create_dir_all(volume.join("real")).unwrap();
+        for (link, target) in [("inside", Path::new("real")), ("up", Path::new("..")), ("absolute", dir.path())] {
+            symlink(target, volume.join(link)).unwrap();
+        }
+        let opened = File::open(&volume).unwrap();
+        let escapes = Some(nix::Error::EXDEV);
+        for (path, expected) in
+            [("a/b", None), ("inside/c", None), ("up/x", escapes), ("absolute/x", escapes), ("../x", escapes)]
+        {
+            assert_eq!(open_beneath(&opened, Path::new(path)).err(), expected, "{path}");
+        }
+        assert!(volume.join("a/b").is_dir() && volume.join("real/c").is_dir());
+        assert!(!dir.path().join("x").exists());
+    }
+}
