@@ -1,1 +1,125 @@
-//! A pod's life on this machine.
+//! A pod's life on this machine: volumes, containers, probes, logs and status.
+//!
+//! [`run`] registers the Node and gives each pod a worker. A worker folds events into a state, asks the pure
+//! `pod::plan` what to do, and starts a task for each action, so one pod never delays another. It keeps nothing that
+//! it couldn't learn again from the API and the machine: a new process adopts the pods as they are.
+
+mod addresses;
+mod container;
+mod context;
+mod fault;
+mod host;
+mod layout;
+mod pod;
+mod pods;
+mod references;
+mod registration;
+mod server;
+#[cfg(test)]
+mod testing;
+mod volumes;
+
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use evenkeel_cluster::Cluster;
+use evenkeel_runtime::{Runtime, mounts};
+
+use crate::context::Context;
+use crate::layout::Layout;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The node's own folder, which only root may enter.
+    pub dir: PathBuf,
+    pub name: String,
+    pub address: Ipv4Addr,
+    /// Each becomes a label `node-role.kubernetes.io/ROLE` when the Node is first registered.
+    pub roles: Vec<String>,
+    pub dns_address: Ipv4Addr,
+    pub cluster_domain: String,
+    /// Where pods with `dnsPolicy: Default` get their resolvers.
+    pub resolv_conf: PathBuf,
+    pub max_pods: u32,
+    pub pod_mtu: u32,
+    /// What the Node reports as its `kubeletVersion`.
+    pub kubernetes_version: String,
+}
+
+impl Config {
+    /// A server's node, with every default.
+    pub fn new(dir: impl Into<PathBuf>, name: impl Into<String>, address: Ipv4Addr) -> Self {
+        Self {
+            dir: dir.into(),
+            name: name.into(),
+            address,
+            roles: ["control-plane", "master", "worker"].map(String::from).into(),
+            dns_address: Ipv4Addr::new(172, 30, 0, 10),
+            cluster_domain: "cluster.local".into(),
+            resolv_conf: "/etc/resolv.conf".into(),
+            max_pods: 250,
+            pod_mtu: evenkeel_netfilter::pod::DEFAULT_MTU,
+            kubernetes_version: "v1.34.0".into(),
+        }
+    }
+}
+
+/// A failure of the machine, as opposed to a fault in a pod.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {source}", path.display())]
+    File { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("cannot serve the node's port: {0}")]
+    Listen(#[source] io::Error),
+    #[error(transparent)]
+    Runtime(#[from] evenkeel_runtime::Error),
+    #[error(transparent)]
+    Images(#[from] evenkeel_images::Error),
+    #[error(transparent)]
+    Network(#[from] evenkeel_netfilter::Error),
+    #[error("a task of the node failed: {0}")]
+    Task(#[from] tokio::task::JoinError),
+}
+
+impl Error {
+    fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::File { action, path: path.to_owned(), source }
+    }
+}
+
+/// Runs the node until dropped, which leaves its containers running. The program's `main` must begin with
+/// [`evenkeel_runtime::shim_main`]. Whoever `tls` admits may read every log and enter every container.
+pub async fn run(
+    cluster: Cluster,
+    config: Config,
+    listener: TcpListener,
+    tls: Arc<rustls::ServerConfig>,
+) -> Result<(), Error> {
+    let port = listener.local_addr().map_err(Error::Listen)?.port();
+    let context = Arc::new(Context::open(cluster, config)?);
+    tokio::select! {
+        never = Box::pin(registration::run(&context, port)) => match never {},
+        outcome = Box::pin(pods::run(&context)) => outcome,
+        outcome = Box::pin(server::run(&context, listener, tls)) => outcome,
+    }
+}
+
+/// Stops every container gracefully, and removes all shims, cgroups, mounts, namespaces and pod links. Needs no API,
+/// and must not run beside [`run`]. Logs, images and `emptyDir` folders stay, and pods start again with the node.
+pub async fn shut_down(dir: &Path) -> Result<(), Error> {
+    let layout = Layout::new(dir)?;
+    Runtime::shut_down(&layout.runtime()).await?;
+    if mounts::is_mounted(&layout.memory()) {
+        // The links would go with their namespaces, but only some time after we have returned.
+        evenkeel_netfilter::Links::open()?.remove_all()?;
+        mounts::unmount(&layout.memory())?;
+    }
+    Ok(())
+}
+
+/// The folder of the image store, for [`evenkeel_images::Store::open`].
+pub fn images_dir(dir: &Path) -> PathBuf {
+    dir.join("images")
+}

@@ -1,0 +1,91 @@
+//! What all of the node's tasks share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use evenkeel_cluster::{Cache, Cluster, Recorder};
+use evenkeel_images::Store;
+use evenkeel_runtime::{Container, Runtime};
+use k8s_openapi::api::core::v1::{Node, Service};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use crate::addresses::Addresses;
+use crate::container::Labels;
+use crate::host::Capacity;
+use crate::layout::Layout;
+use crate::pod::sandbox::Sandbox;
+use crate::{Config, Error};
+
+pub(crate) struct Context {
+    pub(crate) cluster: Cluster,
+    pub(crate) config: Config,
+    pub(crate) events: Recorder,
+    pub(crate) layout: Layout,
+    pub(crate) capacity: Capacity,
+    pub(crate) images: Store,
+    pub(crate) runtime: Runtime,
+    pub(crate) addresses: Mutex<Addresses>,
+    /// Every container on the machine, running or ended, by its ID.
+    containers: Mutex<HashMap<String, Container>>,
+    node: OnceCell<Cache<Node>>,
+    services: OnceCell<Cache<Service>>,
+}
+
+pub(crate) type Shared = Arc<Context>;
+
+impl Context {
+    /// Takes stock of the machine. Asks the API nothing.
+    pub(crate) fn open(cluster: Cluster, config: Config) -> Result<Self, Error> {
+        let layout = Layout::new(&config.dir)?;
+        layout.create()?;
+        let runtime = Runtime::open(&layout.runtime())?;
+        let containers = runtime.adopt()?.into_iter().map(|container| (container.id().to_owned(), container));
+        let held = layout.pod_uids().into_iter().filter_map(|uid| Sandbox::find(&layout.pod(&uid)));
+        Ok(Self {
+            events: cluster.recorder("kubelet").with_host(&config.name),
+            capacity: Capacity::measure(&config.dir),
+            images: Store::open(&crate::images_dir(&config.dir), Default::default())?,
+            addresses: Mutex::new(Addresses::holding(held.map(|sandbox| sandbox.address))),
+            containers: Mutex::new(containers.collect()),
+            node: OnceCell::new(),
+            services: OnceCell::new(),
+            cluster,
+            config,
+            layout,
+            runtime,
+        })
+    }
+
+    /// A cache that holds this node's own object.
+    pub(crate) async fn node(&self) -> &Cache<Node> {
+        let fields = format!("metadata.name={}", self.config.name);
+        self.node.get_or_init(|| self.cluster.cache_where(&fields)).await
+    }
+
+    pub(crate) async fn services(&self) -> &Cache<Service> {
+        self.services.get_or_init(|| self.cluster.cache()).await
+    }
+
+    pub(crate) fn container(&self, id: &str) -> Option<Container> {
+        self.containers.lock().get(id).cloned()
+    }
+
+    pub(crate) fn containers_of(&self, pod_uid: &str) -> Vec<Container> {
+        self.containers.lock().values().filter(|container| Labels::pod_of(container) == pod_uid).cloned().collect()
+    }
+
+    pub(crate) fn pods_with_containers(&self) -> Vec<String> {
+        self.containers.lock().values().map(|container| Labels::pod_of(container).to_owned()).collect()
+    }
+
+    pub(crate) fn add_container(&self, container: Container) {
+        self.containers.lock().insert(container.id().to_owned(), container);
+    }
+
+    pub(crate) async fn remove_container(&self, container: &Container) -> Result<(), Error> {
+        container.remove().await?;
+        self.containers.lock().remove(container.id());
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! What a worker knows about its pod, and the events that change it.
+
+use std::net::Ipv4Addr;
+
+use evenkeel_placement::Misfit;
+use evenkeel_runtime::{Cause, Exit};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Container, Pod};
+
+use super::PodExt;
+use super::sandbox::Sandbox;
+use crate::container::Labels;
+use crate::container::probe::ProbeKind;
+use crate::fault::Fault;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct State {
+    /// Why the node refused the pod.
+    pub(crate) refusal: Option<Misfit>,
+    pub(crate) sandbox: Stage,
+    pub(crate) sandbox_failure: Option<Failure>,
+    /// Stays known after the sandbox has gone.
+    pub(crate) address: Option<Ipv4Addr>,
+    pub(crate) volumes: Volumes,
+    /// One for each of [`PodExt::containers`].
+    pub(crate) slots: Vec<Slot>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Stage {
+    #[default]
+    Absent,
+    Creating,
+    Ready(Sandbox),
+    Releasing,
+    Released,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Volumes {
+    #[default]
+    Untouched,
+    Mounting(Option<Fault>),
+    Ready,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) fault: Fault,
+    pub(crate) at: Timestamp,
+    /// How many came directly before it.
+    pub(crate) earlier: u32,
+}
+
+impl Failure {
+    fn after(last: Option<&Self>, fault: Fault, at: Timestamp) -> Self {
+        Self { fault, at, earlier: last.map_or(0, |last| last.earlier.saturating_add(1)) }
+    }
+}
+
+/// One container of the pod's spec, across its restarts.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Slot {
+    pub(crate) init: bool,
+    pub(crate) starting: bool,
+    /// The image of the latest start, whether that is under way, failed or done.
+    pub(crate) image: String,
+    pub(crate) failure: Option<Failure>,
+    pub(crate) current: Option<Run>,
+    pub(crate) previous: Option<Run>,
+}
+
+/// One attempt at running a container.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Run {
+    pub(crate) id: String,
+    pub(crate) labels: Labels,
+    pub(crate) started_at: Option<Timestamp>,
+    /// It has passed its start-up probe, or has none.
+    pub(crate) started: bool,
+    /// It passes its readiness probe, or has none.
+    pub(crate) ready: bool,
+    pub(crate) condemned: Option<StopReason>,
+    /// The grace period of the stop under way, in seconds.
+    pub(crate) stopping: Option<u64>,
+    pub(crate) exit: Option<Exit>,
+    pub(crate) message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum StopReason {
+    PodEnding,
+    Failed(ProbeKind),
+    HookFailed,
+    ImageChanged,
+}
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    SandboxCreated(Result<Sandbox, Fault>),
+    SandboxReleased,
+    Volumes(Result<(), Fault>),
+    Started(usize, Box<Run>),
+    /// Without a fault, the start was abandoned.
+    NotStarted(usize, Option<Fault>),
+    Probed {
+        id: String,
+        kind: ProbeKind,
+        passing: bool,
+    },
+    Exited {
+        id: String,
+        exit: Exit,
+        message: Option<String>,
+    },
+}
+
+impl Run {
+    /// A run that no probe has judged yet.
+    pub(crate) fn new(id: &str, labels: Labels, spec: &Container) -> Self {
+        let (started, ready) = (spec.startup_probe.is_none(), spec.readiness_probe.is_none());
+        Self { id: id.to_owned(), labels, started, ready, ..Self::default() }
+    }
+
+    /// It ended by itself, and well. A clean exit on our signal doesn't mean that its work is done.
+    pub(crate) fn succeeded(&self) -> bool {
+        self.condemned.is_none() && self.exit.as_ref().is_some_and(|exit| exit.code == 0 && exit.cause == Cause::Exited)
+    }
+}
+
+impl Slot {
+    pub(crate) fn running(&self) -> Option<&Run> {
+        self.current.as_ref().filter(|run| run.exit.is_none())
+    }
+
+    /// Makes `run` the current one, and returns the run that is now too old to keep.
+    pub(crate) fn push(&mut self, run: Run) -> Option<Run> {
+        self.image.clone_from(&run.labels.image);
+        std::mem::replace(&mut self.previous, self.current.replace(run))
+    }
+}
+
+impl State {
+    pub(crate) fn new(pod: &Pod) -> Self {
+        let inits = pod.spec().init_containers.as_ref().map_or(0, Vec::len);
+        let slots = (0..pod.containers().count()).map(|index| Slot { init: index < inits, ..Slot::default() });
+        Self { slots: slots.collect(), ..Self::default() }
+    }
+
+    fn run(&mut self, id: &str) -> Option<&mut Run> {
+        self.slots.iter_mut().filter_map(|slot| slot.current.as_mut()).find(|run| run.id == id)
+    }
+
+    /// Returns a run that is no longer needed, if the event made one so.
+    pub(crate) fn apply(&mut self, event: Event, now: Timestamp) -> Option<Run> {
+        match event {
+            Event::SandboxCreated(Ok(sandbox)) => {
+                self.address = Some(sandbox.address);
+                (self.sandbox, self.sandbox_failure) = (Stage::Ready(sandbox), None);
+            }
+            Event::SandboxCreated(Err(fault)) => {
+                self.sandbox = Stage::Absent;
+                self.sandbox_failure = Some(Failure::after(self.sandbox_failure.as_ref(), fault, now));
+            }
+            Event::SandboxReleased => self.sandbox = Stage::Released,
+            Event::Volumes(Ok(())) => self.volumes = Volumes::Ready,
+            Event::Volumes(Err(fault)) => self.volumes = Volumes::Mounting(Some(fault)),
+            Event::Started(index, run) => {
+                let slot = self.slots.get_mut(index)?;
+                (slot.starting, slot.failure) = (false, None);
+                return slot.push(*run);
+            }
+            Event::NotStarted(index, fault) => {
+                let slot = self.slots.get_mut(index)?;
+                slot.starting = false;
+                slot.failure = fault.map(|fault| Failure::after(slot.failure.as_ref(), fault, now));
+            }
+            Event::Probed { id, kind, passing } => {
+                let run = self.run(&id).filter(|run| run.exit.is_none())?;
+                match (kind, passing) {
+                    (ProbeKind::Readiness, _) => run.ready = passing,
+                    (ProbeKind::Startup, true) => run.started = true,
+                    (_, false) if run.stopping.is_none() => run.condemned = Some(StopReason::Failed(kind)),
+                    _ => {}
+                }
+            }
+            Event::Exited { id, exit, message } => {
+                let run = self.run(&id)?;
+                (run.exit, run.message) = (Some(exit), message);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,269 @@
+//! Renders a pod's state as the status that the API shows. Pure.
+
+use evenkeel_cluster::conditions::{self, Condition};
+use evenkeel_placement::Misfit;
+use evenkeel_runtime::Cause;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{
+    Container, ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus,
+    HostIP, Pod, PodCondition, PodIP, PodStatus, VolumeMountStatus,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::state::{Run, Slot, Stage, State, Volumes};
+use super::{PodExt, plan, support};
+use crate::container::ID_PREFIX;
+use crate::fault::Fault;
+
+const OWN_CONDITIONS: [&str; 5] =
+    ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
+
+/// The part of a status that the node owns.
+pub(super) fn owned(status: Option<&PodStatus>) -> PodStatus {
+    let mut status = status.cloned().unwrap_or_default();
+    if let Some(all) = &mut status.conditions {
+        all.retain(|condition| OWN_CONDITIONS.contains(&&*condition.type_));
+        all.sort_by_key(|condition| OWN_CONDITIONS.iter().position(|own| *own == condition.type_));
+    }
+    status
+}
+
+/// `last` is the node's previous answer, from which times are kept.
+pub(super) fn status(pod: &Pod, state: &State, last: &PodStatus, host: &str, now: Timestamp) -> PodStatus {
+    let mut status = last.clone();
+    status.start_time.get_or_insert(seconds(now));
+    if let Some(misfit) = &state.refusal {
+        status.phase = Some("Failed".into());
+        status.reason = Some(refusal_reason(misfit));
+        status.message = Some(format!("Pod was rejected: {misfit}"));
+        return status;
+    }
+    let was_finished = matches!(last.phase.as_deref(), Some("Succeeded" | "Failed"));
+    if was_finished && state.slots.iter().all(|slot| slot.current.is_none()) {
+        return status;
+    }
+    let view = View { pod, state, now, ending: plan::is_ending(pod, state) };
+    let statuses = |init: bool| {
+        let slots = pod.containers().zip(&state.slots).filter(|(_, slot)| slot.init == init);
+        Some(slots.map(|(spec, slot)| view.container(spec, slot)).collect::<Vec<_>>()).filter(|all| !all.is_empty())
+    };
+    (status.init_container_statuses, status.container_statuses) = (statuses(true), statuses(false));
+    if !was_finished {
+        status.phase = Some(view.phase(last).into());
+        status.message = support::caveat(pod);
+    }
+    status.host_ip = Some(host.into());
+    status.host_ips = Some(vec![HostIP { ip: host.into() }]);
+    // After a restart of the machine the old address may be another pod's already.
+    if state.address.is_some() || !view.ending {
+        status.pod_ip = state.address.map(|address| address.to_string());
+        status.pod_ips = status.pod_ip.clone().map(|ip| vec![PodIP { ip }]);
+    }
+    status.observed_generation = pod.metadata.generation;
+    status.qos_class.get_or_insert_with(|| crate::container::resources::qos_class(pod).into());
+    for condition in view.conditions(&status) {
+        let condition = PodCondition { observed_generation: pod.metadata.generation, ..condition };
+        conditions::set(&mut status.conditions, condition, seconds(now).0);
+    }
+    owned(Some(&status))
+}
+
+pub(super) fn refusal_reason(misfit: &Misfit) -> String {
+    match misfit {
+        Misfit::Insufficient { resource, .. } => format!("OutOf{resource}"),
+        Misfit::TooManyPods { .. } => "OutOfpods".into(),
+        Misfit::HostPort(_) => "NodePorts".into(),
+        Misfit::Cordoned | Misfit::Taint { .. } => "TaintToleration".into(),
+        Misfit::NodeAffinity | Misfit::NodeSelector { .. } => "NodeAffinity".into(),
+    }
+}
+
+/// The API keeps whole seconds, and a status must compare equal after a round trip.
+fn seconds(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
+}
+
+struct View<'a> {
+    pod: &'a Pod,
+    state: &'a State,
+    now: Timestamp,
+    ending: bool,
+}
+
+impl View<'_> {
+    fn main_slots(&self) -> impl Iterator<Item = &Slot> {
+        self.state.slots.iter().filter(|slot| !slot.init)
+    }
+
+    fn is_over(&self) -> bool {
+        self.ending && plan::is_still(self.state)
+    }
+
+    fn phase(&self, last: &PodStatus) -> &'static str {
+        if self.is_over() {
+            let succeeded = self.main_slots().all(|slot| slot.current.as_ref().is_some_and(Run::succeeded));
+            return if succeeded { "Succeeded" } else { "Failed" };
+        }
+        let all_have_run = self.main_slots().all(|slot| slot.current.is_some());
+        if all_have_run || last.phase.as_deref() == Some("Running") { "Running" } else { "Pending" }
+    }
+
+    fn conditions(&self, status: &PodStatus) -> [PodCondition; 5] {
+        let unready = |all: &Option<Vec<ContainerStatus>>| {
+            all.iter().flatten().filter(|one| !one.ready).map(|one| &*one.name).collect::<Vec<_>>().join(" ")
+        };
+        let (unready_inits, unready) = (unready(&status.init_container_statuses), unready(&status.container_statuses));
+        let completed = if status.phase.as_deref() == Some("Succeeded") { "PodCompleted" } else { "" };
+        let initialized = if unready_inits.is_empty() || self.main_slots().any(|slot| slot.current.is_some()) {
+            (true, completed, String::new())
+        } else {
+            (false, "ContainersNotInitialized", format!("containers with incomplete status: [{unready_inits}]"))
+        };
+        let containers = match status.phase.as_deref() {
+            Some("Succeeded") => (false, completed, String::new()),
+            Some("Failed") => (false, "PodFailed", String::new()),
+            _ if unready.is_empty() => (true, "", String::new()),
+            _ => (false, "ContainersNotReady", format!("containers with unready status: [{unready}]")),
+        };
+        let is_open =
+            |gate: &str| self.pod.status.as_ref().is_some_and(|all| conditions::is_true(&all.conditions, gate));
+        let ready = match self.pod.spec().readiness_gates.iter().flatten().find(|gate| !is_open(&gate.condition_type)) {
+            Some(gate) if containers.0 => {
+                (false, "ReadinessGatesNotReady", format!("readiness gate {:?} is not True", gate.condition_type))
+            }
+            _ => containers.clone(),
+        };
+        let sandbox = (matches!(self.state.sandbox, Stage::Ready(_)) && !self.is_over(), "", String::new());
+        let values = [sandbox, initialized, ready, containers, (true, "", String::new())];
+        std::array::from_fn(|index| {
+            let (holds, reason, message) = &values[index];
+            PodCondition::new(OWN_CONDITIONS[index], *holds, reason, message)
+        })
+    }
+
+    fn container(&self, spec: &Container, slot: &Slot) -> ContainerStatus {
+        let (current, running) = (slot.current.as_ref(), slot.running());
+        let (ended, ended_before) = (current.and_then(terminated), slot.previous.as_ref().and_then(terminated));
+        let (state, last_state) = match (running, ended) {
+            (Some(run), _) => {
+                let running = ContainerStateRunning { started_at: run.started_at.map(seconds) };
+                (ContainerState { running: Some(running), ..ContainerState::default() }, ended_before)
+            }
+            (None, Some(ended)) => match self.obstacle(spec, slot) {
+                Some(waiting) if !self.ending && plan::needs_start(self.pod, self.state, slot) => {
+                    (waiting, Some(ended))
+                }
+                _ => (ended, ended_before),
+            },
+            (None, None) if self.is_over() && self.pod.metadata.deletion_timestamp.is_some() => (never_ran(), None),
+            (None, None) => {
+                let has_inits = self.state.slots.iter().any(|slot| slot.init);
+                let reason = if has_inits { "PodInitializing" } else { "ContainerCreating" };
+                (self.obstacle(spec, slot).unwrap_or_else(|| waiting(reason, None)), None)
+            }
+        };
+        let ready =
+            if slot.init { current.is_some_and(Run::succeeded) } else { running.is_some_and(|r| r.started && r.ready) };
+        ContainerStatus {
+            name: spec.name.clone(),
+            container_id: current.map(|run| format!("{ID_PREFIX}{}", run.id)),
+            image: current.map_or_else(|| spec.image.clone().unwrap_or_default(), |run| run.labels.image.clone()),
+            image_id: current.map(|run| run.labels.image_id.clone()).unwrap_or_default(),
+            restart_count: current.map_or(0, |run| run.labels.attempt),
+            ready,
+            started: Some(running.is_some_and(|run| run.started)),
+            state: Some(state),
+            last_state: Some(last_state.unwrap_or_default()),
+            allocated_resources: spec.resources.as_ref().and_then(|resources| resources.requests.clone()),
+            resources: current.and(spec.resources.clone()),
+            volume_mounts: volume_mounts(spec),
+            ..ContainerStatus::default()
+        }
+    }
+
+    /// What keeps the container from starting, if anything but time.
+    fn obstacle(&self, spec: &Container, slot: &Slot) -> Option<ContainerState> {
+        let unsupported = support::unsupported(self.pod);
+        if !unsupported.is_empty() {
+            let fault = Fault::Unsupported(unsupported);
+            return Some(waiting(fault.reason(), Some(fault.to_string())));
+        }
+        if let Some(failure) = &self.state.sandbox_failure {
+            return Some(waiting("ContainerCreating", Some(failure.fault.to_string())));
+        }
+        if let Volumes::Mounting(Some(fault)) = &self.state.volumes {
+            return Some(waiting(fault.reason(), Some(fault.to_string())));
+        }
+        if let Some(failure) = &slot.failure {
+            let fault = &failure.fault;
+            return Some(if plan::pull_back_off_at(failure).is_some_and(|time| time <= self.now) {
+                let message = format!("Back-off pulling image {:?}: ErrImagePull: {fault}", slot.image);
+                waiting("ImagePullBackOff", Some(message))
+            } else {
+                waiting(fault.reason(), Some(fault.to_string()))
+            });
+        }
+        let restart = plan::restart(slot).filter(|restart| !restart.delay.is_zero());
+        let delay = restart
+            .filter(|_| spec.image == slot.current.as_ref().map(|run| run.labels.image.clone()))?
+            .delay
+            .as_secs();
+        let delay = if delay < 60 { format!("{delay}s") } else { format!("{}m{}s", delay / 60, delay % 60) };
+        let message = format!("back-off {delay} restarting failed container={} pod={}", spec.name, full_name(self.pod));
+        Some(waiting("CrashLoopBackOff", Some(message)))
+    }
+}
+
+/// A pod's name as back-off messages write it.
+pub(super) fn full_name(pod: &Pod) -> String {
+    format!("{}_{}({})", pod.name(), pod.namespace(), pod.uid())
+}
+
+fn waiting(reason: &str, message: Option<String>) -> ContainerState {
+    ContainerState {
+        waiting: Some(ContainerStateWaiting { reason: Some(reason.into()), message }),
+        ..Default::default()
+    }
+}
+
+fn never_ran() -> ContainerState {
+    let terminated = ContainerStateTerminated {
+        exit_code: 137,
+        reason: Some("ContainerStatusUnknown".into()),
+        message: Some("The pod was deleted before this container started".into()),
+        ..ContainerStateTerminated::default()
+    };
+    ContainerState { terminated: Some(terminated), ..ContainerState::default() }
+}
+
+fn terminated(run: &Run) -> Option<ContainerState> {
+    let exit = run.exit.as_ref()?;
+    let plain = if exit.code == 0 { "Completed" } else { "Error" };
+    let (reason, message) = match &exit.cause {
+        Cause::Exited => (plain, run.message.clone()),
+        Cause::OutOfMemory => ("OOMKilled", run.message.clone()),
+        Cause::StartFailed(why) => ("StartError", Some(why.clone())),
+        Cause::ShutDown => (plain, Some("The node was shut down".into())),
+        Cause::Lost => ("Unknown", Some("The machine restarted, or the container's shim was killed".into())),
+    };
+    let terminated = ContainerStateTerminated {
+        container_id: Some(format!("{ID_PREFIX}{}", run.id)),
+        exit_code: exit.code,
+        reason: Some(reason.into()),
+        message,
+        started_at: exit.started_at.map(seconds),
+        finished_at: Some(seconds(exit.finished_at)),
+        signal: None,
+    };
+    Some(ContainerState { terminated: Some(terminated), ..ContainerState::default() })
+}
+
+fn volume_mounts(spec: &Container) -> Option<Vec<VolumeMountStatus>> {
+    let mounts = spec.volume_mounts.as_ref()?.iter().map(|mount| VolumeMountStatus {
+        name: mount.name.clone(),
+        mount_path: mount.mount_path.clone(),
+        read_only: mount.read_only,
+        recursive_read_only: (mount.read_only == Some(true)).then(|| "Disabled".into()),
+    });
+    Some(mounts.collect())
+}

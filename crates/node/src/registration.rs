@@ -1,0 +1,148 @@
+//! Keeps the Node object true, and its Lease fresh.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use evenkeel_cluster::conditions::{self, Condition};
+use evenkeel_cluster::{Backoff, Error, Key, now, reference};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::context::Context;
+use crate::host::{self, Pressure};
+
+const LEASE_SECONDS: u64 = 40;
+const RENEW_EVERY: Duration = Duration::from_secs(LEASE_SECONDS / 4);
+const REPORT_EVERY: Duration = Duration::from_secs(300);
+
+pub(crate) async fn run(context: &Context, port: u16) -> Infallible {
+    let mut failures = 0;
+    loop {
+        let started = Instant::now();
+        let Err(error) = stay_registered(context, port).await else { continue };
+        failures = if started.elapsed() > RENEW_EVERY { 0 } else { failures + 1 };
+        if failures % 60 == 10 {
+            tracing::warn!(%error, "cannot register the node");
+        }
+        sleep(Backoff::RECONNECT.delay(failures)).await;
+    }
+}
+
+/// Reports the node, then renews its Lease until another report is due.
+async fn stay_registered(context: &Context, port: u16) -> Result<(), Error> {
+    let (pressure, reported) = (Pressure::measure(&context.config.dir), Instant::now());
+    let node = report(context, port, pressure).await?;
+    let mut changes = context.node().await.subscribe();
+    while reported.elapsed() < REPORT_EVERY && Pressure::measure(&context.config.dir) == pressure {
+        renew(context, &node).await?;
+        let disowned = async {
+            while changes.next().await.new.is_some_and(|node| is_ready(&node)) {}
+            // Should somebody keep overwriting the status, don't fight at full speed.
+            sleep_until(reported + Duration::from_secs(1)).await;
+        };
+        if tokio::time::timeout(RENEW_EVERY, disowned).await.is_ok() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn is_ready(node: &Node) -> bool {
+    node.status.as_ref().is_some_and(|status| conditions::is_true(&status.conditions, "Ready"))
+}
+
+async fn report(context: &Context, port: u16, pressure: Pressure) -> Result<Node, Error> {
+    let (api, name) = (context.cluster.api::<Node>(), &context.config.name);
+    let key = Key::global(name);
+    let node: Node = match api.get(&key).await? {
+        Some(found) => found.decode()?,
+        None => {
+            let (labels, status) = (labels(context), status(context, port, pressure, None));
+            let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status});
+            let node = api.create("", &node).await?.decode()?;
+            context.events.normal(reference(&node), "NodeReady", format!("Node {name} status is now: NodeReady"));
+            if is_ready(&node) {
+                return Ok(node);
+            }
+            node
+        }
+    };
+    let status = status(context, port, pressure, node.status.and_then(|status| status.conditions));
+    let version = node.metadata.resource_version;
+    api.merge_status(&key, &json!({"metadata": {"resourceVersion": version}, "status": status})).await?.decode()
+}
+
+fn labels(context: &Context) -> BTreeMap<String, &str> {
+    let roles = context.config.roles.iter().map(|role| (format!("node-role.kubernetes.io/{role}"), ""));
+    // A label's value is shorter than a node's name may be.
+    let hostname = context.config.name.get(..63).unwrap_or(&context.config.name).trim_end_matches(['-', '.']);
+    let facts = [
+        ("kubernetes.io/hostname", hostname),
+        ("kubernetes.io/os", "linux"),
+        ("kubernetes.io/arch", host::architecture()),
+        ("beta.kubernetes.io/os", "linux"),
+        ("beta.kubernetes.io/arch", host::architecture()),
+    ];
+    facts.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(roles).collect()
+}
+
+fn status(context: &Context, port: u16, pressure: Pressure, mut all: Option<Vec<NodeCondition>>) -> Value {
+    let (config, capacity) = (&context.config, context.capacity);
+    let either = |kind, short, what: &str, [fine, bad]: [&str; 2]| match short {
+        true => NodeCondition::new(kind, true, bad, &format!("the node is short of {what}")),
+        false => NodeCondition::new(kind, false, fine, &format!("the node has enough {what}")),
+    };
+    for condition in [
+        either(
+            "MemoryPressure",
+            pressure.memory,
+            "memory",
+            ["KubeletHasSufficientMemory", "KubeletHasInsufficientMemory"],
+        ),
+        either("DiskPressure", pressure.disk, "disk space", ["KubeletHasNoDiskPressure", "KubeletHasDiskPressure"]),
+        either(
+            "PIDPressure",
+            pressure.processes,
+            "process IDs",
+            ["KubeletHasSufficientPID", "KubeletHasInsufficientPID"],
+        ),
+        NodeCondition::new("Ready", true, "KubeletReady", "the node is ready for pods"),
+    ] {
+        conditions::set(&mut all, NodeCondition { last_heartbeat_time: Some(Time(now())), ..condition }, now());
+    }
+    let resources = json!({
+        "cpu": capacity.cores.to_string(),
+        "memory": format!("{}Ki", capacity.memory_bytes / 1024),
+        "ephemeral-storage": format!("{}Ki", capacity.storage_bytes / 1024),
+        "pods": config.max_pods.to_string(),
+    });
+    json!({
+        "addresses": [{"type": "InternalIP", "address": config.address}, {"type": "Hostname", "address": config.name}],
+        "capacity": resources,
+        "allocatable": resources,
+        "conditions": all,
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+        "nodeInfo": host::system_info(&config.kubernetes_version),
+    })
+}
+
+async fn renew(context: &Context, node: &Node) -> Result<(), Error> {
+    let (api, name) = (context.cluster.api::<Lease>(), &context.config.name);
+    let key = Key::new("kube-node-lease", name);
+    let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.metadata.uid});
+    let lease = json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"name": name, "ownerReferences": [owner]},
+        "spec": {"holderIdentity": name, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": MicroTime(Timestamp::now())},
+    });
+    match api.merge(&key, &lease).await {
+        Err(error) if error.is_not_found() => api.create(&key.namespace, &lease).await.map(drop),
+        outcome => outcome.map(drop),
+    }
+}

@@ -1,0 +1,75 @@
+//! `GET /containerLogs/NAMESPACE/POD/CONTAINER`
+
+use evenkeel_runtime::LogOptions;
+use http::Response;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Body, Refusal, Subject, is_on, text};
+
+pub(super) async fn answer(subject: &Subject<'_>, query: &str) -> Result<Response<Body>, Refusal> {
+    let (options, previous) = parse(query, Timestamp::now())?;
+    let (status, (pod, container)) = (&subject.status, subject.names());
+    let id = if previous {
+        let ended = status.last_state.as_ref().and_then(|state| state.terminated.as_ref()?.container_id.as_ref());
+        ended.ok_or(Refusal::NoPrevious { pod, container })?
+    } else {
+        let reason = match status.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.as_deref()) {
+            Some("ErrImagePull") => "image can't be pulled",
+            Some("ImagePullBackOff") => "trying and failing to pull image",
+            reason => reason.unwrap_or("ContainerCreating"),
+        };
+        status.container_id.as_ref().ok_or(Refusal::Waiting { pod, container, reason: reason.into() })?
+    };
+    let reader = subject.container(id)?.logs(options).await?;
+    let frames = futures::stream::try_unfold(reader, |mut reader| async move {
+        Ok(reader.next().await?.map(|chunk| (Frame::data(chunk.into()), reader)))
+    });
+    Ok(text(StreamBody::new(frames).boxed_unsync()))
+}
+
+/// The options, and whether the previous container is meant.
+fn parse(query: &str, now: Timestamp) -> Result<(LogOptions, bool), Refusal> {
+    let (mut options, mut previous) = (LogOptions::default(), false);
+    for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+        let invalid = || Refusal::Parameter { name: name.to_string(), value: value.to_string() };
+        let positive = || value.parse::<usize>().ok().filter(|number| *number > 0).ok_or_else(invalid);
+        match &*name {
+            "follow" => options.follow = is_on(&value),
+            "previous" => previous = is_on(&value),
+            "timestamps" => options.timestamps = is_on(&value),
+            "tailLines" => options.tail_lines = Some(value.parse().map_err(|_| invalid())?),
+            "limitBytes" => options.limit_bytes = Some(positive()?),
+            "sinceTime" => options.since = Some(value.parse().map_err(|_| invalid())?),
+            "sinceSeconds" => {
+                let seconds = i64::try_from(positive()?).unwrap_or(i64::MAX).min(now.as_second());
+                options.since = now.checked_sub(SignedDuration::from_secs(seconds)).ok();
+            }
+            "stream" if value != "All" => return Err(invalid()),
+            _ => {}
+        }
+    }
+    Ok((options, previous))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::at;
+
+    #[test]
+    fn the_query_becomes_options_or_a_refusal() {
+        let none = LogOptions::default();
+        for (query, expected) in [
+            ("follow&previous=true&timestamps=false", Ok((LogOptions { follow: true, ..none }, true))),
+            ("tailLines=0&limitBytes=5", Ok((LogOptions { tail_lines: Some(0), limit_bytes: Some(5), ..none }, false))),
+            ("sinceSeconds=30", Ok((LogOptions { since: Some(at(70)), ..none }, false))),
+            ("sinceTime=1970-01-01T00%3A00%3A09Z", Ok((LogOptions { since: Some(at(9)), ..none }, false))),
+            ("tailLines=-1", Err(r#""-1" is not a valid tailLines"#.to_owned())),
+            ("sinceTime=noon", Err(r#""noon" is not a valid sinceTime"#.to_owned())),
+        ] {
+            assert_eq!(parse(query, at(100)).map_err(|refusal| refusal.to_string()), expected);
+        }
+    }
+}

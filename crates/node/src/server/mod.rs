@@ -1,0 +1,181 @@
+//! The node's HTTPS port, through which the API server reads logs and enters containers.
+
+mod exec;
+mod logs;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use evenkeel_cluster::Key;
+use evenkeel_runtime::Container;
+use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+
+use crate::Error;
+use crate::container::{ID_PREFIX, Labels};
+use crate::context::Shared;
+use crate::pod::PodExt;
+
+const MAX_CONNECTIONS: usize = 1024;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+type Body = UnsyncBoxBody<Bytes, evenkeel_runtime::Error>;
+
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error("the node has no such path")]
+    Path,
+    #[error("the method is not allowed here")]
+    Method,
+    #[error("{value:?} is not a valid {name}")]
+    Parameter { name: String, value: String },
+    #[error("you must specify at least one command for the container")]
+    NoCommand,
+    #[error("pod {0:?} does not exist on this node")]
+    NoPod(String),
+    #[error("container {container:?} not found in pod {pod:?}")]
+    NoContainer { pod: String, container: String },
+    #[error("container {container:?} in pod {pod:?} is waiting to start: {reason}")]
+    Waiting { pod: String, container: String, reason: String },
+    #[error("previous terminated container {container:?} in pod {pod:?} not found")]
+    NoPrevious { pod: String, container: String },
+    #[error("container {container:?} in pod {pod:?} is not running")]
+    NotRunning { pod: String, container: String },
+    #[error("the node no longer has that container")]
+    Removed,
+    #[error(transparent)]
+    Api(#[from] evenkeel_cluster::Error),
+    #[error(transparent)]
+    Runtime(#[from] evenkeel_runtime::Error),
+}
+
+impl Refusal {
+    fn response(&self) -> Response<Body> {
+        let mut response = text(whole(self.to_string()));
+        *response.status_mut() = match self {
+            Self::Path | Self::NoPod(_) | Self::NoContainer { .. } | Self::Removed => StatusCode::NOT_FOUND,
+            Self::Method => StatusCode::METHOD_NOT_ALLOWED,
+            Self::Api(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Runtime(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        response
+    }
+}
+
+fn whole(content: String) -> Body {
+    Full::from(content).map_err(|never| match never {}).boxed_unsync()
+}
+
+fn text(body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("text/plain"));
+    response
+}
+
+/// Whether a query parameter is switched on.
+fn is_on(value: &str) -> bool {
+    value != "0" && !value.eq_ignore_ascii_case("false")
+}
+
+pub(crate) async fn run(
+    context: &Shared,
+    listener: std::net::TcpListener,
+    tls: Arc<rustls::ServerConfig>,
+) -> Result<(), Error> {
+    let listener =
+        listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)).map_err(Error::Listen)?;
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, _)) => _ = connections.spawn(serve(context.clone(), stream, tls.clone().into())),
+                // Most likely out of descriptors, which passes.
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            },
+        }
+    }
+}
+
+async fn serve(context: Shared, stream: TcpStream, tls: TlsAcceptor) {
+    let _ = stream.set_nodelay(true);
+    let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await else { return };
+    // An upgraded connection goes on as a session, which stays part of this task so that it counts and ends with it.
+    let (sessions, mut session) = tokio::sync::mpsc::channel(1);
+    let service = hyper::service::service_fn(move |request| {
+        let (context, sessions) = (context.clone(), sessions.clone());
+        async move {
+            let response = Box::pin(route(&context, request, &sessions)).await;
+            Ok::<_, Infallible>(response.unwrap_or_else(|refusal| refusal.response()))
+        }
+    });
+    let builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+    if builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await.is_ok()
+        && let Ok(session) = session.try_recv()
+    {
+        Box::pin(session.run()).await;
+    }
+}
+
+async fn route(
+    context: &Shared,
+    request: Request<Incoming>,
+    sessions: &tokio::sync::mpsc::Sender<exec::Session>,
+) -> Result<Response<Body>, Refusal> {
+    let uri = request.uri().clone();
+    let query = uri.query().unwrap_or_default();
+    match (request.method(), &uri.path().split('/').collect::<Vec<_>>()[..]) {
+        (&Method::GET, ["", "healthz"]) => Ok(text(whole("ok".into()))),
+        (&Method::GET, ["", "containerLogs", namespace, pod, container]) => {
+            logs::answer(&Subject::find(context, namespace, pod, container).await?, query).await
+        }
+        (&Method::GET | &Method::POST, ["", "exec", namespace, pod, container]) => {
+            exec::answer(&Subject::find(context, namespace, pod, container).await?, query, request, sessions)
+        }
+        (_, ["", "healthz" | "containerLogs" | "exec", ..]) if request.method() != Method::GET => Err(Refusal::Method),
+        _ => Err(Refusal::Path),
+    }
+}
+
+/// The container that a request names, as the client has just seen it in the API.
+struct Subject<'a> {
+    context: &'a Shared,
+    pod: Pod,
+    status: ContainerStatus,
+}
+
+impl<'a> Subject<'a> {
+    async fn find(context: &'a Shared, namespace: &str, name: &str, container: &str) -> Result<Self, Refusal> {
+        let reply = context.cluster.api::<Pod>().get(&Key::new(namespace, name)).await?;
+        let pod = reply.map(|reply| reply.decode::<Pod>()).transpose()?;
+        let pod = pod.filter(|pod| pod.spec().node_name.as_ref() == Some(&context.config.name));
+        let pod = pod.ok_or_else(|| Refusal::NoPod(name.into()))?;
+        if !pod.containers().any(|spec| spec.name == container) {
+            return Err(Refusal::NoContainer { pod: name.into(), container: container.into() });
+        }
+        let all = pod.status.iter().flat_map(|it| it.init_container_statuses.iter().chain(&it.container_statuses));
+        let status = all.flatten().find(|status| status.name == container).cloned();
+        let status = status.unwrap_or_else(|| ContainerStatus { name: container.into(), ..ContainerStatus::default() });
+        Ok(Self { context, pod, status })
+    }
+
+    fn names(&self) -> (String, String) {
+        (self.pod.name().to_owned(), self.status.name.clone())
+    }
+
+    /// Others can write a pod's status too, so an ID from it counts only if the container really is this pod's.
+    fn container(&self, id: &str) -> Result<Container, Refusal> {
+        let container = id.strip_prefix(ID_PREFIX).and_then(|id| self.context.container(id));
+        container.filter(|container| Labels::pod_of(container) == self.pod.uid()).ok_or(Refusal::Removed)
+    }
+}
