@@ -7,7 +7,7 @@ use evenkeel_netfilter::pod::in_new_namespace;
 use evenkeel_netfilter::{Error, Links, conntrack, sysctl};
 
 use crate::Ranges;
-use crate::proxy::{STUB_LINK, TABLE, lay_out};
+use crate::proxy::{STAND_IN, STUB_LINK, TABLE, lay_out};
 
 /// Something that pods' networking can't do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +71,11 @@ pub fn check_machine() -> Vec<Missing> {
 /// Forwarding stays on, since other programs may have come to rely on it.
 pub fn clean_up() -> Result<(), crate::Error> {
     let links = Links::open().and_then(|mut links| links.remove_all());
-    let mut batch = Batch::new(TABLE);
-    batch.delete_table();
-    Ok(links.and(Nftables::open().and_then(|mut nftables| nftables.commit(batch)))?)
+    let mut nftables = Nftables::open()?;
+    for table in [TABLE, STAND_IN] {
+        let mut batch = Batch::new(table);
+        batch.delete_table();
+        nftables.commit(batch)?;
+    }
+    Ok(links?)
 }

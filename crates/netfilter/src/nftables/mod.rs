@@ -8,14 +8,21 @@ mod set;
 pub use rule::{Action, Field, Rule};
 pub use set::{Column, Element, Set, Value, Values};
 
+use std::time::Duration;
+
+use nix::errno::Errno;
+
 use crate::Error;
 use crate::message::{APPEND, CREATE, Message};
 use crate::socket::Socket;
 
 const SUBSYSTEM: u8 = 10;
+/// A `struct nfgenmsg` for the `ip` family.
+const IPV4: [u8; 4] = [2, 0, 0, 0];
 const BATCH_BEGIN: u16 = 0x10;
 const BATCH_END: u16 = 0x11;
 const NEW_TABLE: u8 = 0;
+const GET_TABLE: u8 = 1;
 const DELETE_TABLE: u8 = 2;
 const NEW_CHAIN: u8 = 3;
 const NEW_RULE: u8 = 6;
@@ -56,6 +63,15 @@ impl Nftables {
         Socket::open(libc::NETLINK_NETFILTER).map(Self)
     }
 
+    pub fn has_table(&mut self, table: &str) -> Result<bool, Error> {
+        let kind = u16::from_be_bytes([SUBSYSTEM, GET_TABLE]);
+        let mut message = Message::new(format!("find the nftables table {table}"), kind, 0, &IPV4);
+        match self.0.execute(message.text(1, table)) {
+            Err(error) if error.is(Errno::ENOENT) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
     /// Applies the batch. When this returns, packets meet the new rules.
     pub fn commit(&mut self, mut batch: Batch) -> Result<(), Error> {
         if batch.is_empty() {
@@ -64,6 +80,17 @@ impl Nftables {
         let last = batch.messages.len() - 1;
         batch.messages.push(batch_mark(BATCH_END));
         self.0.exchange(&batch.messages, last, |_| {})
+    }
+}
+
+/// Returns once every packet that was passing through the rules has left them, usually within 20 ms.
+#[expect(unsafe_code, reason = "nix doesn't wrap membarrier")]
+pub fn wait_for_passing_packets() {
+    // Packets pass inside an RCU read-side section, and this command waits for all of those.
+    // SAFETY: the call takes no pointer and changes no state.
+    if unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) } != 0 {
+        // Tickless kernels refuse it. A packet needs microseconds.
+        std::thread::sleep(Duration::from_millis(20));
     }
 }
 
@@ -139,7 +166,6 @@ impl Batch {
 
     /// Starts a message. Every kind has the table's name as its first attribute.
     fn push(&mut self, action: String, kind: u8, flags: u16) -> &mut Message {
-        const IPV4: [u8; 4] = [2, 0, 0, 0];
         let message = Message::new(action, u16::from_be_bytes([SUBSYSTEM, kind]), flags, &IPV4);
         self.messages.push_mut(message).text(1, self.table)
     }

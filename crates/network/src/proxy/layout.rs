@@ -13,6 +13,8 @@ use super::plan::{Frontend, Protocol};
 use crate::Ranges;
 
 pub(crate) const TABLE: &str = "evenkeel";
+/// A copy of [`TABLE`] that exists only while that is being replaced.
+pub(crate) const STAND_IN: &str = "evenkeel-stand-in";
 
 pub(super) const SERVICES: Set =
     Set { name: "services", key: &[Column::Address, Column::Protocol, Column::Port], values: Values::Chains };
@@ -41,7 +43,9 @@ pub(crate) fn lay_out(batch: &mut Batch, ranges: &Ranges) {
     }
     add_chooser(batch, 1);
     batch.add_chain("sources", Entry::Filter(Hook::Prerouting, RAW), &[pod::source_guard()]);
-    let dispatch = [Rule::new().then(Action::Dispatch(FRONTEND.into(), SERVICES))];
+    // A look-up can miss an element in the instant that a batch replaces it, so each is tried a second time.
+    let retry = Rule::new().within(Field::Destination, ranges.services);
+    let dispatch = [Rule::new(), retry].map(|rule| rule.then(Action::Dispatch(FRONTEND.into(), SERVICES)));
     batch.add_chain("from-pods", Entry::Nat(Hook::Prerouting, DESTINATION_NAT), &dispatch);
     batch.add_chain("from-host", Entry::Nat(Hook::Output, DESTINATION_NAT), &dispatch);
     batch.add_chain("masquerading", Entry::Nat(Hook::Postrouting, SOURCE_NAT), &masquerading(ranges));

@@ -14,7 +14,7 @@ use evenkeel_netfilter::{Links, Route, pod};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
-pub(crate) use self::layout::{TABLE, lay_out};
+pub(crate) use self::layout::{STAND_IN, TABLE, lay_out};
 use self::table::Table;
 use crate::directory::{Directory, Updates};
 use crate::{Error, Ranges};

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use evenkeel_cluster::Key;
-use evenkeel_netfilter::nftables::{Batch, Element, Nftables, Set};
+use evenkeel_netfilter::nftables::{Batch, Element, Nftables, Set, wait_for_passing_packets};
 use evenkeel_netfilter::{Error, conntrack, sysctl};
 
-use super::layout::{self, ENDPOINTS, HAIRPINS, SERVICES, TABLE};
+use super::layout::{self, ENDPOINTS, HAIRPINS, SERVICES, STAND_IN, TABLE};
 use super::plan::{Frontend, Protocol, plan};
 use crate::Ranges;
 use crate::directory::Updates;
@@ -30,9 +30,11 @@ impl Table {
     pub(super) fn apply(&mut self, updates: &Updates) -> Result<(), Error> {
         let touched = self.wanted.update(updates);
         let Some(programmed) = &mut self.programmed else { return self.replace() };
-        let mut batch = Batch::new(TABLE);
-        let changed = programmed.converge(&self.wanted, touched, &mut batch);
-        if let Err(error) = self.nftables.commit(batch) {
+        // Chains go first, by themselves: a passing packet could follow a new element, yet see its new chain empty.
+        let (mut chains, mut elements) = (Batch::new(TABLE), Batch::new(TABLE));
+        programmed.add_choosers(&self.wanted, &touched, &mut chains);
+        let changed = programmed.converge(&self.wanted, touched, &mut elements);
+        if let Err(error) = self.nftables.commit(chains).and_then(|()| self.nftables.commit(elements)) {
             tracing::warn!("{error}; another program may have changed the table, which is now written anew");
             return self.replace();
         }
@@ -43,16 +45,40 @@ impl Table {
     }
 
     fn replace(&mut self) -> Result<(), Error> {
-        self.programmed = None;
-        let (mut batch, mut programmed) = (Batch::new(TABLE), Programmed::default());
-        batch.delete_table();
-        layout::lay_out(&mut batch, &self.ranges);
-        programmed.converge(&self.wanted, self.wanted.claims.keys().copied().collect(), &mut batch);
-        self.nftables.commit(batch)?;
-        self.programmed = Some(programmed);
+        self.swap()?;
         self.forget_stale_flows();
         // Only now, so that no pod's packet leaves the machine unguarded or with its own address.
         sysctl::enable_forwarding()
+    }
+
+    /// Writes the whole table anew. One batch would be atomic, but not for a packet that is passing through at that
+    /// moment: it can find the new rules not yet in force and the old ones already gone. So a copy stands in meanwhile.
+    pub(super) fn swap(&mut self) -> Result<(), Error> {
+        self.programmed = None;
+        let in_use = self.nftables.has_table(TABLE)? || self.nftables.has_table(STAND_IN)?;
+        if in_use {
+            self.write_anew(STAND_IN)?;
+            wait_for_passing_packets();
+        }
+        let programmed = self.write_anew(TABLE)?;
+        if in_use {
+            wait_for_passing_packets();
+            let mut batch = Batch::new(STAND_IN);
+            batch.delete_table();
+            self.nftables.commit(batch)?;
+        }
+        self.programmed = Some(programmed);
+        Ok(())
+    }
+
+    fn write_anew(&mut self, table: &'static str) -> Result<Programmed, Error> {
+        let (mut batch, mut programmed) = (Batch::new(table), Programmed::default());
+        batch.delete_table();
+        layout::lay_out(&mut batch, &self.ranges);
+        let frontends = self.wanted.claims.keys().copied().collect();
+        programmed.add_choosers(&self.wanted, &frontends, &mut batch);
+        programmed.converge(&self.wanted, frontends, &mut batch);
+        self.nftables.commit(batch).map(|()| programmed)
     }
 
     /// UDP has no end of connection: a client that keeps sending would stay with a dead endpoint for ever.
@@ -117,6 +143,14 @@ struct Programmed {
 }
 
 impl Programmed {
+    fn add_choosers(&mut self, wanted: &Wanted, frontends: &BTreeSet<Frontend>, batch: &mut Batch) {
+        for count in frontends.iter().map(|frontend| wanted.endpoints(*frontend).len()) {
+            if count > 1 && self.choosers.insert(count) {
+                layout::add_chooser(batch, count);
+            }
+        }
+    }
+
     /// Adds to `batch` what makes `frontends` as wanted, and returns those that differed.
     fn converge(&mut self, wanted: &Wanted, frontends: BTreeSet<Frontend>, batch: &mut Batch) -> Vec<Frontend> {
         let (mut changed, mut services, mut slots) = (Vec::new(), Difference::default(), Difference::default());
@@ -130,9 +164,6 @@ impl Programmed {
                 continue;
             }
             changed.push(frontend);
-            if new.len() > 1 && self.choosers.insert(new.len()) {
-                layout::add_chooser(batch, new.len());
-            }
             services.note(layout::service(frontend, &old), layout::service(frontend, new));
             slots.note(layout::slots(frontend, &old), layout::slots(frontend, new));
             for (endpoint, step) in old.iter().map(|it| (it, -1)).chain(new.iter().map(|it| (it, 1))) {

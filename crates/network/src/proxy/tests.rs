@@ -8,7 +8,7 @@ mod privileged {
     use std::os::fd::AsFd;
     use std::sync::atomic::{AtomicBool, Ordering};
     use std::thread;
-    use std::time::Duration;
+    use std::time::{Duration, Instant};
 
     use evenkeel_cluster::Key;
     use evenkeel_netfilter::Links;
@@ -199,7 +199,12 @@ mod privileged {
     #[test]
     fn no_connection_fails_across_changes_and_restarts() {
         in_world(|World { table, a, .. }| {
-            table.apply(&web(&[A, B])).unwrap();
+            // Each change to a UDP port reads the whole connection table, which would leave time for few rounds.
+            let tcp_only = |endpoints| {
+                let spec = json!({"clusterIP": "172.30.0.5", "ports": [{"port": 80}]});
+                vec![(Key::new("shop", "web"), listing(spec, &[(json!([{"port": 8080}]), ready(endpoints))]))]
+            };
+            table.apply(&tcp_only(&[B])).unwrap();
             let done = AtomicBool::new(false);
             let load = || {
                 let attempts = (0..20_000).take_while(|count| *count < 10 || !done.load(Ordering::Relaxed));
@@ -207,12 +212,14 @@ mod privileged {
             };
             thread::scope(|scope| {
                 let failures = scope.spawn(|| in_namespace(a.as_fd(), load).unwrap());
-                for _ in 0..30 {
-                    route(&Ranges::default()).unwrap();
-                    *table = Table::open(Ranges::default()).unwrap();
-                    for endpoints in [&[A, B][..], &[B], &[A, B, OUTSIDE], &[A]] {
-                        table.apply(&web(endpoints)).unwrap();
-                    }
+                route(&Ranges::default()).unwrap();
+                *table = Table::open(Ranges::default()).unwrap();
+                // A swap that skipped its waits would get through many rounds in this time, and be caught.
+                let start = Instant::now();
+                let rounds = [&[B, HOST][..], &[B]].into_iter().cycle();
+                for endpoints in rounds.take_while(|_| start.elapsed() < Duration::from_secs(2)) {
+                    table.apply(&tcp_only(endpoints)).unwrap();
+                    table.swap().unwrap();
                 }
                 done.store(true, Ordering::Relaxed);
                 let failures = failures.join().unwrap();
@@ -230,9 +237,7 @@ mod privileged {
             let links = fs::read_to_string("/proc/thread-self/net/dev").unwrap();
             assert!(!links.contains("evenkeel") && !links.contains("ek0a"), "{links}");
             assert_eq!(fs::read_to_string("/proc/thread-self/net/route").unwrap().lines().skip(1).count(), 0);
-            let mut batch = Batch::new(TABLE);
-            batch.add_set(&crate::proxy::layout::SERVICES);
-            assert!(Nftables::open().unwrap().commit(batch).is_err(), "the table is still there");
+            assert!(!Nftables::open().unwrap().has_table(TABLE).unwrap());
         });
     }
 }
