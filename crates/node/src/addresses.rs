@@ -16,10 +16,12 @@ impl Addresses {
         Self { last: held.last().copied(), held }
     }
 
-    /// Goes round the range, so that an address rests before it is used again. The first is kept for the node.
-    pub(crate) fn take(&mut self, range: Ipv4Net) -> Option<Ipv4Addr> {
+    /// Gives a pod its `former` address back if that is free, since Services may still route to it. Otherwise goes
+    /// round the range, so that an address rests before it is used again. The first is kept for the node.
+    pub(crate) fn take(&mut self, range: Ipv4Net, former: Option<Ipv4Addr>) -> Option<Ipv4Addr> {
         let free = || range.hosts().skip(1).filter(|address| !self.held.contains(address));
-        let address = free().find(|address| Some(*address) > self.last).or_else(|| free().next())?;
+        let next = || free().find(|address| Some(*address) > self.last).or_else(|| free().next());
+        let address = former.filter(|former| free().any(|address| address == *former)).or_else(next)?;
         self.held.insert(address);
         self.last = Some(address);
         Some(address)
@@ -39,7 +41,16 @@ mod tests {
         let range = "10.128.0.0/29".parse().unwrap();
         let mut addresses = Addresses::holding([Ipv4Addr::new(10, 128, 0, 3), Ipv4Addr::new(10, 128, 0, 4)]);
         addresses.release(Ipv4Addr::new(10, 128, 0, 3));
-        let taken: Vec<u8> = std::iter::from_fn(|| addresses.take(range)).map(|address| address.octets()[3]).collect();
+        let taken: Vec<u8> =
+            std::iter::from_fn(|| addresses.take(range, None)).map(|address| address.octets()[3]).collect();
         assert_eq!(taken, [5, 6, 2, 3]);
+    }
+
+    #[test]
+    fn a_former_address_is_given_back_only_if_it_is_free() {
+        let (range, former) = ("10.128.0.0/24".parse().unwrap(), Some(Ipv4Addr::new(10, 128, 0, 9)));
+        let mut addresses = Addresses::holding([]);
+        assert_eq!(addresses.take(range, former), former);
+        assert_eq!(addresses.take(range, former), Some(Ipv4Addr::new(10, 128, 0, 10)));
     }
 }

@@ -88,7 +88,7 @@ impl Pods<'_> {
             || self.context.layout.pod(pod.uid()).memory.exists()
     }
 
-    /// A pod can name its node and so bypass the scheduler. It may ignore a cordon, but not the laws of space.
+    /// A pod can name its node and so bypass the scheduler. It may ignore a cordon, but it must still fit.
     fn misfit(&self, pod: &Pod, demand: &Demand) -> Option<Misfit> {
         let node = self.nodes.get(&Key::global(&self.context.config.name))?;
         let mut load = Load::default();

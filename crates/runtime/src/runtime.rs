@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use crate::cgroup::Cgroup;
 use crate::container::{Container, blocking};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::folder::{self, Folder, entries};
 use crate::protocol;
 use crate::spawner::Spawner;
@@ -104,9 +104,11 @@ fn adopt(containers: &Path, cgroup: &Cgroup) -> Result<Vec<Container>> {
     for folder in entries(containers)?.into_iter().map(Folder) {
         match folder.read(folder::RECORD) {
             Ok(record) => found.push(Container::new(folder, cgroup, record)),
-            // The machine is short of something; the container may be in perfect health.
-            Err(error) if fs::metadata(folder.join(folder::RECORD)).is_ok_and(|file| file.len() > 0) => {
-                return Err(error);
+            // A file that can't be opened just now may belong to a container in perfect health.
+            Err(Error::Path { action, path, source })
+                if source.raw_os_error().is_some_and(|code| code != libc::ENOENT) =>
+            {
+                return Err(Error::Path { action, path, source });
             }
             Err(_) => {
                 cgroup.child(folder.id()).destroy()?;

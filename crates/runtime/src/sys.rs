@@ -66,9 +66,11 @@ pub(crate) fn reap_automatically(on: bool) {
 
 /// Ignored and blocked signals survive `execve`, and a container must not inherit ours.
 pub(crate) fn reset_signals() {
+    let default_action = [0_u64; 4];
     for signal in 1..=64 {
-        // SAFETY: installs no handler of ours.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        // SAFETY: zeros are the kernel's `struct sigaction` for the default action. The C library's own wrapper
+        // refuses the two signals that it reserves, although its `posix_spawn` leaves them ignored.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, default_action.as_ptr(), 0_usize, size_of::<u64>()) };
     }
     let _ = nix::sys::signal::SigSet::empty().thread_set_mask();
 }

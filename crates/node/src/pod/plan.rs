@@ -161,10 +161,10 @@ pub(super) struct Restart<'a> {
     image: &'a str,
 }
 
-/// `None` unless the container has ended and is itself to blame. The first restart is immediate.
+/// `None` unless the container has ended, and not because the node was shut down. The first restart is immediate.
 pub(super) fn restart(slot: &Slot) -> Option<Restart<'_>> {
     let run = slot.current.as_ref().filter(|run| !(slot.init && run.succeeded()))?;
-    let exit = run.exit.as_ref().filter(|exit| !matches!(exit.cause, Cause::ShutDown | Cause::Lost))?;
+    let exit = run.exit.as_ref().filter(|exit| exit.cause != Cause::ShutDown)?;
     let lasted = exit.started_at.map_or(0, |started| exit.finished_at.as_second() - started.as_second());
     let earlier = if lasted >= FORGIVEN_AFTER_SECONDS { 0 } else { run.labels.crashes };
     let delay = earlier.checked_sub(1).map_or(Duration::ZERO, |doublings| BACK_OFF.delay(doublings));

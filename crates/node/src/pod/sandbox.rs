@@ -38,7 +38,8 @@ impl Sandbox {
 pub(super) async fn create(scope: Scope) -> Result<Sandbox, Fault> {
     let context = scope.context.clone();
     let range = tokio::time::timeout(RANGE_TIMEOUT, range(&context)).await.map_err(|_| Fault::NoRange)?;
-    let address = context.addresses.lock().take(range).ok_or(Fault::RangeFull(range))?;
+    let former = scope.pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse().ok());
+    let address = context.addresses.lock().take(range, former).ok_or(Fault::RangeFull(range))?;
     let built = async { spawn_blocking(move || build(&scope, address)).await? };
     Ok(built.await.inspect_err(|_| context.addresses.lock().release(address))?)
 }

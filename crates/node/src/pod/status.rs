@@ -38,7 +38,11 @@ pub(super) fn status(pod: &Pod, state: &State, last: &PodStatus, host: &str, now
         status.message = Some(format!("Pod was rejected: {misfit}"));
         return status;
     }
-    let was_finished = matches!(last.phase.as_deref(), Some("Succeeded" | "Failed"));
+    // A final phase stands, whoever set it.
+    if conditions::pod_is_finished(pod) {
+        status.phase = pod.status.as_ref().and_then(|stored| stored.phase.clone());
+    }
+    let was_finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
     if was_finished && state.slots.iter().all(|slot| slot.current.is_none()) {
         return status;
     }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::plan::{Action, plan};
 use super::publish::{self, Report};
 use super::sandbox::{self, Sandbox};
-use super::state::{Event, Run, Stage, State, StopReason, Volumes};
+use super::state::{Event, Run, Slot, Stage, State, StopReason, Volumes};
 use super::{CLEAN_UP, PodExt, Scope, status, support};
 use crate::container::{self, Labels, Member};
 use crate::context::Shared;
@@ -99,11 +99,11 @@ impl Worker {
                 Some(event) = inbox.recv() => self.handle(event),
                 Ok(()) = objects.changed(), if awaits_object => self.retry_for_objects(),
                 () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
-            }
-            while let Some(ended) = self.tasks.try_join_next() {
-                // Its event will never come. The node starts afresh rather than leave the pod stuck.
-                if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
-                    std::panic::resume_unwind(panic);
+                Some(ended) = self.tasks.join_next() => {
+                    // Its event will never come. The node starts afresh rather than leave the pod stuck.
+                    if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+                        std::panic::resume_unwind(panic);
+                    }
                 }
             }
         }
@@ -282,6 +282,6 @@ impl Worker {
     }
 }
 
-fn awaits_object(slot: &super::state::Slot) -> bool {
+fn awaits_object(slot: &Slot) -> bool {
     !slot.starting && slot.failure.as_ref().is_some_and(|failure| failure.fault.awaits_object())
 }
