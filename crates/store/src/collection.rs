@@ -1,0 +1,91 @@
+//! One collection in memory: its current entries, and its recent changes.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use crate::{Change, Entry, ReadError, Revision};
+
+/// How long a change is remembered, and so how long a paged list or a broken watch can be resumed.
+const HISTORY_AGE: Duration = Duration::from_secs(5 * 60);
+/// How much memory a collection's history may hold, beyond its current entries.
+pub(crate) const HISTORY_BYTES: usize = 8 << 20;
+
+pub(crate) struct Collection<D> {
+    pub(crate) entries: BTreeMap<Arc<str>, Arc<Entry<D>>>,
+    history: VecDeque<(Instant, Change<D>)>,
+    history_bytes: usize,
+    /// Every change after this revision is in the history.
+    floor: Revision,
+    pub(crate) changed: watch::Sender<()>,
+}
+
+impl<D> Collection<D> {
+    pub(crate) fn new(floor: Revision) -> Self {
+        Self {
+            entries: BTreeMap::new(),
+            history: VecDeque::new(),
+            history_bytes: 0,
+            floor,
+            changed: watch::Sender::new(()),
+        }
+    }
+
+    pub(crate) fn record(&mut self, change: Change<D>, now: Instant) {
+        if change.deleted {
+            self.entries.remove(&change.entry.key);
+        } else {
+            self.entries.insert(change.entry.key.clone(), change.entry.clone());
+        }
+        self.history_bytes += weight(&change);
+        self.history.push_back((now, change));
+        self.changed.send_replace(());
+    }
+
+    /// Forgets the oldest changes until the history is within its bounds.
+    pub(crate) fn trim(&mut self, now: Instant) {
+        while let Some((time, change)) = self.history.front() {
+            if self.history_bytes <= HISTORY_BYTES && now.duration_since(*time) < HISTORY_AGE {
+                return;
+            }
+            self.history_bytes -= weight(change);
+            self.floor = change.entry.revision;
+            self.history.pop_front();
+        }
+        self.history.shrink_to_fit();
+    }
+
+    pub(crate) fn changes_after(&self, revision: Revision) -> Result<impl Iterator<Item = &Change<D>>, ReadError> {
+        if revision < self.floor {
+            return Err(ReadError::Expired { asked: revision, oldest: self.floor });
+        }
+        let first = self.history.partition_point(|(_, change)| change.entry.revision <= revision);
+        Ok(self.history.range(first..).map(|(_, change)| change))
+    }
+
+    /// The entries whose keys start with `prefix`, as they were at `revision`, found by undoing the changes since.
+    pub(crate) fn entries_at(&self, revision: Revision, prefix: &str) -> Result<Vec<Arc<Entry<D>>>, ReadError> {
+        let mut undone = BTreeMap::new();
+        for change in self.changes_after(revision)?.filter(|change| change.entry.key.starts_with(prefix)) {
+            undone.entry(&change.entry.key).or_insert(&change.previous);
+        }
+        let from_prefix = self.entries.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        let current = from_prefix.take_while(|(key, _)| key.starts_with(prefix));
+        let mut entries: Vec<_> =
+            current.filter(|(key, _)| !undone.contains_key(key)).map(|(_, it)| it.clone()).collect();
+        if !undone.is_empty() {
+            entries.extend(undone.into_values().flatten().cloned());
+            entries.sort_by(|a, b| a.key.cmp(&b.key));
+        }
+        Ok(entries)
+    }
+}
+
+/// The memory that remembering a change keeps alive.
+fn weight<D>(change: &Change<D>) -> usize {
+    let superseded = change.previous.iter().chain(change.deleted.then_some(&change.entry));
+    size_of::<(Instant, Change<D>)>() + superseded.map(|it| size_of::<Entry<D>>() + it.value.len()).sum::<usize>()
+}
