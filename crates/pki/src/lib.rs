@@ -1,1 +1,30 @@
-//! Authorities, certificates and signing keys.
+//! Authorities, certificates and signing keys. Every key is ECDSA P-256, which takes microseconds to make.
+
+mod authority;
+mod peer;
+mod tls;
+mod token;
+
+pub use authority::{Authority, Credential, Usage};
+pub use peer::Peer;
+pub use tls::{Clients, client_config, server_config};
+pub use token::{SigningKey, TokenError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("making a certificate: {0}")]
+    Certificate(#[from] rcgen::Error),
+    #[error("reading PEM: {0}")]
+    Pem(#[from] rustls::pki_types::pem::Error),
+    #[error("setting up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error("setting up client authentication: {0}")]
+    Verifier(#[from] rustls::server::VerifierBuilderError),
+    #[error("the signing key is unusable: {0}")]
+    Key(#[from] aws_lc_rs::error::KeyRejected),
+    #[error("signing failed")]
+    Signing(#[from] aws_lc_rs::error::Unspecified),
+}
+
+#[cfg(test)]
+mod tests;

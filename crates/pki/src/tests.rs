@@ -1,0 +1,56 @@
+use std::sync::Arc;
+
+use rustls::{ClientConnection, Connection, ServerConnection};
+use serde_json::json;
+
+use super::*;
+
+/// Shakes hands in memory, and returns whom the server sees.
+fn handshake(server: rustls::ServerConfig, client: rustls::ClientConfig) -> Result<Option<Peer>, rustls::Error> {
+    let mut from = Connection::from(ClientConnection::new(Arc::new(client), "10.0.0.1".try_into().unwrap())?);
+    let mut to = Connection::from(ServerConnection::new(Arc::new(server))?);
+    for _ in 0..4 {
+        let mut wire = Vec::new();
+        while from.wants_write() {
+            from.write_tls(&mut wire).unwrap();
+        }
+        let mut unread = wire.as_slice();
+        while !unread.is_empty() {
+            to.read_tls(&mut unread).unwrap();
+            to.process_new_packets()?;
+        }
+        std::mem::swap(&mut from, &mut to);
+    }
+    assert!(!to.is_handshaking());
+    Ok(to.peer_certificates().and_then(|chain| Peer::of(&chain[0])))
+}
+
+#[test]
+fn only_client_certificates_of_the_trusted_authority_pass() {
+    let ours = Authority::load(Authority::generate("ours").unwrap().credential().clone()).unwrap();
+    let serving = ours.issue(&Usage::Server(&["10.0.0.1".into()])).unwrap();
+    let usage = Usage::Client { user: "u", group: "g" };
+    let (member, stranger) = (ours.issue(&usage).unwrap(), Authority::generate("ours").unwrap().issue(&usage).unwrap());
+    let connect = |clients, own| {
+        handshake(server_config(&serving, &clients).unwrap(), client_config(ours.certificate(), own).unwrap())
+    };
+    let peer = connect(Clients::Certified(ours.certificate()), Some(&member)).unwrap().unwrap();
+    assert_eq!((peer.user, peer.groups), ("u".into(), vec!["g".into()]));
+    assert_eq!(connect(Clients::Any(ours.certificate()), None), Ok(None));
+    assert!(connect(Clients::Certified(ours.certificate()), None).is_err());
+    assert!(connect(Clients::Any(ours.certificate()), Some(&stranger)).is_err());
+    assert!(connect(Clients::Any(ours.certificate()), Some(&serving)).is_err());
+}
+
+#[test]
+fn only_untouched_tokens_of_this_key_verify() {
+    let [ours, theirs] = [(); 2].map(|()| SigningKey::load(&SigningKey::generate().unwrap()).unwrap());
+    let token = ours.sign(&json!({"sub": "a"})).unwrap();
+    assert_eq!(ours.verify(&token), Ok(json!({"sub": "a"})));
+    assert_eq!(theirs.verify(&token), Err(TokenError::Forged));
+    let (other, parts) = (ours.sign(&json!({"sub": "b"})).unwrap(), token.split('.').collect::<Vec<_>>());
+    let spliced = [parts[0], other.split('.').nth(1).unwrap(), parts[2]].join(".");
+    assert_eq!(ours.verify(&spliced), Err(TokenError::Forged));
+    assert_eq!(ours.verify(&format!("{}.{}.", parts[0], parts[1])), Err(TokenError::Forged));
+    assert_eq!(ours.verify("nonsense"), Err(TokenError::Malformed));
+}
