@@ -1,1 +1,42 @@
-//! Each kind's defaults, validation, columns and subresources.
+//! What makes each kind differ: its names, defaults, validation, columns and subresources.
+//!
+//! A kind is a row, [`Kind`], and a few pure functions, [`Rules`]. The API server runs them in one fixed order for
+//! every kind. Objects are JSON values in [canonical form](evenkeel_schema::conform), so an empty optional field is
+//! always absent, and a struct that is held by value is always there.
+
+mod apps;
+mod authentication;
+mod authorization;
+mod autoscaling;
+pub mod check;
+mod coordination;
+pub mod core;
+mod defaults;
+mod discovery;
+pub mod json;
+mod kind;
+pub mod meta;
+pub mod rbac;
+pub mod scheduling;
+pub mod selector;
+pub mod table;
+
+pub use kind::{Context, Kind, Rules, Subresource, Traits};
+
+/// Every built-in kind, in the order in which discovery prefers their groups.
+pub fn built_in() -> Vec<Kind> {
+    let groups = [
+        core::kinds(),
+        apps::kinds(),
+        authentication::kinds(),
+        authorization::kinds(),
+        rbac::kinds(),
+        scheduling::kinds(),
+        coordination::kinds(),
+        discovery::kinds(),
+    ];
+    groups.into_iter().flatten().collect()
+}
+
+#[cfg(test)]
+mod tests;
