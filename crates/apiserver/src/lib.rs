@@ -1,1 +1,35 @@
-//! The API server: authenticate, authorize, admit, store.
+//! The API server: authenticate, authorize, admit, then one generic path to the store.
+//!
+//! | Module | Its part in a request |
+//! |---|---|
+//! | `http` | Connections, URLs, bodies and responses |
+//! | `access` | Who is asking, and whether they may |
+//! | `route` | Which code answers |
+//! | `read`, `write` | The verbs, once for every kind |
+//! | `admission` | The rules that depend on other objects |
+//! | `special` | What isn't plain storage: reviews, tokens, `scale`, and the streams of a node |
+//! | `discovery` | What clients ask before anything else |
+
+mod access;
+mod admission;
+mod bootstrap;
+mod call;
+mod catalog;
+mod discovery;
+mod failure;
+mod http;
+mod read;
+mod route;
+mod server;
+mod special;
+mod stored;
+mod write;
+
+pub use http::LocalService;
+pub use server::{ApiServer, Config, StartError};
+
+/// The version of Kubernetes whose API is served.
+pub const KUBERNETES_VERSION: &str = "v1.34.3";
+
+#[cfg(test)]
+mod tests;

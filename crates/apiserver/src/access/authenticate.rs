@@ -1,0 +1,58 @@
+//! From a connection's certificate or a request's token to a user.
+
+use std::sync::Arc;
+
+use evenkeel_pki::Peer;
+use http::HeaderMap;
+use http::header::{AUTHORIZATION, HeaderValue};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::User;
+use super::token::{self, Token};
+use crate::failure::Failure;
+use crate::server::Server;
+
+/// What is known of the other end of a connection.
+pub(crate) struct Caller {
+    /// With the time, in Unix seconds, at which its proof runs out.
+    known: Option<(Arc<User>, i64)>,
+    /// A client sends the same token again and again, so its signature is checked once a connection.
+    last_token: Mutex<Option<(HeaderValue, Arc<Token>)>>,
+}
+
+impl Caller {
+    pub(crate) fn local(user: User) -> Self {
+        Self { known: Some((Arc::new(user), i64::MAX)), last_token: Mutex::default() }
+    }
+
+    pub(crate) fn remote(certificate: Option<Peer>) -> Self {
+        let known = certificate.map(|peer| (Arc::new(User::authenticated(peer.user, peer.groups)), peer.expires));
+        Self { known, last_token: Mutex::default() }
+    }
+
+    /// Credentials that are wrong are refused. Only a request without any is anonymous.
+    pub(super) fn authenticate(&self, server: &Server, headers: &HeaderMap) -> Result<Arc<User>, Failure> {
+        let now = Timestamp::now();
+        if let Some((user, expires)) = &self.known {
+            return if now.as_second() <= *expires { Ok(user.clone()) } else { Err(Failure::Unauthorized) };
+        }
+        let Some(header) = headers.get(AUTHORIZATION) else { return Ok(Arc::new(User::anonymous())) };
+        let checked = self.token(server, header).and_then(|it| it.user(server, &[token::ISSUER], now));
+        checked.map_err(|why| {
+            tracing::debug!("a token was refused: {why}");
+            Failure::Unauthorized
+        })
+    }
+
+    fn token(&self, server: &Server, header: &HeaderValue) -> Result<Arc<Token>, token::Refusal> {
+        if let Some((_, token)) = self.last_token.lock().as_ref().filter(|(last, _)| last == header) {
+            return Ok(token.clone());
+        }
+        let (scheme, text) = header.to_str().unwrap_or_default().split_once(' ').unwrap_or_default();
+        let text = if scheme.eq_ignore_ascii_case("bearer") { text.trim() } else { "" };
+        let token = Arc::new(Token::verify(server, text)?);
+        *self.last_token.lock() = Some((header.clone(), token.clone()));
+        Ok(token)
+    }
+}

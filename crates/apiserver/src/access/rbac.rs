@@ -1,0 +1,53 @@
+//! Role-based access control. It reads the store itself, so a change of rights holds as soon as it is acknowledged.
+
+use super::policy::{Binding, Rule};
+use super::{Action, Policy, User};
+use crate::server::Server;
+use crate::stored::{Summarized, split_key};
+
+const ROLES: &str = "roles.rbac.authorization.k8s.io";
+const CLUSTER_ROLES: &str = "clusterroles.rbac.authorization.k8s.io";
+const BINDINGS: &str = "rolebindings.rbac.authorization.k8s.io";
+const CLUSTER_BINDINGS: &str = "clusterrolebindings.rbac.authorization.k8s.io";
+
+/// The binding that allows the action, in words.
+pub(super) fn grant(server: &Server, user: &User, action: &Action) -> Option<String> {
+    let allows = |role: &Summarized| rules_in(role).iter().any(|rule| rule.allows(action));
+    let (binding, role) = roles_of(server, user, action.namespace).find(|(_, role)| allows(role))?;
+    let describe = |object: &Summarized, kind: &str| match split_key(&object.entry.key) {
+        ("", name) => format!("Cluster{kind} {name:?}"),
+        (_, name) => format!("{kind} {name:?}"),
+    };
+    Some(format!("RBAC: allowed by {} of {}", describe(&binding, "RoleBinding"), describe(&role, "Role")))
+}
+
+/// Every rule that `user` has in `namespace`, or across the cluster if that is empty.
+pub(crate) fn rules_of(server: &Server, user: &User, namespace: &str) -> Vec<Rule> {
+    roles_of(server, user, namespace).flat_map(|(_, role)| rules_in(&role).to_vec()).collect()
+}
+
+/// The role that a binding in `namespace` refers to.
+pub(super) fn role_of(server: &Server, binding: &Binding, namespace: &str) -> Option<Summarized> {
+    if binding.cluster_role {
+        server.summary(CLUSTER_ROLES, "", &binding.role)
+    } else {
+        server.summary(ROLES, namespace, &binding.role)
+    }
+}
+
+pub(super) fn rules_in(role: &Summarized) -> &[Rule] {
+    match role.policy.as_deref() {
+        Some(Policy::Role(rules)) => rules,
+        _ => &[],
+    }
+}
+
+/// Each binding that includes the user, with its role.
+fn roles_of(server: &Server, user: &User, namespace: &str) -> impl Iterator<Item = (Summarized, Summarized)> {
+    let local = (!namespace.is_empty()).then(|| server.summaries(BINDINGS, namespace));
+    server.summaries(CLUSTER_BINDINGS, "").chain(local.into_iter().flatten()).filter_map(move |stored| {
+        let Some(Policy::Binding(binding)) = stored.policy.as_deref() else { return None };
+        let role = binding.includes(user).then(|| role_of(server, binding, namespace))??;
+        Some((stored, role))
+    })
+}

@@ -1,0 +1,46 @@
+//! The rules that depend on other objects, and so can't be a kind's pure functions.
+
+mod namespace;
+mod pod;
+mod priority;
+mod service;
+
+use serde_json::Value;
+
+pub(crate) use namespace::{hold_back_creations, hold_namespace_open};
+pub(crate) use service::{Allocated, allocate, delete_endpoints};
+
+use crate::access::escalation;
+use crate::call::Call;
+use crate::failure::Failure;
+
+/// Runs before the kind's own rules, and may change the object.
+pub(crate) async fn mutate(call: &Call, object: &mut Value, old: Option<&Value>) -> Result<(), Failure> {
+    if old.is_none() {
+        namespace::check_open(call, object)?;
+    }
+    match (&*call.resource.collection, call.subresource) {
+        ("pods", None) => pod::mutate(call, object, old).await,
+        _ => Ok(()),
+    }
+}
+
+/// Runs last, on an object that is valid in itself.
+pub(crate) fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
+    priority::check_one_default(call, object)?;
+    escalation::check(call, object, old)
+}
+
+pub(crate) fn validate_deletion(call: &Call, object: &Value) -> Result<(), Failure> {
+    namespace::check_mortal(call, object)?;
+    priority::check_mortal(call, object)
+}
+
+/// Five characters to make a name unique. Without vowels, they spell no words.
+pub(crate) fn random_suffix() -> String {
+    std::iter::repeat_with(|| fastrand::choice(b"bcdfghjklmnpqrstvwxz2456789"))
+        .flatten()
+        .take(5)
+        .map(|it| char::from(*it))
+        .collect()
+}

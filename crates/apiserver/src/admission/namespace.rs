@@ -1,0 +1,48 @@
+//! Nothing is created in a namespace that is absent or going, and the cluster's own namespaces stay.
+
+use evenkeel_kinds::json::Json;
+use serde_json::Value;
+use tokio::sync::{RwLockReadGuard, RwLockWriteGuard};
+
+use crate::call::Call;
+use crate::failure::{Failure, Subject};
+
+const IMMORTAL: [&str; 3] = ["default", "kube-system", "kube-public"];
+
+pub(super) fn check_open(call: &Call, object: &Value) -> Result<(), Failure> {
+    if call.namespace.is_empty() {
+        return Ok(());
+    }
+    match call.server.summary("namespaces", "", &call.namespace) {
+        None => Err(Failure::NotFound(Subject::core("namespaces", &call.namespace))),
+        Some(namespace) if namespace.deleted.is_some() => {
+            Err(Failure::NamespaceTerminating(call.subject(object["metadata"]["name"].text()), call.namespace.clone()))
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+/// The guard must be held until the new object is stored.
+pub(crate) async fn hold_namespace_open<'c>(
+    call: &'c Call,
+    object: &Value,
+) -> Result<RwLockReadGuard<'c, ()>, Failure> {
+    let guard = call.server.closing_namespace.read().await;
+    check_open(call, object).map(|()| guard)
+}
+
+/// For a namespace, the guard must be held until its deletion is stored.
+pub(crate) async fn hold_back_creations(call: &Call) -> Option<RwLockWriteGuard<'_, ()>> {
+    match &*call.resource.collection {
+        "namespaces" => Some(call.server.closing_namespace.write().await),
+        _ => None,
+    }
+}
+
+pub(super) fn check_mortal(call: &Call, object: &Value) -> Result<(), Failure> {
+    let name = object["metadata"]["name"].text();
+    if &*call.resource.collection == "namespaces" && IMMORTAL.contains(&name) {
+        return Err(call.forbidden(name, "this namespace may not be deleted"));
+    }
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! What a new pod gets from its service account and its priority class.
+
+use std::time::Duration;
+
+use evenkeel_kinds::core::pod::admission as rules;
+use evenkeel_kinds::json::Json;
+use serde_json::Value;
+
+use super::{priority, random_suffix};
+use crate::call::Call;
+use crate::failure::Failure;
+
+const ACCOUNTS: &str = "serviceaccounts";
+
+/// A controller gives each new namespace its `default` account, and a pod can arrive just before it has.
+const DEFAULT_ACCOUNT_WAIT: Duration = Duration::from_secs(2);
+
+pub(super) async fn mutate(call: &Call, pod: &mut Value, old: Option<&Value>) -> Result<(), Failure> {
+    rules::tolerate_brief_outages(pod);
+    if let Some(old) = old {
+        rules::keep_priority(pod, old);
+        return Ok(());
+    }
+    let (name, account_name) = (pod["metadata"]["name"].text().to_owned(), rules::account_name(pod));
+    let Some(account) = find_account(call, account_name).await? else {
+        let why = format!("error looking up service account {}/{account_name}: it doesn't exist", call.namespace);
+        return Err(call.forbidden(&name, why));
+    };
+    rules::use_account(pod, &account, &random_suffix());
+    let class = priority::class_of(call, pod)?;
+    rules::use_priority(pod, &class).map_err(|why| call.forbidden(&name, why))
+}
+
+async fn find_account(call: &Call, name: &str) -> Result<Option<Value>, Failure> {
+    let (server, deadline) = (&call.server, tokio::time::Instant::now() + DEFAULT_ACCOUNT_WAIT);
+    loop {
+        let revision = server.store.revision();
+        let account = server.object(ACCOUNTS, &call.namespace, name)?;
+        if account.is_some() || name != "default" {
+            return Ok(account);
+        }
+        if tokio::time::timeout_at(deadline, server.store.watch(&ACCOUNTS.into(), revision).next()).await.is_err() {
+            return Ok(None);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The paths that aren't resources: health, version, discovery and OpenAPI.
+
+mod groups;
+mod openapi;
+
+use http::header::ACCEPT;
+use http::request::Parts;
+use http::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use crate::KUBERNETES_VERSION;
+use crate::failure::Failure;
+use crate::http::{Response, accepted, respond};
+use crate::server::Server;
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+
+pub(crate) fn answer(server: &Server, request: &Parts) -> Result<Response, Failure> {
+    let segments: Vec<&str> = request.uri.path().trim_matches('/').split('/').collect();
+    let resources = server.catalog.all();
+    let document = match segments[..] {
+        _ if request.method != Method::GET && request.method != Method::HEAD => return Err(Failure::MethodNotAllowed),
+        ["readyz"] if server.stopping.is_cancelled() => {
+            return Err(Failure::Unavailable("the API server is stopping".into()));
+        }
+        ["healthz" | "livez" | "readyz"] => return Ok(respond::bytes(StatusCode::OK, respond::TEXT, "ok")),
+        [root @ ("api" | "apis")] if wants_aggregated(request) => {
+            return Ok(respond::bytes(
+                StatusCode::OK,
+                AGGREGATED,
+                groups::aggregated(resources, root == "api").to_string(),
+            ));
+        }
+        [""] => Some(json!({"paths": ["/api", "/apis", "/healthz", "/livez", "/openapi/v3", "/readyz", "/version"]})),
+        ["version"] => Some(version()),
+        ["api"] => Some(groups::core_versions(server.config.advertised)),
+        ["apis"] => Some(groups::list(resources)),
+        ["apis", group] => groups::one(resources, group),
+        ["api", version] => groups::resources(resources, "", version),
+        ["apis", group, version] => groups::resources(resources, group, version),
+        ["openapi", "v3"] => Some(openapi::index(resources)),
+        ["openapi", "v3", ..] => openapi::document(resources, &format!("/{}", segments[2..].join("/"))),
+        _ => None,
+    };
+    Ok(respond::json(StatusCode::OK, &document.ok_or(Failure::NoSuchPath)?))
+}
+
+fn wants_aggregated(request: &Parts) -> bool {
+    let header = request.headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let mut known =
+        accepted(header).into_iter().filter(|it| it.is_json() && matches!(it.parameter("v"), None | Some("v2")));
+    known.next().is_some_and(|media| media.parameter("as") == Some("APIGroupDiscoveryList"))
+}
+
+fn version() -> Value {
+    let mut numbers = KUBERNETES_VERSION.trim_start_matches('v').split('.');
+    let architecture = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    json!({
+        "major": numbers.next(), "minor": numbers.next(),
+        "gitVersion": format!("{KUBERNETES_VERSION}+evenkeel.{}", env!("CARGO_PKG_VERSION")),
+        "gitCommit": "", "gitTreeState": "", "buildDate": "", "goVersion": "",
+        "compiler": "rustc", "platform": format!("linux/{architecture}"),
+    })
+}

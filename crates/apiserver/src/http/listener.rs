@@ -1,0 +1,81 @@
+//! Accepting TLS connections, and serving HTTP/1.1 and HTTP/2 on them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_pki::Peer;
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+
+use super::{BoxError, boxed};
+use crate::access::Caller;
+use crate::route;
+use crate::server::Server;
+
+/// Further connections wait in the socket's backlog.
+const MAX_CONNECTIONS: usize = 10_000;
+const MAX_STREAMS: u32 = 1000;
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// Longer than the 90 s for which clients keep an idle connection, so that they are the ones to close it.
+const IDLE_TIME: Duration = Duration::from_secs(120);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+pub(crate) async fn run(server: &Arc<Server>, listener: TcpListener, mut tls: rustls::ServerConfig) {
+    tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    let (acceptor, slots) = (TlsAcceptor::from(Arc::new(tls)), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let accepting = async {
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((socket, from)) => {
+                    let serving = serve(server.clone(), acceptor.clone(), socket);
+                    server.connections.spawn(async move {
+                        if let Err(cause) = serving.await {
+                            tracing::debug!("the connection from {from} ended: {cause}");
+                        }
+                        drop(slot);
+                    });
+                }
+                // Usually the process is out of descriptors, and accepting again at once would spin.
+                Err(cause) => {
+                    tracing::warn!("accepting a connection: {cause}");
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+        }
+    };
+    server.stopping.run_until_cancelled(accepting).await;
+}
+
+async fn serve(server: Arc<Server>, acceptor: TlsAcceptor, socket: TcpStream) -> Result<(), BoxError> {
+    socket.set_nodelay(true)?;
+    // A watch on a connection whose peer has vanished would otherwise stay until its time is up.
+    socket2::SockRef::from(&socket).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(IDLE_TIME))?;
+    let stream = tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(socket)).await??;
+    let session = stream.get_ref().1;
+    let caller = Arc::new(Caller::remote(session.peer_certificates().and_then(|chain| Peer::of(chain.first()?))));
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);
+    builder.http2().timer(TokioTimer::new()).max_concurrent_streams(MAX_STREAMS).keep_alive_interval(IDLE_TIME);
+    let (stopping, spoke) = (server.stopping.clone(), Arc::new(tokio::sync::Notify::new()));
+    let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
+        spoke.notify_one();
+        route::call(server.clone(), caller.clone(), request.map(boxed))
+    });
+    let mut connection = std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    // A connection that never makes a request must not hold its slot for ever.
+    let silent = async {
+        if tokio::time::timeout(IDLE_TIME, spoke.notified()).await.is_ok() {
+            std::future::pending::<()>().await;
+        }
+    };
+    tokio::select! {
+        outcome = &mut connection => return outcome,
+        () = silent => return Ok(()),
+        () = stopping.cancelled() => connection.as_mut().graceful_shutdown(),
+    }
+    connection.await
+}

@@ -1,0 +1,135 @@
+//! From a request to the code that answers it.
+
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_kinds::Subresource;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http::Method;
+use http::request::Parts;
+
+use crate::access::{self, Action, Caller, User, Verb};
+use crate::call::Call;
+use crate::failure::Failure;
+use crate::http::{Body, Query, Request, Response, Target, respond};
+use crate::server::Server;
+use crate::{discovery, read, special, write};
+
+/// The longest that a request may take until its answer begins. Watches and streams go on after that.
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+/// [`handle`], as the services of hyper and tower want it.
+pub(crate) fn call(
+    server: Arc<Server>,
+    caller: Arc<Caller>,
+    request: Request,
+) -> BoxFuture<'static, Result<Response, Infallible>> {
+    Box::pin(async move { Ok(handle(server, caller, request).await) })
+}
+
+/// Answers any request. A panic fails only the request that caused it.
+pub(crate) async fn handle(server: Arc<Server>, caller: Arc<Caller>, request: Request) -> Response {
+    let is_read = request.method() == Method::GET;
+    let answering = async move {
+        let guarded = AssertUnwindSafe(answer(server, &caller, request)).catch_unwind();
+        let outcome = tokio::time::timeout(TIME_LIMIT, guarded).await.map_err(|_| Failure::Timeout)?;
+        outcome.map_err(|_| Failure::internal("the request met a bug; the server's log has the details"))?
+    };
+    // A write is a task of its own, so that a client that hangs up can't stop it halfway.
+    let outcome = match is_read {
+        true => answering.await,
+        false => tokio::spawn(answering).await.unwrap_or_else(|cause| Err(Failure::internal(cause))),
+    };
+    outcome.unwrap_or_else(|failure| respond::failure(&failure))
+}
+
+async fn answer(server: Arc<Server>, caller: &Caller, request: Request) -> Result<Response, Failure> {
+    let (mut parts, body) = request.into_parts();
+    let user = access::identify(&server, caller, &parts.headers)?;
+    let query = Query::parse(parts.uri.query().unwrap_or_default());
+    let Some(target) = Target::parse(parts.uri.path())? else {
+        let method = parts.method.as_str().to_lowercase();
+        access::require(&server, &user, &Action::on_url(&method, parts.uri.path()))?;
+        return discovery::answer(&server, &parts);
+    };
+    let verb = Verb::of(&parts.method, &target, &query)?;
+    access::require_for(&server, &user, verb, &target, &query)?;
+    let upgrade = parts.extensions.remove();
+    let call = resolve(server, user, verb, target, query, parts)?;
+    let outcome = dispatch(&call, verb, body, upgrade).await;
+    let mut response = outcome.unwrap_or_else(|failure| respond::failure(&failure));
+    respond::add_warnings(&mut response, &call.warnings.lock());
+    Ok(response)
+}
+
+/// Finds the resource, and checks that it has this verb at this path.
+fn resolve(
+    server: Arc<Server>,
+    user: Arc<User>,
+    verb: Verb,
+    target: Target,
+    query: Query,
+    parts: Parts,
+) -> Result<Call, Failure> {
+    let resource =
+        server.catalog.find(&target.group, &target.version, &target.plural).ok_or(Failure::NoSuchPath)?.clone();
+    let subresource = match target.subresource.as_str() {
+        "" => None,
+        name => Some(*resource.subresources.iter().find(|it| it.name() == name).ok_or(Failure::NoSuchPath)?),
+    };
+    let spans_namespaces = !resource.traits.cluster_scoped && target.namespace.is_empty();
+    if (resource.traits.cluster_scoped && !target.namespace.is_empty())
+        || (spans_namespaces && !target.name.is_empty())
+        || !target.rest.is_empty()
+    {
+        return Err(Failure::NoSuchPath);
+    }
+    let fits_path = match verb {
+        Verb::List | Verb::Watch => true,
+        Verb::Create => !spans_namespaces && (target.name.is_empty() || subresource.is_some()),
+        Verb::DeleteCollection => !spans_namespaces,
+        Verb::Get | Verb::Update | Verb::Patch | Verb::Delete => !target.name.is_empty(),
+    };
+    if !fits_path || !subresource.map_or(resource.verbs(), Subresource::verbs).contains(&verb.name()) {
+        return Err(Failure::MethodNotAllowed);
+    }
+    let Target { namespace, name, .. } = target;
+    Ok(Call {
+        server,
+        user,
+        resource,
+        subresource,
+        namespace,
+        name,
+        query,
+        headers: parts.headers,
+        warnings: Default::default(),
+    })
+}
+
+async fn dispatch(
+    call: &Call,
+    verb: Verb,
+    body: Body,
+    upgrade: Option<hyper::upgrade::OnUpgrade>,
+) -> Result<Response, Failure> {
+    match (call.subresource, verb) {
+        (Some(Subresource::Log), _) => special::node::logs(call).await,
+        (Some(Subresource::Exec), _) => special::node::exec(call, upgrade).await,
+        (Some(Subresource::Binding), _) => special::binding::create(call, body).await,
+        (Some(Subresource::Token), _) => special::token::create(call, body).await,
+        (Some(Subresource::Scale), Verb::Get) => special::scale::get(call),
+        (Some(Subresource::Scale), _) => special::scale::update(call, verb, body).await,
+        (_, Verb::Create) if call.resource.traits.review => special::review::create(call, body).await,
+        (_, Verb::Create) => write::create(call, body).await,
+        (_, Verb::Update | Verb::Patch) => write::update(call, verb, body).await,
+        (_, Verb::Delete) => write::delete(call, body).await,
+        (_, Verb::DeleteCollection) => write::delete_collection(call, body).await,
+        (_, Verb::Get) => read::get(call),
+        (_, Verb::List) => read::list(call),
+        (_, Verb::Watch) => read::watch(call),
+    }
+}

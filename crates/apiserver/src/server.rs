@@ -1,0 +1,99 @@
+//! Starting and stopping, and the state that all requests share.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_pki::SigningKey;
+use evenkeel_store::{OpenError, Store};
+use ipnet::Ipv4Net;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::access::User;
+use crate::bootstrap;
+use crate::catalog::Catalog;
+use crate::http::{LocalService, listener};
+use crate::stored::Summary;
+
+/// How long requests that are under way get to finish when the server stops.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+
+pub struct Config {
+    /// The SQLite file.
+    pub store: PathBuf,
+    /// Signs service account tokens.
+    pub signing_key: SigningKey,
+    /// How the server connects to nodes, for logs and exec.
+    pub node_tls: Arc<rustls::ClientConfig>,
+    /// Where pods reach this server. Without it, the `kubernetes` Service has no endpoint.
+    pub advertised: Option<SocketAddr>,
+    /// Its first address is that of the `kubernetes` Service.
+    pub service_range: Ipv4Net,
+    /// Addresses in that range that no Service may have.
+    pub reserved_addresses: Vec<Ipv4Addr>,
+    pub node_ports: RangeInclusive<u16>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Store(#[from] OpenError),
+    #[error("creating {path}: {cause}")]
+    Bootstrap { path: String, cause: Box<dyn std::error::Error + Send + Sync> },
+}
+
+pub(crate) struct Server {
+    pub(crate) config: Config,
+    pub(crate) store: Store<Summary>,
+    pub(crate) catalog: Catalog,
+    /// Held from choosing a Service's address and ports until they are stored.
+    pub(crate) allocating: tokio::sync::Mutex<()>,
+    /// Read while an object is being created in a namespace, and written while a namespace is being marked as deleted.
+    /// So once a namespace is seen to be terminating, nothing more appears in it.
+    pub(crate) closing_namespace: tokio::sync::RwLock<()>,
+    pub(crate) stopping: CancellationToken,
+    pub(crate) connections: TaskTracker,
+}
+
+#[derive(Clone)]
+pub struct ApiServer(pub(crate) Arc<Server>);
+
+impl ApiServer {
+    /// Opens the store, and makes sure of the objects that every cluster has.
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        let server = Arc::new(Server {
+            store: Store::open(&config.store)?,
+            config,
+            catalog: Catalog::built_in(),
+            allocating: tokio::sync::Mutex::default(),
+            closing_namespace: tokio::sync::RwLock::default(),
+            stopping: CancellationToken::new(),
+            connections: TaskTracker::new(),
+        });
+        bootstrap::run(&server).await?;
+        Ok(Self(server))
+    }
+
+    /// Serves HTTPS until [`Self::stop`]. `tls` decides which client certificates are trusted.
+    pub async fn serve(&self, listener: tokio::net::TcpListener, tls: rustls::ServerConfig) {
+        listener::run(&self.0, listener, tls).await;
+    }
+
+    /// A transport for a part in this process. Its requests are those of an administrator called `user`.
+    pub fn local(&self, user: &str) -> LocalService {
+        LocalService::new(self.0.clone(), User::administrator(user))
+    }
+
+    /// Stops accepting, ends watches, lets other requests finish, and releases the store.
+    pub async fn stop(&self) {
+        self.0.stopping.cancel();
+        self.0.connections.close();
+        if tokio::time::timeout(DRAIN_TIME, self.0.connections.wait()).await.is_err() {
+            tracing::warn!("{} connections were still busy when the API server stopped", self.0.connections.len());
+        }
+        self.0.store.close().await;
+    }
+}

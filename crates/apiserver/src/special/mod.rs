@@ -1,0 +1,23 @@
+//! The requests that aren't plain storage of the object that they name.
+
+pub(crate) mod binding;
+pub(crate) mod node;
+pub(crate) mod review;
+pub(crate) mod scale;
+pub(crate) mod token;
+
+use evenkeel_kinds::json::Json;
+use serde_json::Value;
+
+use crate::call::Call;
+use crate::failure::Failure;
+use crate::http::Body;
+use crate::write::{Options, read_object};
+
+/// The valid body of a create that stores no object of the body's kind.
+async fn read_request(call: &Call, body: Body) -> Result<(Value, Options), Failure> {
+    let (kind, options) = (call.body_kind(), Options::of(call, "CreateOptions")?);
+    let request = read_object(call, &options, &kind, body).await?;
+    call.refuse(&kind, request["metadata"]["name"].text(), kind.validate(&request, None, None))?;
+    Ok((request, options))
+}

@@ -1,0 +1,151 @@
+//! How objects rest in the store, and what is worked out from them once.
+//!
+//! An object is its canonical JSON without `resourceVersion`, laid out as
+//! `{"kind":…,"apiVersion":…,"metadata":{…},…}`. Answering with one is a copy with the revision spliced in.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use evenkeel_kinds::json::Json;
+use evenkeel_schema::{time, zero};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::access::Policy;
+use crate::admission::Allocated;
+use crate::catalog::Resource;
+use crate::failure::Failure;
+use crate::server::Server;
+
+pub(crate) type Entry = evenkeel_store::Entry<Summary>;
+
+const METADATA: &[u8] = b"\"metadata\":{";
+
+/// `NAMESPACE/NAME`, or `NAME` alone. With an empty name, it is the prefix of a namespace's keys.
+pub(crate) fn key(namespace: &str, name: &str) -> String {
+    if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") }
+}
+
+pub(crate) fn split_key(key: &str) -> (&str, &str) {
+    key.split_once('/').unwrap_or(("", key))
+}
+
+pub(crate) fn encode(object: &Value) -> Result<Bytes, Failure> {
+    fn entries<'v>(out: &mut Vec<u8>, from: impl Iterator<Item = (&'v String, &'v Value)>) -> serde_json::Result<()> {
+        for (key, value) in from {
+            if out.last() != Some(&b'{') {
+                out.push(b',');
+            }
+            serde_json::to_writer(&mut *out, key)?;
+            out.push(b':');
+            serde_json::to_writer(&mut *out, value)?;
+        }
+        out.push(b'}');
+        Ok(())
+    }
+    let mut out = format!("{{\"kind\":{},\"apiVersion\":{},", object["kind"], object["apiVersion"]).into_bytes();
+    out.extend(METADATA);
+    entries(&mut out, object["metadata"].entries().filter(|(key, _)| *key != "resourceVersion"))?;
+    entries(&mut out, object.entries().filter(|(key, _)| !["kind", "apiVersion", "metadata"].contains(&key.as_str())))?;
+    Ok(out.into_boxed_slice().into())
+}
+
+pub(crate) fn decode(entry: &Entry) -> Result<Value, Failure> {
+    let mut object: Value = serde_json::from_slice(&entry.value)?;
+    object["metadata"].set("resourceVersion", entry.revision.to_string());
+    Ok(object)
+}
+
+/// Appends the object as of `revision`. The items of a list go without their kind and version.
+pub(crate) fn splice(out: &mut Vec<u8>, entry: &Entry, revision: u64, with_type: bool) {
+    let start = entry.value.windows(METADATA.len()).position(|window| window == METADATA).unwrap_or_default();
+    let (head, rest) = entry.value.split_at(start);
+    out.extend_from_slice(if with_type { head } else { b"{" });
+    out.extend_from_slice(METADATA);
+    // Writing to a vector can't fail.
+    let _ = write!(out, "\"resourceVersion\":\"{revision}\",");
+    out.extend_from_slice(rest.get(METADATA.len()..).unwrap_or_default());
+}
+
+/// What selectors, authentication, authorization and allocation need to know of an object.
+pub(crate) struct Summary {
+    pub(crate) uid: Box<str>,
+    pub(crate) deleted: Option<Timestamp>,
+    labels: Box<[(Box<str>, Box<str>)]>,
+    /// The values of the kind's selectable fields, in their order.
+    fields: Box<[Box<str>]>,
+    pub(crate) policy: Option<Box<Policy>>,
+    pub(crate) allocated: Option<Box<Allocated>>,
+}
+
+impl Summary {
+    pub(crate) fn of<'e>(entry: &'e Entry, resource: &Resource) -> &'e Self {
+        entry.derived.get_or_init(|| {
+            let object: Value = serde_json::from_slice(&entry.value).unwrap_or_default();
+            let metadata = &object["metadata"];
+            Self {
+                uid: metadata["uid"].text().into(),
+                deleted: time::parse(metadata["deletionTimestamp"].text()),
+                labels: metadata["labels"].entries().map(|(key, it)| (key.as_str().into(), it.text().into())).collect(),
+                fields: resource.selectable.iter().map(|(_, pointer)| field_text(&object, pointer, resource)).collect(),
+                policy: Policy::of(&object, resource).map(Box::new),
+                allocated: (&*resource.collection == "services").then(|| Box::new(Allocated::of(&object))),
+            }
+        })
+    }
+
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.labels.iter().find(|(known, _)| &**known == key).map(|(_, value)| &**value)
+    }
+
+    pub(crate) fn field(&self, name: &str, resource: &Resource) -> Option<&str> {
+        resource.selectable.iter().zip(&self.fields).find(|((known, _), _)| known == name).map(|(_, value)| &**value)
+    }
+}
+
+/// An absent field is selected as its zero value: `false`, `0` or nothing.
+fn field_text(object: &Value, pointer: &str, resource: &Resource) -> Box<str> {
+    let shape = pointer.split('/').skip(1).fold(&resource.shape, |shape, key| shape.child(key));
+    match object.pointer(pointer).cloned().unwrap_or_else(|| zero(shape)) {
+        Value::String(text) => text.into(),
+        Value::Null => "".into(),
+        other => other.to_string().into(),
+    }
+}
+
+/// Reading the objects that a request depends on, by the name of their collection.
+impl Server {
+    pub(crate) fn object(&self, collection: &str, namespace: &str, name: &str) -> Result<Option<Value>, Failure> {
+        self.store.get(collection, &key(namespace, name)).as_deref().map(decode).transpose()
+    }
+
+    pub(crate) fn objects(&self, collection: &str, namespace: &str) -> Result<Vec<Value>, Failure> {
+        self.store.list(collection, &key(namespace, "")).entries.iter().map(|entry| decode(entry)).collect()
+    }
+
+    pub(crate) fn summary(&self, collection: &str, namespace: &str, name: &str) -> Option<Summarized> {
+        let entry = self.store.get(collection, &key(namespace, name))?;
+        Some(Summarized { entry, resource: self.catalog.collection(collection)?.clone() })
+    }
+
+    pub(crate) fn summaries(&self, collection: &str, namespace: &str) -> impl Iterator<Item = Summarized> {
+        let resource = self.catalog.collection(collection);
+        let entries = self.store.list(collection, &key(namespace, "")).entries;
+        entries.into_iter().filter_map(move |entry| Some(Summarized { entry, resource: resource?.clone() }))
+    }
+}
+
+/// A stored object, seen as its summary.
+pub(crate) struct Summarized {
+    pub(crate) entry: Arc<Entry>,
+    resource: Arc<Resource>,
+}
+
+impl std::ops::Deref for Summarized {
+    type Target = Summary;
+
+    fn deref(&self) -> &Summary {
+        Summary::of(&self.entry, &self.resource)
+    }
+}

@@ -1,0 +1,102 @@
+//! Whole requests against a server with a real store, without the network.
+
+mod access;
+mod reads;
+mod writes;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use evenkeel_pki::{Authority, SigningKey};
+use http_body_util::{BodyExt, Full};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::access::{Caller, User};
+use crate::http::{Response, boxed};
+use crate::{ApiServer, Config, route};
+
+const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+const PODS: &str = "/api/v1/namespaces/default/pods";
+const MERGE: (&str, &str) = ("content-type", "application/merge-patch+json");
+
+struct Api {
+    server: ApiServer,
+    folder: TempDir,
+}
+
+impl Api {
+    async fn start() -> Self {
+        let api = Self::open(TempDir::new().unwrap()).await;
+        api.create("/api/v1/namespaces/default/serviceaccounts", named("default")).await;
+        api
+    }
+
+    async fn open(folder: TempDir) -> Self {
+        let authority = Authority::generate("test").unwrap();
+        let config = Config {
+            store: folder.path().join("store.db"),
+            signing_key: SigningKey::load(&SigningKey::generate().unwrap()).unwrap(),
+            node_tls: Arc::new(evenkeel_pki::client_config(authority.certificate(), None).unwrap()),
+            advertised: Some("192.0.2.1:6443".parse().unwrap()),
+            service_range: "172.30.0.0/28".parse().unwrap(),
+            reserved_addresses: vec!["172.30.0.10".parse().unwrap()],
+            node_ports: 30000..=32767,
+        };
+        Self { server: ApiServer::start(config).await.unwrap(), folder }
+    }
+
+    async fn restart(self) -> Self {
+        self.server.stop().await;
+        Self::open(self.folder).await
+    }
+
+    /// `line` is a method and a path. With an `authorization` header, the caller has no certificate.
+    async fn send(&self, line: &str, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Response {
+        let (method, path) = line.split_once(' ').unwrap();
+        let mut request = http::Request::builder().method(method).uri(path);
+        for (name, value) in headers.iter().filter(|(_, value)| !value.is_empty()) {
+            request = request.header(*name, *value);
+        }
+        let remote = headers.iter().any(|(name, _)| *name == "authorization");
+        let caller = if remote { Caller::remote(None) } else { Caller::local(User::administrator("tester")) };
+        route::handle(self.server.0.clone(), Arc::new(caller), request.body(boxed(Full::new(body.into()))).unwrap())
+            .await
+    }
+
+    async fn ask(&self, line: &str, headers: &[(&str, &str)], body: &Value) -> (u16, Value) {
+        let response = self.send(line, headers, if body.is_null() { String::new() } else { body.to_string() }).await;
+        let code = response.status().as_u16();
+        (code, serde_json::from_slice(&response.into_body().collect().await.unwrap().to_bytes()).unwrap_or_default())
+    }
+
+    async fn ok(&self, line: &str, headers: &[(&str, &str)], body: &Value) -> Value {
+        let (code, answer) = self.ask(line, headers, body).await;
+        assert!((200..300).contains(&code), "{line}: {answer}");
+        answer
+    }
+
+    async fn get(&self, path: &str) -> Value {
+        self.ok(&format!("GET {path}"), &[], &Value::Null).await
+    }
+
+    async fn code(&self, line: &str, headers: &[(&str, &str)]) -> u16 {
+        self.ask(line, headers, &Value::Null).await.0
+    }
+
+    async fn create(&self, collection: &str, object: Value) -> Value {
+        self.ok(&format!("POST {collection}"), &[], &object).await
+    }
+
+    async fn patch(&self, path: &str, patch: Value) -> Value {
+        self.ok(&format!("PATCH {path}"), &[MERGE], &patch).await
+    }
+}
+
+fn named(name: &str) -> Value {
+    json!({"metadata": {"name": name}})
+}
+
+fn pod(name: &str) -> Value {
+    json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "a", "image": "a"}]}})
+}

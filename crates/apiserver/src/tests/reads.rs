@@ -1,0 +1,79 @@
+use super::*;
+
+/// Reads a watch's events until there are `count`.
+async fn events(response: &mut Response, count: usize) -> Vec<Value> {
+    let mut text = String::new();
+    while text.lines().count() < count {
+        text += std::str::from_utf8(&response.frame().await.unwrap().unwrap().into_data().unwrap()).unwrap();
+    }
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn summary(events: &[Value]) -> Vec<String> {
+    let describe = |it: &Value| {
+        format!("{} {}", it["type"].as_str().unwrap(), it["object"]["metadata"]["name"].as_str().unwrap_or("-"))
+    };
+    events.iter().map(describe).collect()
+}
+
+#[tokio::test]
+async fn pages_are_of_one_moment() {
+    let api = Api::start().await;
+    for name in ["a", "b", "c", "d", "e"] {
+        api.create(MAPS, json!({"metadata": {"name": name}, "data": {"k": "x".repeat(40_000)}})).await;
+    }
+    let first = api.get(&format!("{MAPS}?limit=1")).await;
+    api.create(MAPS, named("bb")).await;
+    api.code(&format!("DELETE {MAPS}/c"), &[]).await;
+    let rest = api.get(&format!("{MAPS}?continue={}", first["metadata"]["continue"].as_str().unwrap())).await;
+    let names: Vec<_> = rest["items"].as_array().unwrap().iter().map(|item| &item["metadata"]["name"]).collect();
+    assert_eq!(names, ["b", "c", "d", "e"]);
+    assert_eq!(rest["metadata"], json!({"resourceVersion": first["metadata"]["resourceVersion"]}));
+}
+
+#[tokio::test]
+async fn a_streamed_list_ends_with_a_bookmark_and_goes_on() {
+    let api = Api::start().await;
+    api.create(MAPS, json!({"metadata": {"name": "a", "labels": {"in": ""}}})).await;
+    let query =
+        "watch=1&labelSelector=in&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
+    let mut watch = api.send(&format!("GET {MAPS}?{query}"), &[], "").await;
+    let initial = events(&mut watch, 2).await;
+    assert_eq!(summary(&initial), ["ADDED a", "BOOKMARK -"]);
+    assert_eq!(initial[1]["object"]["metadata"]["annotations"]["k8s.io/initial-events-end"], "true");
+
+    api.patch(&format!("{MAPS}/a"), json!({"metadata": {"labels": null}})).await;
+    let unrelated = api.create(PODS, pod("p")).await;
+    tokio::time::pause();
+    let later = events(&mut watch, 2).await;
+    assert_eq!(summary(&later), ["DELETED a", "BOOKMARK -"]);
+    assert_eq!(later[1]["object"]["metadata"]["resourceVersion"], unrelated["metadata"]["resourceVersion"]);
+}
+
+#[tokio::test]
+async fn a_watch_from_before_a_restart_is_told_to_list_again() {
+    let api = Api::start().await;
+    let first = api.create(MAPS, named("a")).await;
+    api.create(MAPS, named("b")).await;
+    let line = format!("GET {MAPS}?watch=1&resourceVersion={}", first["metadata"]["resourceVersion"].as_str().unwrap());
+    let event = events(&mut api.restart().await.send(&line, &[], "").await, 1).await.remove(0);
+    assert_eq!((&event["type"], &event["object"]["code"]), (&json!("ERROR"), &json!(410)));
+}
+
+#[tokio::test]
+async fn every_stored_kind_lists_in_every_form_and_is_in_openapi() {
+    let api = Api::start().await;
+    for resource in api.server.0.catalog.all().iter().filter(|resource| !resource.traits.review) {
+        let line = format!("GET {}/{}", resource.root(), resource.plural);
+        for (form, kind) in
+            [("Table", "Table"), ("PartialObjectMetadataList", "PartialObjectMetadataList"), ("Unknown", "")]
+        {
+            let accept = format!("application/json;as={form};v=v1;g=meta.k8s.io,application/json");
+            let expected = if kind.is_empty() { format!("{}List", resource.kind) } else { kind.to_owned() };
+            assert_eq!(api.ok(&line, &[("accept", &accept)], &Value::Null).await["kind"], expected);
+        }
+        let document = api.get(&format!("/openapi/v3{}", resource.root())).await;
+        let schema = &document["components"]["schemas"][&resource.shape.as_struct().unwrap().openapi_name];
+        assert_eq!(schema["x-kubernetes-group-version-kind"][0]["kind"], resource.kind);
+    }
+}

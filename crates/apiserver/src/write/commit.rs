@@ -1,0 +1,115 @@
+//! The last steps of every write: the checks, then the store.
+
+use std::sync::Arc;
+
+use evenkeel_kinds::json::Json;
+use evenkeel_kinds::{Context, Subresource};
+use evenkeel_schema::conform;
+use evenkeel_store::{Write, WriteError};
+use http::StatusCode;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::body::MAX_BYTES;
+use crate::admission;
+use crate::call::Call;
+use crate::failure::Failure;
+use crate::http::Response;
+use crate::read::View;
+use crate::stored::{self, Entry};
+
+/// What a write came to.
+pub(crate) enum Written {
+    Stored(Arc<Entry>),
+    /// A dry run.
+    Unstored(Value),
+}
+
+impl Written {
+    pub(crate) fn into_object(self) -> Result<Value, Failure> {
+        match self {
+            Self::Stored(entry) => stored::decode(&entry),
+            Self::Unstored(object) => Ok(object),
+        }
+    }
+
+    pub(super) fn respond(self, view: &View, code: StatusCode) -> Result<Response, Failure> {
+        match self {
+            Self::Stored(entry) => view.respond_with_entry(code, &entry),
+            Self::Unstored(object) => view.respond_with_object(code, object),
+        }
+    }
+}
+
+/// Lets the kind have its say on the object, and brings it back into canonical form.
+pub(super) fn prepare(call: &Call, object: &mut Value, old: Option<&Value>) -> Result<(), Failure> {
+    let (kind, mut context) = (&call.resource, Context { now: Timestamp::now(), warnings: Vec::new() });
+    match (call.subresource, old) {
+        (Some(Subresource::Status), Some(old)) => {
+            object.copy_from(old, "spec");
+            kind.rules.prepare_status(object, old);
+        }
+        (Some(Subresource::Binding), _) => {}
+        (Some(Subresource::Finalize), Some(old)) => object.copy_from(old, "status"),
+        _ => {
+            if let Some(old) = old.filter(|_| kind.has(Subresource::Status)) {
+                object.copy_from(old, "status");
+            }
+            kind.rules.prepare(object, old, &mut context);
+        }
+    }
+    call.warn(context.warnings);
+    conform(object, &kind.shape).map_err(Failure::internal)?;
+    Ok(())
+}
+
+pub(super) fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
+    // A binding changes what no update may, and has been checked as what it is.
+    if call.subresource != Some(Subresource::Binding) {
+        call.refuse(
+            &call.resource,
+            object["metadata"]["name"].text(),
+            call.resource.validate(object, old, call.subresource),
+        )?;
+    }
+    admission::validate(call, object, old)
+}
+
+/// Stores `object` in place of `replaces`, or deletes that. `None` if another write got in first.
+pub(super) async fn commit(
+    call: &Call,
+    object: Value,
+    replaces: Option<&Entry>,
+    mode: Mode,
+) -> Result<Option<Written>, Failure> {
+    let key = stored::key(object["metadata"]["namespace"].text(), object["metadata"]["name"].text());
+    let (store, collection, value) = (&call.server.store, call.resource.collection.clone(), stored::encode(&object)?);
+    // An object that is already too large must still be able to shrink, and to go.
+    if value.len() > MAX_BYTES && !mode.delete && object["metadata"]["deletionTimestamp"].is_null() {
+        return Err(Failure::TooLarge(format!(
+            "the object would be {} bytes, and the limit is {MAX_BYTES}",
+            value.len()
+        )));
+    }
+    if mode.dry_run {
+        return Ok((replaces.is_some() || store.get(&collection, &key).is_none()).then_some(Written::Unstored(object)));
+    }
+    let expected = replaces.map(|entry| entry.revision);
+    match store.write(Write { collection, key: key.into(), expected, value, delete: mode.delete }).await {
+        Ok(entry) => {
+            if mode.delete && &*call.resource.collection == "services" {
+                admission::delete_endpoints(&call.server, &entry.key).await;
+            }
+            Ok(Some(Written::Stored(entry)))
+        }
+        Err(WriteError::Conflict) => Ok(None),
+        Err(WriteError::Closed) => Err(Failure::Unavailable("the API server is stopping".into())),
+        Err(cause @ WriteError::Disk(_)) => Err(Failure::internal(cause)),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Mode {
+    pub(super) dry_run: bool,
+    pub(super) delete: bool,
+}

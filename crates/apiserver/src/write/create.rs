@@ -1,0 +1,67 @@
+//! Creating an object.
+
+use evenkeel_kinds::json::Json;
+use evenkeel_schema::time;
+use http::StatusCode;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::commit::{self, Mode};
+use super::ownership::Ownership;
+use super::{Options, Written, read_object};
+use crate::admission;
+use crate::call::Call;
+use crate::failure::Failure;
+use crate::http::{Body, Response};
+use crate::read::View;
+
+/// How often another name is generated when one is taken.
+const NAME_TRIES: usize = 8;
+/// So that a generated name still fits a DNS label.
+const MAX_PREFIX_BYTES: usize = 58;
+
+pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure> {
+    let (view, options) = (View::negotiate(call, call.resource.clone())?, Options::of(call, "CreateOptions")?);
+    let mut object = read_object(call, &options, &call.resource, body).await?;
+    if !object["metadata"]["resourceVersion"].is_null() {
+        return Err(Failure::bad_request("resourceVersion should not be set on objects to be created"));
+    }
+    Ownership::new(call, &call.resource, &options).update(None, &mut object);
+    let prefix =
+        object["metadata"]["generateName"].as_str().filter(|_| object["metadata"]["name"].is_null()).map(String::from);
+    for _ in 1..prefix.as_ref().map_or(0, |_| NAME_TRIES) {
+        if let Some(written) = insert(call, &options, named(object.clone(), prefix.as_deref())).await? {
+            return written.respond(&view, StatusCode::CREATED);
+        }
+    }
+    let object = named(object, prefix.as_deref());
+    let taken = Failure::AlreadyExists(call.subject(object["metadata"]["name"].text()));
+    insert(call, &options, object).await?.ok_or(taken)?.respond(&view, StatusCode::CREATED)
+}
+
+fn named(mut object: Value, prefix: Option<&str>) -> Value {
+    if let Some(prefix) = prefix {
+        let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)];
+        object["metadata"].set("name", format!("{prefix}{}", admission::random_suffix()));
+    }
+    object
+}
+
+/// Stores a new object. `None` if its name is taken.
+pub(super) async fn insert(call: &Call, options: &Options, mut object: Value) -> Result<Option<Written>, Failure> {
+    admission::mutate(call, &mut object, None).await?;
+    let metadata = &mut object["metadata"];
+    for field in ["resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
+        metadata.unset(field);
+    }
+    metadata.set("uid", uuid::Uuid::new_v4().to_string());
+    metadata.set("creationTimestamp", time::format(Timestamp::now()));
+    if call.resource.traits.generations {
+        metadata.set("generation", 1);
+    }
+    commit::prepare(call, &mut object, None)?;
+    commit::validate(call, &object, None)?;
+    let _allocation = admission::allocate(call, &mut object).await?;
+    let _open = admission::hold_namespace_open(call, &object).await?;
+    commit::commit(call, object, None, Mode { dry_run: options.dry_run, delete: false }).await
+}

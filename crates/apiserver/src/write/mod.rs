@@ -1,0 +1,21 @@
+//! Create, update, patch and delete.
+//!
+//! Every write goes: decode, default, record ownership, admit, prepare, validate, commit. An update is a function of
+//! the stored object, and is run again if another write gets in first.
+
+mod body;
+mod commit;
+mod create;
+mod delete;
+mod edit;
+mod options;
+mod ownership;
+mod update;
+
+pub(crate) use body::read_object;
+pub(crate) use commit::Written;
+pub(crate) use create::create;
+pub(crate) use delete::{delete, delete_collection};
+pub(crate) use edit::Edit;
+pub(crate) use options::Options;
+pub(crate) use update::{revise, update};
