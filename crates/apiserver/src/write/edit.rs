@@ -136,7 +136,8 @@ impl<'c> Edit<'c> {
             return Err(Failure::bad_request("metadata.managedFields must be nil"));
         }
         body::check_type(&mut configuration, self.kind)?;
-        match conform(&mut configuration, &self.kind.shape).map_err(Failure::bad_request)?.first() {
+        // A value of the wrong type is refused once it is merged, so that conflicts are reported first.
+        match conform(&mut configuration, &self.kind.shape).unwrap_or_default().first() {
             Some(unknown) => Err(Failure::BadRequest(format!(".{unknown}: field not declared in schema"))),
             None => Ok(()),
         }

@@ -69,12 +69,14 @@ impl<'c> Ownership<'c> {
                 ApplyError::NoKey { .. } | ApplyError::RepeatedKey { .. } => Failure::bad_request(cause),
             })?;
         // Keeping the annotation current lets the user go back to client-side apply.
-        if last_applied.is_some() {
+        if let Some(annotations) = object.pointer_mut("/metadata/annotations").filter(|_| last_applied.is_some()) {
             let mut recorded = configuration.clone();
             recorded.pointer_mut("/metadata/annotations").map(|annotations| annotations.unset(LAST_APPLIED));
-            object["metadata"]["annotations"].set(LAST_APPLIED, format!("{recorded}\n"));
+            annotations.set(LAST_APPLIED, format!("{recorded}\n"));
         }
-        object["metadata"].set(MANAGED_FIELDS, managers.to_json());
+        if let Some(metadata) = object.get_mut("metadata").filter(|metadata| metadata.is_object()) {
+            metadata.set(MANAGED_FIELDS, managers.to_json());
+        }
         Ok(object)
     }
 

@@ -5,10 +5,10 @@ use std::collections::{BTreeSet, HashSet};
 use serde_json::{Value, json};
 
 use super::pod::resources;
-use crate::Rules;
 use crate::check::{At, Unique, names};
 use crate::json::Json;
 use crate::table::{Column, NONE, UNKNOWN, join, or};
+use crate::{Context, Rules};
 
 pub(super) const TAINT_EFFECTS: &[&str] = &["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
@@ -27,7 +27,13 @@ impl Rules for Node {
         spec.set("podCIDR", first);
     }
 
-    fn prepare(&self, node: &mut Value, _: Option<&Value>, _: &mut crate::Context) {
+    fn prepare(&self, node: &mut Value, old: Option<&Value>, _: &mut Context) {
+        // A new node takes no pods until a controller has seen that it is ready.
+        let not_ready = json!({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"});
+        let is_it = |taint: &Value| ["key", "effect"].iter().all(|field| taint[field] == not_ready[field]);
+        if old.is_none() && !node["spec"]["taints"].items().iter().any(is_it) {
+            node["spec"]["taints"].push(not_ready);
+        }
         node["spec"].unset("configSource");
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Field, ListType, Object, Shape};
+use crate::{Field, ListType, Object, Shape, zero};
 
 /// A shape, with the field that holds it, since merge rules are declared on either.
 #[derive(Clone, Copy)]
@@ -79,7 +79,8 @@ impl<'s> Node<'s> {
             (None, Some(key)) => vec![key],
             _ => return Some(format!("v:{item}")),
         };
-        let value_of = |key: &str| item.get(key).or_else(|| self.item().shape.field(key)?.default.as_ref()).cloned();
+        let default = |key: &Field| key.default.clone().or((!key.omit_empty && !key.pointer).then(|| zero(&key.shape)));
+        let value_of = |key: &str| item.get(key).cloned().or_else(|| default(self.item().shape.field(key)?));
         let keys: Object = keys.into_iter().filter_map(|key| Some((key.to_owned(), value_of(key)?))).collect();
         (item.is_object() && !keys.is_empty()).then(|| format!("k:{}", Value::from(keys)))
     }

@@ -122,6 +122,12 @@ fn external(sort: &str, source: &At) {
         "flocker" if source["datasetName"].is_null() == source["datasetUUID"].is_null() => {
             source.required("exactly one of datasetName and datasetUUID is needed");
         }
+        "quobyte" => source.get("registry").check(|hosts| {
+            names::require(
+                hosts.split(',').all(|host| host.contains(':')),
+                "must be HOST:PORT pairs, separated by commas",
+            )
+        }),
         "azureDisk" => {
             source.get("cachingMode").one_of(&["None", "ReadOnly", "ReadWrite"]);
             source.get("kind").one_of(&["Dedicated", "Managed", "Shared"]);

@@ -88,7 +88,7 @@ fn what_is_no_longer_stated_goes_unless_another_owns_it() {
 fn items_must_be_told_apart() {
     let repeated = Owned::new().apply("one", &containers("aa", "1"), false);
     assert_eq!(repeated, Err(ApplyError::RepeatedKey { path: ".spec.containers[name=\"a\"]".into() }));
-    let keyless = Owned::new().apply("one", &json!({"spec": {"containers": [{"image": "1"}]}}), false);
+    let keyless = Owned::new().apply("one", &json!({"spec": {"containers": ["a"]}}), false);
     assert_eq!(keyless, Err(ApplyError::NoKey { path: ".spec.containers".into() }));
 }
 
