@@ -46,6 +46,9 @@ pub(crate) async fn allocate<'c>(call: &'c Call, service: &mut Value) -> Result<
     addresses.taken.extend(config.reserved_addresses.iter().map(|address| address.to_bits()));
     let name = service["metadata"]["name"].text().to_owned();
     let own_key = stored::key(&call.namespace, &name);
+    if own_key != "default/kubernetes" {
+        addresses.reserve(*addresses.range.start());
+    }
     for other in call.server.summaries("services", "") {
         let Some(allocated) = &other.allocated else { continue };
         let side = if *other.entry.key == own_key { Pool::keep } else { Pool::reserve };

@@ -4,6 +4,7 @@ mod roles;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::scheduling::SYSTEM_CLASSES;
@@ -14,10 +15,12 @@ use serde_json::{Value, json};
 
 use crate::access::{Caller, User};
 use crate::http::{BoxError, boxed};
-use crate::route;
 use crate::server::{Server, StartError};
+use crate::{route, stored};
 
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
+
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 /// An administrator sets this to `false` on a default role or binding to keep it as they left it.
 const AUTO_UPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
@@ -34,7 +37,25 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
     for stage in [[&namespaces[..], &classes].concat(), [api_service(server), roles::all()].concat()] {
         try_join_all(stage.into_iter().map(|wanted| ensure(server, wanted))).await?;
     }
+    for wanted in namespaces.into_iter().chain(api_service(server)) {
+        tokio::spawn(server.stopping.clone().run_until_cancelled_owned(keep(server.clone(), wanted)));
+    }
     Ok(())
+}
+
+/// Makes the object again whenever it is deleted, as `oc delete all --all` does to the `kubernetes` Service.
+async fn keep(server: Arc<Server>, wanted: Wanted) {
+    let (collection, metadata) = (wanted.0.into(), &wanted.1["metadata"]);
+    let key = stored::key(metadata["namespace"].text(), metadata["name"].text());
+    loop {
+        let mut watcher = server.store.watch(&collection, server.store.revision());
+        if server.store.get(&collection, &key).is_some() {
+            while watcher.next().await.is_ok_and(|changes| changes.iter().all(|change| *change.entry.key != key)) {}
+        } else if let Err(cause) = ensure(&server, wanted.clone()).await {
+            tracing::warn!("{cause}");
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
 }
 
 /// The Service through which pods reach this server.

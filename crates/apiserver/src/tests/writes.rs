@@ -112,3 +112,15 @@ async fn applying_again_stores_nothing_and_a_rival_conflicts() {
     assert_eq!((created, apply("one", "YQ==").await), (201, (200, first)));
     assert_eq!(apply("two", "Yg==").await.1["message"], "Apply failed with 1 conflict: conflict with \"one\": .data.k");
 }
+
+#[tokio::test]
+async fn the_servers_own_service_comes_back() {
+    let api = Api::start().await;
+    let store = &api.server.0.store;
+    let watchers = ["services", "endpoints"].map(|collection| store.watch(&collection.into(), store.revision()));
+    api.code("DELETE /api/v1/namespaces/default/services", &[]).await;
+    for mut watcher in watchers {
+        while watcher.next().await.unwrap().iter().all(|change| change.deleted) {}
+    }
+    assert_eq!(api.get("/api/v1/namespaces/default/services/kubernetes").await["spec"]["clusterIP"], "172.30.0.1");
+}
