@@ -1,19 +1,36 @@
 //! The project's own tasks: `cargo xtask TASK`.
 
+mod cargo;
+mod parity;
+mod privilege;
 mod schema;
+mod test;
+mod tools;
+mod up;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use evenkeel_e2e::root;
+
+const USAGE: &str = "usage: cargo xtask TASK
+  up [FLAG...]          build, then start a cluster with the sample application
+  test [FILTER]         install what the tests need, then run those whose names hold FILTER
+  schema CHECKOUT...    generate the type table from checkouts of the Go types";
 
 fn main() -> Result<()> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    match arguments.split_first() {
-        Some((task, checkouts)) if task == "schema" => {
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match arguments.as_slice() {
+        ["up", flags @ ..] => up::run(flags),
+        ["test"] => test::run(""),
+        ["test", filter] => test::run(filter),
+        ["schema", checkouts @ ..] => {
             let checkouts: Vec<PathBuf> = checkouts.iter().map(PathBuf::from).collect();
-            schema::generate(&checkouts, &root.join("crates/schema/types.txt"))
+            schema::generate(&checkouts, &root().join("crates/schema/types.txt"))
         }
-        _ => bail!("usage: cargo xtask schema CHECKOUT..."),
+        // Steps of the tasks above, for which this program runs itself as root.
+        [parity::STEP, binary, suite] => parity::step(binary.as_ref(), suite),
+        _ => bail!(USAGE),
     }
 }

@@ -1,0 +1,64 @@
+// Answers each HTTP request and each UDP datagram on port 8080 with its host name. Ends at once on SIGTERM.
+#include <netinet/in.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+static char host[128];
+
+static void stop(int signal) {
+  (void)signal;
+  _exit(0);
+}
+
+static int bound(int type) {
+  struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(8080)};
+  int fd = socket(AF_INET, type, 0), on = 1;
+  setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  if (bind(fd, (struct sockaddr *)&address, sizeof address) || (type == SOCK_STREAM && listen(fd, 1024))) {
+    perror("port 8080");
+    _exit(1);
+  }
+  return fd;
+}
+
+static void answer_request(int client) {
+  char text[4096] = "";
+  struct timeval patience = {.tv_sec = 5};
+  setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+  for (size_t length = 0; !strstr(text, "\r\n\r\n");) {
+    ssize_t count = read(client, text + length, sizeof text - 1 - length);
+    if (count <= 0) return;
+    length += count;
+  }
+  int length = sprintf(text, "HTTP/1.1 200 OK\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n%s", strlen(host), host);
+  send(client, text, length, MSG_NOSIGNAL);
+}
+
+static void answer_datagram(int fd) {
+  char ignored;
+  struct sockaddr_in peer;
+  socklen_t size = sizeof peer;
+  if (recvfrom(fd, &ignored, 1, 0, (struct sockaddr *)&peer, &size) < 0) return;
+  sendto(fd, host, strlen(host), 0, (struct sockaddr *)&peer, size);
+}
+
+int main(void) {
+  signal(SIGTERM, stop);
+  gethostname(host, sizeof host - 1);
+  struct pollfd sockets[] = {{bound(SOCK_STREAM), POLLIN, 0}, {bound(SOCK_DGRAM), POLLIN, 0}};
+  puts("listening on 8080");
+  fflush(stdout);
+  while (poll(sockets, 2, -1) > 0) {
+    if (sockets[0].revents) {
+      int client = accept(sockets[0].fd, NULL, NULL);
+      answer_request(client);
+      close(client);
+    }
+    if (sockets[1].revents) answer_datagram(sockets[1].fd);
+  }
+  return 1;
+}

@@ -1,0 +1,28 @@
+//! What the end-to-end tests and the benchmark share: a throwaway machine, a registry of test images, and a running
+//! `evenkeel up`.
+
+pub mod http;
+pub mod platform;
+pub mod process;
+pub mod registry;
+pub mod sandbox;
+pub mod wait;
+
+use std::path::{Path, PathBuf};
+
+/// The top of the checkout.
+pub fn root() -> &'static Path {
+    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+    here.parent().unwrap_or(here)
+}
+
+/// The ignored folder that holds installed tools and built images.
+pub fn tools() -> PathBuf {
+    root().join(".tools")
+}
+
+/// `PATH` with the installed tools first, and with the system's programs that a user's often leaves out.
+pub fn path() -> String {
+    let inherited = std::env::var("PATH").unwrap_or_default();
+    format!("{}:{inherited}:/usr/sbin:/sbin", tools().join("env/bin").display())
+}

@@ -1,0 +1,193 @@
+//! `cargo xtask test`: runs every test that this machine can, and names the rest.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, anyhow, ensure};
+
+use crate::cargo::{self, Executable};
+use crate::privilege::Root;
+use crate::{parity, tools};
+
+const E2E_PROGRAMS: &[&str] = &["oc", "kubectl", "nft", "openssl", "script"];
+
+/// Unit tests that read files from beside the checkout: the start of their names, and what they read.
+const SAMPLE_TESTS: &[(&str, &str)] =
+    &[("schema::codec::protobuf::tests::upstream_samples", "../shared/samples/protobuf")];
+
+/// What a test needs of the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Needs {
+    Nothing,
+    Samples(&'static str),
+    Root,
+    Sandbox,
+}
+
+fn needs(name: &str) -> Needs {
+    if name.starts_with("e2e::") {
+        Needs::Sandbox
+    } else if name.contains("::privileged::") {
+        Needs::Root
+    } else {
+        let samples = SAMPLE_TESTS.iter().find(|(start, _)| name.starts_with(start));
+        samples.map_or(Needs::Nothing, |(_, folder)| Needs::Samples(folder))
+    }
+}
+
+#[derive(Default)]
+struct Report {
+    ran: usize,
+    failed: Vec<String>,
+    /// Left out for want of a tool or a privilege.
+    unable: Vec<String>,
+    /// Left out because their input, which isn't part of the project, is absent.
+    without_input: Vec<String>,
+}
+
+struct Runner<'a> {
+    filter: &'a str,
+    root: Result<Root>,
+    report: Report,
+}
+
+pub(crate) fn run(filter: &str) -> Result<()> {
+    let root = Root::find();
+    let e2e = [tools::SANDBOX, E2E_PROGRAMS].concat();
+    tools::install(&[&e2e, parity::PROGRAMS].concat(), root.as_ref().ok().copied());
+    let mut built = cargo::build(&["--all-targets"])?;
+    built.sort_by_key(|executable| (executable.folder.ends_with("e2e"), executable.folder.clone()));
+
+    let root = root.and_then(|root| root.check_namespaces().map(|()| root));
+    let mut runner = Runner { filter, root, report: Report::default() };
+    for executable in built.iter().filter(|executable| executable.is_test) {
+        runner.tests_of(executable, &e2e)?;
+    }
+    if filter.is_empty() {
+        runner.suite("examples in doc comments", Ok(cargo::command("test").args(["--doc", "--quiet"])))?;
+    }
+    runner.parity(&cargo::platform(&built)?)?;
+    runner.report.conclude(std::env::var("CI").is_ok_and(|value| value == "true"))
+}
+
+impl Runner<'_> {
+    fn tests_of(&mut self, executable: &Executable, e2e: &[&str]) -> Result<()> {
+        let package = executable.folder.file_name().unwrap_or_default().to_string_lossy();
+        let mut groups: BTreeMap<Needs, Vec<String>> = BTreeMap::new();
+        for test in list(&executable.path)? {
+            let name = format!("{package}::{test}");
+            if name.contains(self.filter) {
+                groups.entry(needs(&name)).or_default().push(test);
+            }
+        }
+        for (needs, tests) in groups {
+            let (label, mut command) = match needs {
+                Needs::Nothing => ("", Ok(Command::new(&executable.path))),
+                Needs::Samples(folder) if !evenkeel_e2e::root().join(folder).exists() => {
+                    self.report.without_input.push(format!("{package}, samples: {folder} is absent"));
+                    continue;
+                }
+                Needs::Samples(_) => (", samples", Ok(Command::new(&executable.path))),
+                Needs::Root => (", privileged", self.as_root(&executable.path, &[])),
+                Needs::Sandbox => ("", self.as_root(&executable.path, e2e)),
+            };
+            let format = if needs == Needs::Sandbox { "--format=pretty" } else { "--format=terse" };
+            if let Ok(command) = &mut command {
+                command.current_dir(&executable.folder).args([format, "--exact"]).args(&tests);
+            }
+            self.suite(&format!("{package}{label}"), command.as_mut().map_err(|reason| anyhow!("{reason:#}")))?;
+        }
+        Ok(())
+    }
+
+    fn parity(&mut self, binary: &Path) -> Result<()> {
+        for (suite, _) in parity::SUITES {
+            let name = format!("parity::{suite}");
+            if !name.contains(self.filter) {
+                continue;
+            }
+            if !parity::checker().exists() {
+                self.report.without_input.push(format!("{name}: ../shared/parity is absent"));
+                continue;
+            }
+            match self.as_root(&std::env::current_exe()?, parity::PROGRAMS) {
+                Ok(mut step) => self.suite(&name, Ok(step.arg(parity::STEP).arg(binary).arg(suite)))?,
+                Err(reason) => self.suite(&name, Err(reason))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn as_root(&self, program: &Path, needed: &[&str]) -> Result<Command> {
+        let root = self.root.as_ref().map_err(|reason| anyhow!("{reason:#}"))?;
+        tools::require(needed)?;
+        Ok(root.command(program))
+    }
+
+    /// Runs a suite, or notes why it can't be run.
+    fn suite(&mut self, name: &str, command: Result<&mut Command>) -> Result<()> {
+        match command {
+            Ok(command) => {
+                println!("== {name}");
+                self.report.ran += 1;
+                if !command.status()?.success() {
+                    self.report.failed.push(name.to_owned());
+                }
+            }
+            Err(reason) => self.report.unable.push(format!("{name}: {reason:#}")),
+        }
+        Ok(())
+    }
+}
+
+fn list(executable: &Path) -> Result<Vec<String>> {
+    let output = Command::new(executable).args(["--list", "--format=terse"]).output()?;
+    ensure!(output.status.success(), "can't list the tests of {}", executable.display());
+    let lines = String::from_utf8(output.stdout)?;
+    Ok(lines.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect())
+}
+
+impl Report {
+    fn conclude(&self, in_ci: bool) -> Result<()> {
+        for suite in self.unable.iter().chain(&self.without_input) {
+            println!("left out: {suite}");
+        }
+        println!("suites: {} passed, {} failed", self.ran - self.failed.len(), self.failed.len());
+        ensure!(self.failed.is_empty(), "these suites failed: {}", self.failed.join("; "));
+        ensure!(!in_ci || self.unable.is_empty(), "in CI, no suite may be left out for want of a tool or a privilege");
+        ensure!(self.ran > 0, "no test ran");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_tells_what_its_test_needs() {
+        for (name, expected) in [
+            ("store::tests::reopens", Needs::Nothing),
+            ("node::tests::refuses_privileged_pods", Needs::Nothing),
+            ("netfilter::tests::privileged::routes", Needs::Root),
+            ("e2e::pods::logs", Needs::Sandbox),
+        ] {
+            assert_eq!(needs(name), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn only_a_missing_input_may_leave_a_suite_out_of_ci() {
+        let one = || vec!["suite".to_owned()];
+        for (report, passes_locally, passes_in_ci) in [
+            (Report { ran: 1, ..Report::default() }, true, true),
+            (Report { ran: 1, without_input: one(), ..Report::default() }, true, true),
+            (Report { ran: 1, unable: one(), ..Report::default() }, true, false),
+            (Report { ran: 1, failed: one(), ..Report::default() }, false, false),
+            (Report::default(), false, false),
+        ] {
+            assert_eq!((report.conclude(false).is_ok(), report.conclude(true).is_ok()), (passes_locally, passes_in_ci));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Installs the programs that the tests and the benchmark run.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::privilege::Root;
+
+/// Programs, and the Debian packages that hold them.
+const DEBIAN: &[(&str, &str)] = &[
+    ("busybox", "busybox-static"),
+    ("containerd", "containerd"),
+    ("conntrack", "conntrack"),
+    ("curl", "curl"),
+    ("docker-registry", "docker-registry"),
+    ("etcd", "etcd-server"),
+    ("hey", "hey"),
+    ("ip", "iproute2"),
+    ("nft", "nftables"),
+    ("openssl", "openssl"),
+    ("python3", "python3"),
+    ("script", "bsdutils"),
+    ("setpriv", "util-linux"),
+    ("skopeo", "skopeo"),
+    ("umoci", "umoci"),
+];
+
+/// The clients and upstream Kubernetes, from conda-forge.
+const CONDA: &[&str] = &[
+    "kubernetes-client=1.34.3",
+    "kubernetes-node=1.34.3",
+    "kubernetes-server=1.34.3",
+    "openshift-cli=4.20",
+    "kubernetes-helm=4",
+    "cni-plugins",
+    "runc",
+];
+
+/// What a sandbox with a registry of test images needs.
+pub(crate) const SANDBOX: &[&str] = &["setpriv", "ip", "busybox", "curl", "docker-registry", "skopeo", "umoci"];
+
+/// Installs what it can of `programs`, and says why not for the rest. Ask [`require`] what is there afterwards.
+pub(crate) fn install(programs: &[&str], root: Option<Root>) {
+    let is_wanted = |program: &str| programs.contains(&program) && !is_installed(program);
+    let packages: Vec<&str> = DEBIAN.iter().filter(|(program, _)| is_wanted(program)).map(|row| row.1).collect();
+    if !packages.is_empty()
+        && let Err(error) = apt(&packages, root)
+    {
+        eprintln!("can't install {}: {error:#}", packages.join(", "));
+    }
+    if let Err(error) = conda(root) {
+        eprintln!("can't install oc, kubectl, helm and upstream Kubernetes: {error:#}");
+    }
+}
+
+pub(crate) fn require(programs: &[&str]) -> Result<()> {
+    let missing: Vec<&str> = programs.iter().copied().filter(|program| !is_installed(program)).collect();
+    ensure!(missing.is_empty(), "not installed: {}", missing.join(", "));
+    Ok(())
+}
+
+fn is_installed(program: &str) -> bool {
+    evenkeel_e2e::path().split(':').any(|folder| Path::new(folder).join(program).is_file())
+}
+
+fn apt(packages: &[&str], root: Option<Root>) -> Result<()> {
+    ensure!(is_installed("apt-get"), "this machine has no apt-get");
+    let root = root.context("that needs root")?;
+    eprintln!("installing {} with apt", packages.join(", "));
+    let apt_get = |arguments: &[&str]| {
+        let mut command = root.command("env");
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]);
+        command.args(arguments).stdout(Stdio::null()).status()
+    };
+    // One broken source fails an update, yet the packages may be in another.
+    apt_get(&["update"])?;
+    let status = apt_get(&[&["install", "--yes", "--no-install-recommends", "--no-remove"], packages].concat())?;
+    ensure!(status.success(), "apt-get failed");
+    Ok(())
+}
+
+fn conda(root: Option<Root>) -> Result<()> {
+    let tools = evenkeel_e2e::tools();
+    let (prefix, wanted) = (tools.join("env"), CONDA.join("\n"));
+    // Written last, so an interrupted installation or a changed list starts over.
+    let stamp = prefix.join("installed.txt");
+    if std::fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    let installer = conda_installer(root)?;
+    eprintln!("installing the clients and upstream Kubernetes into {}", prefix.display());
+    std::fs::create_dir_all(&tools)?;
+    if prefix.exists() {
+        std::fs::remove_dir_all(&prefix)?;
+    }
+    let mut create = Command::new(installer);
+    create.args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+    ensure!(create.arg(&prefix).args(CONDA).status()?.success(), "{installer} failed");
+    Ok(std::fs::write(stamp, wanted)?)
+}
+
+/// Any of conda's three clients will do. Without one, the distribution may have a package.
+fn conda_installer(root: Option<Root>) -> Result<&'static str> {
+    if let Some(found) = ["micromamba", "mamba", "conda"].into_iter().find(|program| is_installed(program)) {
+        return Ok(found);
+    }
+    apt(&["micromamba"], root).context(
+        "micromamba, mamba or conda is needed; see \
+         https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html",
+    )?;
+    Ok("micromamba")
+}
