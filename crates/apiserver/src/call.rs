@@ -26,6 +26,12 @@ pub(crate) struct Call {
     pub(crate) name: String,
     pub(crate) query: Query,
     pub(crate) headers: HeaderMap,
+    pub(crate) notes: Arc<Notes>,
+}
+
+/// What comes up while a request is handled, and outlasts its failure.
+#[derive(Default)]
+pub(crate) struct Notes {
     pub(crate) warnings: Mutex<Vec<String>>,
 }
 
@@ -79,6 +85,6 @@ impl Call {
     }
 
     pub(crate) fn warn(&self, warnings: impl IntoIterator<Item = String>) {
-        self.warnings.lock().extend(warnings);
+        self.notes.warnings.lock().extend(warnings);
     }
 }

@@ -9,10 +9,10 @@ use evenkeel_kinds::Subresource;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::Method;
-use http::request::Parts;
 
-use crate::access::{self, Action, Caller, User, Verb};
-use crate::call::Call;
+use crate::access::{self, Action, Caller, Verb};
+use crate::call::{Call, Notes};
+use crate::catalog::Resource;
 use crate::failure::Failure;
 use crate::http::{Body, Query, Request, Response, Target, respond};
 use crate::server::Server;
@@ -30,23 +30,41 @@ pub(crate) fn call(
     Box::pin(async move { Ok(handle(server, caller, request).await) })
 }
 
-/// Answers any request. A panic fails only the request that caused it.
+/// Answers any request.
 pub(crate) async fn handle(server: Arc<Server>, caller: Arc<Caller>, request: Request) -> Response {
+    let notes = Arc::<Notes>::default();
+    let outcome = attempt(server, caller, request, notes.clone()).await;
+    let mut response = outcome.unwrap_or_else(|failure| respond::failure(&failure));
+    respond::add_warnings(&mut response, &notes.warnings.lock());
+    response
+}
+
+/// A panic fails only the request that caused it.
+pub(crate) async fn attempt(
+    server: Arc<Server>,
+    caller: Arc<Caller>,
+    request: Request,
+    notes: Arc<Notes>,
+) -> Result<Response, Failure> {
     let is_read = request.method() == Method::GET;
     let answering = async move {
-        let guarded = AssertUnwindSafe(answer(server, &caller, request)).catch_unwind();
+        let guarded = AssertUnwindSafe(answer(server, &caller, request, notes)).catch_unwind();
         let outcome = tokio::time::timeout(TIME_LIMIT, guarded).await.map_err(|_| Failure::Timeout)?;
         outcome.map_err(|_| Failure::internal("the request met a bug; the server's log has the details"))?
     };
     // A write is a task of its own, so that a client that hangs up can't stop it halfway.
-    let outcome = match is_read {
+    match is_read {
         true => answering.await,
         false => tokio::spawn(answering).await.unwrap_or_else(|cause| Err(Failure::internal(cause))),
-    };
-    outcome.unwrap_or_else(|failure| respond::failure(&failure))
+    }
 }
 
-async fn answer(server: Arc<Server>, caller: &Caller, request: Request) -> Result<Response, Failure> {
+async fn answer(
+    server: Arc<Server>,
+    caller: &Caller,
+    request: Request,
+    notes: Arc<Notes>,
+) -> Result<Response, Failure> {
     let (mut parts, body) = request.into_parts();
     let user = access::identify(&server, caller, &parts.headers)?;
     let query = Query::parse(parts.uri.query().unwrap_or_default());
@@ -58,22 +76,14 @@ async fn answer(server: Arc<Server>, caller: &Caller, request: Request) -> Resul
     let verb = Verb::of(&parts.method, &target, &query)?;
     access::require_for(&server, &user, verb, &target, &query)?;
     let upgrade = parts.extensions.remove();
-    let call = resolve(server, user, verb, target, query, parts)?;
-    let outcome = dispatch(&call, verb, body, upgrade).await;
-    let mut response = outcome.unwrap_or_else(|failure| respond::failure(&failure));
-    respond::add_warnings(&mut response, &call.warnings.lock());
-    Ok(response)
+    let (resource, subresource) = resolve(&server, verb, &target)?;
+    let Target { namespace, name, .. } = target;
+    let call = Call { server, user, resource, subresource, namespace, name, query, headers: parts.headers, notes };
+    dispatch(&call, verb, body, upgrade).await
 }
 
 /// Finds the resource, and checks that it has this verb at this path.
-fn resolve(
-    server: Arc<Server>,
-    user: Arc<User>,
-    verb: Verb,
-    target: Target,
-    query: Query,
-    parts: Parts,
-) -> Result<Call, Failure> {
+fn resolve(server: &Server, verb: Verb, target: &Target) -> Result<(Arc<Resource>, Option<Subresource>), Failure> {
     let resource =
         server.catalog.find(&target.group, &target.version, &target.plural).ok_or(Failure::NoSuchPath)?.clone();
     let subresource = match target.subresource.as_str() {
@@ -96,18 +106,7 @@ fn resolve(
     if !fits_path || !subresource.map_or(resource.verbs(), Subresource::verbs).contains(&verb.name()) {
         return Err(Failure::MethodNotAllowed);
     }
-    let Target { namespace, name, .. } = target;
-    Ok(Call {
-        server,
-        user,
-        resource,
-        subresource,
-        namespace,
-        name,
-        query,
-        headers: parts.headers,
-        warnings: Default::default(),
-    })
+    Ok((resource, subresource))
 }
 
 async fn dispatch(

@@ -41,8 +41,8 @@ pub struct Config {
 pub enum StartError {
     #[error(transparent)]
     Store(#[from] OpenError),
-    #[error("creating {path}: {cause}")]
-    Bootstrap { path: String, cause: Box<dyn std::error::Error + Send + Sync> },
+    #[error(transparent)]
+    Bootstrap(Box<dyn std::error::Error + Send + Sync>),
 }
 
 pub(crate) struct Server {

@@ -88,7 +88,11 @@ impl Summary {
                 uid: metadata["uid"].text().into(),
                 deleted: time::parse(metadata["deletionTimestamp"].text()),
                 labels: metadata["labels"].entries().map(|(key, it)| (key.as_str().into(), it.text().into())).collect(),
-                fields: resource.selectable.iter().map(|(_, pointer)| field_text(&object, pointer, resource)).collect(),
+                fields: resource
+                    .selectable
+                    .iter()
+                    .map(|(_, pointers)| field_text(&object, pointers, resource))
+                    .collect(),
                 policy: Policy::of(&object, resource).map(Box::new),
                 allocated: (&*resource.collection == "services").then(|| Box::new(Allocated::of(&object))),
             }
@@ -105,9 +109,10 @@ impl Summary {
 }
 
 /// An absent field is selected as its zero value: `false`, `0` or nothing.
-fn field_text(object: &Value, pointer: &str, resource: &Resource) -> Box<str> {
-    let shape = pointer.split('/').skip(1).fold(&resource.shape, |shape, key| shape.child(key));
-    match object.pointer(pointer).cloned().unwrap_or_else(|| zero(shape)) {
+fn field_text(object: &Value, pointers: &[String], resource: &Resource) -> Box<str> {
+    let keys = pointers.iter().take(1).flat_map(|pointer| pointer.split('/').skip(1));
+    let shape = keys.fold(&resource.shape, |shape, key| shape.child(key));
+    match pointers.iter().find_map(|pointer| object.pointer(pointer)).cloned().unwrap_or_else(|| zero(shape)) {
         Value::String(text) => text.into(),
         Value::Null => "".into(),
         other => other.to_string().into(),

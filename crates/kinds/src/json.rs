@@ -1,5 +1,7 @@
 //! Reading and editing canonical JSON, in which what is absent counts as empty.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 pub trait Json {
@@ -11,6 +13,8 @@ pub trait Json {
     fn items(&self) -> &[Value];
     /// The strings in a list.
     fn texts(&self) -> impl Iterator<Item = &str>;
+    /// The list's items, to look many values up in.
+    fn item_set(&self) -> HashSet<&Value>;
     fn items_mut(&mut self) -> &mut [Value];
     /// The object's entries, or none.
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
@@ -43,6 +47,10 @@ impl Json for Value {
 
     fn texts(&self) -> impl Iterator<Item = &str> {
         self.items().iter().map(Json::text)
+    }
+
+    fn item_set(&self) -> HashSet<&Value> {
+        self.items().iter().collect()
     }
 
     fn items_mut(&mut self) -> &mut [Value] {

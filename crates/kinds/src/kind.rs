@@ -23,8 +23,8 @@ pub struct Kind {
     pub shape: Shape,
     pub traits: Traits,
     pub subresources: Vec<Subresource>,
-    /// The field selectors besides name and namespace, each with the JSON pointer to its value.
-    pub selectable: Vec<(String, String)>,
+    /// The field selectors besides name and namespace, each with JSON pointers: the first that is set has its value.
+    pub selectable: Vec<(String, Vec<String>)>,
     pub rules: Arc<dyn Rules>,
 }
 
@@ -163,11 +163,12 @@ impl Kind {
         Self { subresources: subresources.into(), ..self }
     }
 
-    /// Each is a dotted path, or `NAME=PATH` where the selector's name differs from it.
+    /// Each is a dotted path, or `NAME=PATH|FALLBACK` where the selector's name differs from it.
     pub(crate) fn selectable(mut self, fields: &[&str]) -> Self {
         for field in fields {
             let (name, path) = field.split_once('=').unwrap_or((field, field));
-            self.selectable.push((name.into(), format!("/{}", path.replace('.', "/"))));
+            let pointers = path.split('|').map(|path| format!("/{}", path.replace('.', "/")));
+            self.selectable.push((name.into(), pointers.collect()));
         }
         self
     }

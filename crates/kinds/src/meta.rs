@@ -21,9 +21,10 @@ pub(crate) fn validate(metadata: &At, old: Option<&Value>, kind: &Kind) {
         None => identity(metadata, kind),
         Some(old) => {
             metadata.immutable(old, &["uid", "deletionTimestamp", "deletionGracePeriodSeconds"]);
-            let added = metadata["finalizers"].texts().find(|new| !old["finalizers"].texts().any(|old| old == *new));
+            let known = old["finalizers"].item_set();
+            let added = metadata["finalizers"].items().iter().find(|name| !known.contains(name));
             if let Some(added) = added.filter(|_| !old["deletionTimestamp"].is_null()) {
-                metadata.get("finalizers").forbidden(format!("{added:?} can't be added: the object is being deleted"));
+                metadata.get("finalizers").forbidden(format!("{added} can't be added: the object is being deleted"));
             }
         }
     }

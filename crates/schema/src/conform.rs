@@ -61,7 +61,7 @@ pub fn visit_structs(value: &mut Value, shape: &Shape, visit: &mut dyn FnMut(&St
 
 fn conform_at(value: &mut Value, shape: &Shape, path: &Path, unknown: &mut Vec<String>) -> Result<(), Mismatch> {
     if value.is_null() {
-        *value = zero(shape);
+        *value = if matches!(shape, Shape::Bytes) { "".into() } else { zero(shape) };
         return Ok(());
     }
     match (&mut *value, shape.item(), shape.as_struct(), shape) {
@@ -92,7 +92,7 @@ fn conform_struct(
     object.retain(|key, value| {
         let path = Path::Field(path, key);
         let Some(field) = layout.field(key) else {
-            unknown.push(path.to_string());
+            path.report_to(unknown);
             return false;
         };
         if outcome.is_ok() && !value.is_null() {
@@ -142,6 +142,8 @@ fn conform_scalar(value: &mut Value, shape: &Shape) -> Option<()> {
         (Shape::Int64, _) => integer(value)?.into(),
         (Shape::Quantity, Value::String(text)) => Quantity::parse(text.trim()).ok()?.to_string().into(),
         (Shape::Quantity, Value::Number(number)) => Quantity::parse(&number.to_string()).ok()?.to_string().into(),
+        (Shape::Time | Shape::MicroTime, Value::String(text)) if text == time::UNSET => Value::Null,
+        (Shape::Time, Value::String(text)) if time::is_canonical(text) => return Some(()),
         (Shape::Time, Value::String(text)) => time::format(time::parse(text)?).into(),
         (Shape::MicroTime, Value::String(text)) => time::format_micro(time::parse(text)?).into(),
         (Shape::Bytes, Value::String(text)) => {
@@ -204,6 +206,13 @@ mod tests {
             ("core/v1.SecurityContext", json!({"runAsUser": 0}), json!({"runAsUser": 0})),
             ("core/v1.ResourceRequirements", json!({"limits": {"cpu": 0.5}}), json!({"limits": {"cpu": "500m"}})),
             ("core/v1.Secret", json!({"data": {"k": "YQ\n=="}}), json!({"data": {"k": "YQ=="}, "metadata": {}})),
+            ("core/v1.Secret", json!({"data": {"k": null}}), json!({"data": {"k": ""}, "metadata": {}})),
+            ("meta/v1.ObjectMeta", json!({"creationTimestamp": time::UNSET}), json!({})),
+            (
+                "core/v1.ContainerStateRunning",
+                json!({"startedAt": "9999-12-31T23:59:59Z"}),
+                json!({"startedAt": "9999-12-31T23:59:59Z"}),
+            ),
             ("meta/v1.ObjectMeta", json!({"labels": {"a": null}}), json!({"labels": {"a": ""}})),
             (
                 "meta/v1.ObjectMeta",

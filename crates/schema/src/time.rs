@@ -2,6 +2,17 @@
 
 use jiff::Timestamp;
 
+/// How Go writes a time that was never set.
+pub(crate) const UNSET: &str = "0001-01-01T00:00:00Z";
+
+/// Whether [`format`] would write this. It also holds for the last day of 9999, which a `Timestamp` can't reach.
+pub(crate) fn is_canonical(text: &str) -> bool {
+    text.len() == UNSET.len()
+        && text
+            .strip_suffix('Z')
+            .is_some_and(|civil| civil.parse::<jiff::civil::DateTime>().is_ok_and(|time| time.to_string() == civil))
+}
+
 /// To the second.
 pub fn format(time: Timestamp) -> String {
     format!("{time:.0}")

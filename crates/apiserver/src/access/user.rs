@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use evenkeel_kinds::check::names;
 use evenkeel_kinds::json::Json;
 use serde_json::{Value, json};
 
@@ -60,5 +61,6 @@ pub(super) fn account_user_name(namespace: &str, name: &str) -> String {
 
 /// The namespace and name of the service account that a user name stands for.
 pub(super) fn account_of(user_name: &str) -> Option<(&str, &str)> {
-    user_name.strip_prefix(ACCOUNT_PREFIX)?.split_once(':')
+    let parts = user_name.strip_prefix(ACCOUNT_PREFIX)?.split_once(':');
+    parts.filter(|(namespace, name)| names::label(namespace).and(names::subdomain(name)).is_ok())
 }

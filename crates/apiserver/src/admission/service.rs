@@ -1,6 +1,6 @@
 //! Cluster IPs and node ports. The stored Services are the only record of what is taken, so none can leak.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
@@ -99,13 +99,13 @@ fn allocate_ports(spec: &mut Value, pool: &mut Pool) -> Result<(), Fault> {
         pool.take(asked).map_err(|why| Fault::new(field, Problem::Invalid(asked.into()), format!("{why}; {range}")))
     };
     // Ports that differ only in protocol share a node port. Those asked for are taken first, so none is given away.
-    let mut given: Vec<(i64, u32)> = Vec::new();
+    let (mut asked_for, mut by_port) = (HashSet::new(), HashMap::new());
     for (index, port) in spec["ports"].items().iter().enumerate() {
         let Some(asked) = as_port(&port["nodePort"]) else { continue };
-        if given.iter().all(|(_, known)| *known != asked) {
+        if asked_for.insert(asked) {
             take(Some(asked), format!("spec.ports[{index}].nodePort"))?;
         }
-        given.push((port["port"].int(), asked));
+        by_port.insert(port["port"].int(), asked);
     }
     if balanced && spec["externalTrafficPolicy"] == "Local" {
         spec.set(
@@ -115,9 +115,9 @@ fn allocate_ports(spec: &mut Value, pool: &mut Pool) -> Result<(), Fault> {
     }
     let ports = spec.get_mut("ports").into_iter().flat_map(Json::items_mut);
     for (index, port) in ports.enumerate().filter(|(_, port)| automatic && port["nodePort"].is_null()) {
-        let shared = given.iter().find(|(number, _)| port["port"] == *number).map(|(_, node_port)| *node_port);
+        let shared = by_port.get(&port["port"].int()).copied();
         let node_port = shared.map_or_else(|| take(None, format!("spec.ports[{index}].nodePort")), Ok)?;
-        given.push((port["port"].int(), node_port));
+        by_port.insert(port["port"].int(), node_port);
         port.set("nodePort", node_port);
     }
     Ok(())

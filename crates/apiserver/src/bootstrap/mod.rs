@@ -8,13 +8,15 @@ use std::time::Duration;
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::scheduling::SYSTEM_CLASSES;
-use futures::future::try_join_all;
+use futures::future::join_all;
+use http::Request;
 use http::header::{CONTENT_TYPE, USER_AGENT};
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use serde_json::{Value, json};
 
 use crate::access::{Caller, User};
-use crate::http::{BoxError, boxed};
+use crate::failure::Failure;
+use crate::http::boxed;
 use crate::server::{Server, StartError};
 use crate::{route, stored};
 
@@ -35,23 +37,32 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
     });
     // Each stage's objects are written together, so that they share a commit.
     for stage in [[&namespaces[..], &classes].concat(), [api_service(server), roles::all()].concat()] {
-        try_join_all(stage.into_iter().map(|wanted| ensure(server, wanted))).await?;
+        for unmended in
+            join_all(stage.iter().map(|wanted| ensure(server, wanted))).await.into_iter().filter_map(Result::err)
+        {
+            // Nothing that users have stored may keep the server from starting, since only it can put that right.
+            match unmended.cause {
+                Failure::Internal(_) => return Err(StartError::Bootstrap(unmended.into())),
+                _ => tracing::warn!("{unmended}"),
+            }
+        }
     }
     for wanted in namespaces.into_iter().chain(api_service(server)) {
-        tokio::spawn(server.stopping.clone().run_until_cancelled_owned(keep(server.clone(), wanted)));
+        let keeping = keep(server.clone(), wanted, server.store.revision());
+        tokio::spawn(server.stopping.clone().run_until_cancelled_owned(keeping));
     }
     Ok(())
 }
 
-/// Makes the object again whenever it is deleted, as `oc delete all --all` does to the `kubernetes` Service.
-async fn keep(server: Arc<Server>, wanted: Wanted) {
+/// Mends the object whenever it is changed or deleted, as `oc delete all --all` does to the `kubernetes` Service.
+async fn keep(server: Arc<Server>, wanted: Wanted, since: u64) {
     let (collection, metadata) = (wanted.0.into(), &wanted.1["metadata"]);
     let key = stored::key(metadata["namespace"].text(), metadata["name"].text());
+    let mut watcher = server.store.watch(&collection, since);
     loop {
-        let mut watcher = server.store.watch(&collection, server.store.revision());
-        if server.store.get(&collection, &key).is_some() {
-            while watcher.next().await.is_ok_and(|changes| changes.iter().all(|change| *change.entry.key != key)) {}
-        } else if let Err(cause) = ensure(&server, wanted.clone()).await {
+        while watcher.next().await.is_ok_and(|changes| changes.iter().all(|change| *change.entry.key != key)) {}
+        watcher = server.store.watch(&collection, server.store.revision());
+        while let Err(cause) = ensure(&server, &wanted).await {
             tracing::warn!("{cause}");
             tokio::time::sleep(RETRY_PAUSE).await;
         }
@@ -65,6 +76,7 @@ fn api_service(server: &Server) -> Vec<Wanted> {
     let service = json!({
         "metadata": metadata(json!({"component": "apiserver", "provider": "kubernetes"})),
         "spec": {
+            "type": "ClusterIP",
             "clusterIP": server.config.service_range.hosts().next(),
             "ports": [{"name": "https", "port": 443, "targetPort": target_port}],
         },
@@ -84,23 +96,34 @@ fn api_service(server: &Server) -> Vec<Wanted> {
     [("services", service)].into_iter().chain(server.config.advertised.into_iter().flat_map(endpoints)).collect()
 }
 
-async fn ensure(server: &Arc<Server>, (collection, object): Wanted) -> Result<(), StartError> {
+async fn ensure(server: &Arc<Server>, (collection, object): &Wanted) -> Result<(), Unmended> {
     let (namespace, name) = (object["metadata"]["namespace"].text(), object["metadata"]["name"].text());
     let writing = async {
-        let resource = server.catalog.collection(collection).ok_or("its kind is not served")?;
+        let resource = server.catalog.collection(collection).ok_or(Failure::NoSuchPath)?;
         let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
         let path = format!("{}{scope}/{}", resource.root(), resource.plural);
-        match server.object(collection, namespace, name)? {
-            None => send(server, http::Request::post(path), &object).await,
-            Some(existing) if existing["metadata"]["annotations"][AUTO_UPDATE] == "false" => Ok(()),
-            Some(existing) => {
-                let request =
-                    http::Request::patch(format!("{path}/{name}")).header(CONTENT_TYPE, "application/merge-patch+json");
-                send(server, request, &keeping_additions(object.clone(), &existing)).await
+        if let Some(existing) = server.object(collection, namespace, name)? {
+            if existing["metadata"]["annotations"][AUTO_UPDATE] == "false" || *collection == "namespaces" {
+                return Ok(());
+            }
+            let (item, patch) = (format!("{path}/{name}"), keeping_additions(object.clone(), &existing));
+            match send(server, Request::patch(&item).header(CONTENT_TYPE, "application/merge-patch+json"), &patch).await
+            {
+                // It was changed in a way that no update can undo.
+                Err(Failure::Invalid(..)) => send(server, Request::delete(item), &json!({})).await?,
+                outcome => return outcome,
             }
         }
+        send(server, Request::post(path), object).await
     };
-    writing.await.map_err(|cause| StartError::Bootstrap { path: format!("{collection} {name:?}"), cause })
+    writing.await.map_err(|cause| Unmended { object: format!("{collection} {name:?}"), cause })
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{object} can't be brought to its default: {cause}")]
+struct Unmended {
+    object: String,
+    cause: Failure,
 }
 
 /// Rules and subjects that an administrator has added stay.
@@ -113,13 +136,8 @@ fn keeping_additions(mut wanted: Value, existing: &Value) -> Value {
     wanted
 }
 
-async fn send(server: &Arc<Server>, request: http::request::Builder, body: &Value) -> Result<(), BoxError> {
-    let request = request.header(USER_AGENT, "evenkeel").body(boxed(Full::from(body.to_string())))?;
+async fn send(server: &Arc<Server>, request: http::request::Builder, body: &Value) -> Result<(), Failure> {
+    let request = request.header(USER_AGENT, "evenkeel").body(boxed(Full::from(body.to_string())));
     let caller = Arc::new(Caller::local(User::administrator("system:apiserver")));
-    let response = route::handle(server.clone(), caller, request).await;
-    if response.status().is_success() {
-        return Ok(());
-    }
-    let status: Value = serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?;
-    Err(status["message"].text().into())
+    route::attempt(server.clone(), caller, request.map_err(Failure::internal)?, Arc::default()).await.map(drop)
 }

@@ -1,9 +1,13 @@
 //! Accepting TLS connections, and serving HTTP/1.1 and HTTP/2 on them.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use evenkeel_pki::Peer;
+use futures::future::BoxFuture;
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
@@ -11,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use super::{BoxError, boxed};
+use super::{Body, BoxError, Response, boxed};
 use crate::access::Caller;
 use crate::route;
 use crate::server::Server;
@@ -60,22 +64,36 @@ async fn serve(server: Arc<Server>, acceptor: TlsAcceptor, socket: TcpStream) ->
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);
     builder.http2().timer(TokioTimer::new()).max_concurrent_streams(MAX_STREAMS).keep_alive_interval(IDLE_TIME);
-    let (stopping, spoke) = (server.stopping.clone(), Arc::new(tokio::sync::Notify::new()));
+    // Each request holds a clone of this until its answer is sent.
+    let used = Arc::new(AtomicBool::new(false));
     let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
-        spoke.notify_one();
-        route::call(server.clone(), caller.clone(), request.map(boxed))
+        used.store(true, Ordering::Relaxed);
+        holding(used.clone(), route::call(server.clone(), caller.clone(), request.map(boxed)))
     });
     let mut connection = std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
-    // A connection that never makes a request must not hold its slot for ever.
-    let silent = async {
-        if tokio::time::timeout(IDLE_TIME, spoke.notified()).await.is_ok() {
-            std::future::pending::<()>().await;
+    let idle = async {
+        loop {
+            tokio::time::sleep(IDLE_TIME).await;
+            if !used.swap(Arc::strong_count(&used) > 1, Ordering::Relaxed) {
+                break;
+            }
         }
     };
     tokio::select! {
         outcome = &mut connection => return outcome,
-        () = silent => return Ok(()),
-        () = stopping.cancelled() => connection.as_mut().graceful_shutdown(),
+        _ = server.stopping.run_until_cancelled(idle) => connection.as_mut().graceful_shutdown(),
     }
-    connection.await
+    tokio::time::timeout(IDLE_TIME, connection).await?
+}
+
+type Answering = BoxFuture<'static, Result<Response, Infallible>>;
+
+/// Keeps `held` alive until the answer's body has ended.
+fn holding(held: impl Send + 'static, answering: Answering) -> Answering {
+    Box::pin(async move {
+        let inspect = move |_: &_| {
+            let _ = &held;
+        };
+        Ok(answering.await?.map(|body| Body::new(body.inspect_frame(inspect))))
+    })
 }

@@ -37,7 +37,14 @@ impl Continuation {
 }
 
 pub(crate) fn list(call: &Call) -> Result<Response, Failure> {
-    let (view, filter) = (View::negotiate(call, call.resource.clone())?, Filter::of(call)?);
+    let view = View::negotiate(call, call.resource.clone())?;
+    let (metadata, entries) = page(call)?;
+    respond_with_list(view, &metadata, entries)
+}
+
+/// The objects that a call's selectors, limit and continuation pick, with the list's metadata.
+pub(crate) fn page(call: &Call) -> Result<(Value, Vec<Arc<Entry>>), Failure> {
+    let filter = Filter::of(call)?;
     check_options(call)?;
     let (continuation, asked) = (Continuation::parse(call.query.text("continue"))?, asked_revision(call)?);
     let limit = call.query.number::<i64>("limit")?.and_then(|it| usize::try_from(it).ok()).filter(|it| *it > 0);
@@ -64,7 +71,7 @@ pub(crate) fn list(call: &Call) -> Result<Response, Failure> {
         metadata.set("continue", URL_SAFE_NO_PAD.encode(serde_json::to_vec(&next)?));
         metadata.set("remainingItemCount", (!filter.has_selectors()).then(|| matching.count() + 1));
     }
-    respond_with_list(view, &metadata, page)
+    Ok((metadata, page))
 }
 
 pub(crate) fn respond_with_list(view: View, metadata: &Value, entries: Vec<Arc<Entry>>) -> Result<Response, Failure> {

@@ -7,8 +7,8 @@ mod watch;
 
 use http::StatusCode;
 
-pub(crate) use filter::Filter;
-pub(crate) use list::{list, respond_with_list};
+use filter::Filter;
+pub(crate) use list::{list, page, respond_with_list};
 pub(crate) use view::View;
 pub(crate) use watch::watch;
 

@@ -26,9 +26,10 @@ pub(crate) fn watch(call: &Call) -> Result<Response, Failure> {
     if view.yaml {
         return Err(Failure::NotAcceptable);
     }
-    let (streamed_list, asked) = (streams_list(call)?, asked_revision(call)?);
+    let (streamed_list, asked) = (streams_list(call)?, call.query.number("resourceVersion")?.filter(|it| *it != 0));
     let (store, collection) = (&call.server.store, &call.resource.collection);
     let (revision, existing) = if streamed_list.unwrap_or(asked.is_none()) {
+        asked_revision(call)?;
         let snapshot = store.list(collection, &filter.prefix);
         (snapshot.revision, snapshot.entries)
     } else {

@@ -1,5 +1,6 @@
 //! `serviceaccounts/token`: issuing a token.
 
+use evenkeel_kinds::core::pod::admission::TOKEN_SECONDS;
 use evenkeel_kinds::json::Json;
 use evenkeel_schema::time;
 use http::StatusCode;
@@ -12,6 +13,8 @@ use crate::failure::{Failure, Subject};
 use crate::http::{Body, Response};
 use crate::read::View;
 
+const EXTENDED_LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
+
 pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure> {
     let view = View::negotiate(call, call.body_kind())?;
     let (mut request, options) = super::read_request(call, body).await?;
@@ -23,7 +26,12 @@ pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure>
         .transpose()?;
     let expires =
         now.checked_add(SignedDuration::from_secs(spec["expirationSeconds"].int())).map_err(Failure::bad_request)?;
-    let token = token::issue(&call.server, &account, &bound.unwrap_or_default(), &spec["audiences"], expires)?;
+    // Many programs read their pod's token only once. It is renewed on time, but goes on working while the pod lives.
+    let automatic = spec["boundObjectRef"]["kind"] == "Pod"
+        && spec["expirationSeconds"] == TOKEN_SECONDS
+        && spec["audiences"] == json!([token::ISSUER]);
+    let valid_until = if automatic { now.checked_add(EXTENDED_LIFE).unwrap_or(expires) } else { expires };
+    let token = token::issue(&call.server, &account, &bound.unwrap_or_default(), &spec["audiences"], valid_until)?;
     let token = if options.dry_run { String::new() } else { token };
     request["metadata"].set("creationTimestamp", time::format(now));
     request.set("status", json!({"token": token, "expirationTimestamp": time::format(expires)}));

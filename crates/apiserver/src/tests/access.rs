@@ -82,3 +82,16 @@ async fn default_roles_are_mended_and_additions_kept() {
     let revision = api.server.0.store.revision();
     assert_eq!(api.restart().await.server.0.store.revision(), revision, "a start with nothing to mend writes nothing");
 }
+
+#[tokio::test]
+async fn a_default_that_no_update_can_mend_is_replaced() {
+    let (api, bindings) = (Api::start().await, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings");
+    api.code(&format!("DELETE {bindings}/system:discovery"), &[]).await;
+    api.create(
+        bindings,
+        json!({"metadata": {"name": "system:discovery"}, "roleRef": {"kind": "ClusterRole", "name": "x"}}),
+    )
+    .await;
+    let api = api.restart().await;
+    assert_eq!(api.get(&format!("{bindings}/system:discovery")).await["roleRef"]["name"], "system:discovery");
+}

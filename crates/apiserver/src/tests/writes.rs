@@ -124,3 +124,26 @@ async fn the_servers_own_service_comes_back() {
     }
     assert_eq!(api.get("/api/v1/namespaces/default/services/kubernetes").await["spec"]["clusterIP"], "172.30.0.1");
 }
+
+#[tokio::test]
+async fn a_collection_is_deleted_only_up_to_the_limit() {
+    let api = Api::start().await;
+    join_all(["a", "b"].map(|name| api.create(MAPS, named(name)))).await;
+    api.code(&format!("DELETE {MAPS}?limit=1"), &[]).await;
+    assert_eq!(api.get(MAPS).await["items"][0]["metadata"]["name"], "b");
+}
+
+#[tokio::test]
+async fn an_object_cant_be_patched_past_the_size_limit_even_while_it_goes() {
+    let (api, path) = (Api::start().await, format!("{MAPS}/a"));
+    api.create(MAPS, json!({"metadata": {"name": "a", "finalizers": ["example.com/hold"]}})).await;
+    api.code(&format!("DELETE {path}"), &[]).await;
+    for (uid, code) in [("1", 200), ("2", 413)] {
+        let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "x".repeat(2 << 20), "uid": uid});
+        let headers = [("content-type", "application/strategic-merge-patch+json")];
+        assert_eq!(
+            api.ask(&format!("PATCH {path}"), &headers, &json!({"metadata": {"ownerReferences": [owner]}})).await.0,
+            code
+        );
+    }
+}

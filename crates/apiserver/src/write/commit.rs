@@ -18,6 +18,9 @@ use crate::http::Response;
 use crate::read::View;
 use crate::stored::{self, Entry};
 
+/// An object at the size limit must still be able to go, which adds marks to it.
+const ROOM_FOR_DELETION: usize = 4 << 10;
+
 /// What a write came to.
 pub(crate) enum Written {
     Stored(Arc<Entry>),
@@ -84,8 +87,8 @@ pub(super) async fn commit(
 ) -> Result<Option<Written>, Failure> {
     let key = stored::key(object["metadata"]["namespace"].text(), object["metadata"]["name"].text());
     let (store, collection, value) = (&call.server.store, call.resource.collection.clone(), stored::encode(&object)?);
-    // An object that is already too large must still be able to shrink, and to go.
-    if value.len() > MAX_BYTES && !mode.delete && object["metadata"]["deletionTimestamp"].is_null() {
+    let allowance = if object["metadata"]["deletionTimestamp"].is_null() { 0 } else { ROOM_FOR_DELETION };
+    if value.len() > MAX_BYTES + allowance && !mode.delete {
         return Err(Failure::TooLarge(format!(
             "the object would be {} bytes, and the limit is {MAX_BYTES}",
             value.len()

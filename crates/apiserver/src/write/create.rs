@@ -23,7 +23,7 @@ const MAX_PREFIX_BYTES: usize = 58;
 pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure> {
     let (view, options) = (View::negotiate(call, call.resource.clone())?, Options::of(call, "CreateOptions")?);
     let mut object = read_object(call, &options, &call.resource, body).await?;
-    if !object["metadata"]["resourceVersion"].is_null() {
+    if !matches!(object["metadata"]["resourceVersion"].text(), "" | "0") && !options.dry_run {
         return Err(Failure::bad_request("resourceVersion should not be set on objects to be created"));
     }
     Ownership::new(call, &call.resource, &options).update(None, &mut object);

@@ -4,7 +4,7 @@ use evenkeel_kinds::check::{Fault, Problem};
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::meta::{FOREGROUND, ORPHAN};
 use evenkeel_schema::{Shape, conform, shape_of, time};
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ use super::{Written, body};
 use crate::call::Call;
 use crate::failure::{self, Failure};
 use crate::http::{Body, Response, respond};
-use crate::read::{self, Filter, View};
+use crate::read::{self, View};
 use crate::{admission, stored};
 
 const OPTIONS: &str = "DeleteOptions";
@@ -44,20 +44,17 @@ pub(crate) async fn delete(call: &Call, body: Body) -> Result<Response, Failure>
 }
 
 pub(crate) async fn delete_collection(call: &Call, body: Body) -> Result<Response, Failure> {
-    let (view, filter) = (View::negotiate(call, call.resource.clone())?, Filter::of(call)?);
-    let options = Options::read(call, body).await?;
-    let mut snapshot = call.server.store.list(&call.resource.collection, &filter.prefix);
-    snapshot.entries.retain(|entry| filter.matches(entry));
-    let deletions = futures::stream::iter(0..snapshot.entries.len()).map(Ok);
-    let (entries, options) = (&snapshot.entries, &options);
-    let deleting = deletions.try_for_each_concurrent(GROUP_SIZE, |index| async move {
-        match delete_one(call, options, &entries[index].key).await {
+    let (view, options) = (View::negotiate(call, call.resource.clone())?, &Options::read(call, body).await?);
+    let (metadata, entries) = read::page(call)?;
+    let keys: Vec<Result<_, Failure>> = entries.iter().map(|entry| Ok(entry.key.clone())).collect();
+    let deleting = futures::stream::iter(keys).try_for_each_concurrent(GROUP_SIZE, |key| async move {
+        match delete_one(call, options, &key).await {
             Ok(_) | Err(Failure::NotFound(_)) => Ok(()),
             Err(failure) => Err(failure),
         }
     });
     deleting.await?;
-    read::respond_with_list(view, &json!({"resourceVersion": snapshot.revision.to_string()}), snapshot.entries)
+    read::respond_with_list(view, &metadata, entries)
 }
 
 /// Also says whether the object is gone.

@@ -66,7 +66,7 @@ impl<'c> Ownership<'c> {
         let mut object =
             managers.apply(&writer, live, configuration, force, previous.as_ref()).map_err(|cause| match cause {
                 ApplyError::Conflicts(conflicts) => Failure::ApplyConflict(conflicts),
-                ApplyError::NoKey { .. } | ApplyError::RepeatedKey { .. } => Failure::bad_request(cause),
+                _ => Failure::bad_request(cause),
             })?;
         // Keeping the annotation current lets the user go back to client-side apply.
         if let Some(annotations) = object.pointer_mut("/metadata/annotations").filter(|_| last_applied.is_some()) {

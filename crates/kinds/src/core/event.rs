@@ -17,7 +17,7 @@ pub(super) const SELECTABLE: &[&str] = &[
     "involvedObject.fieldPath",
     "reason",
     "reportingComponent",
-    "source=source.component",
+    "source=source.component|reportingComponent",
     "type",
 ];
 

@@ -9,6 +9,8 @@ use crate::Shape;
 
 /// Beyond this many, the oldest managers that only update are merged, so that the record stays small.
 const MAX_UPDATERS: usize = 10;
+/// Each write compares every manager with the others.
+const MAX_MANAGERS: usize = 1000;
 const MERGED_UPDATERS: &str = "ancient-changes";
 
 /// Fields that identify an object or that the server sets. Nobody owns them.
@@ -54,6 +56,8 @@ pub enum ApplyError {
     NoKey { path: String },
     #[error("{path}: the list has more than one such item")]
     RepeatedKey { path: String },
+    #[error("an object can have at most {MAX_MANAGERS} managers")]
+    TooManyManagers,
 }
 
 /// The decoded `metadata.managedFields`.
@@ -121,9 +125,10 @@ impl Entry {
 }
 
 impl Managers {
-    /// Reads `managedFields`; `None` if any entry is malformed.
+    /// Reads `managedFields`; `None` if any entry is malformed, or if there are too many.
     pub fn from_json(json: &Value) -> Option<Self> {
-        json.as_array().into_iter().flatten().map(Entry::from_json).collect::<Option<_>>().map(Self)
+        let entries = json.as_array().map_or(&[][..], Vec::as_slice);
+        (entries.len() <= MAX_MANAGERS).then(|| entries.iter().map(Entry::from_json).collect::<Option<_>>())?.map(Self)
     }
 
     /// Null when nobody owns anything.
@@ -165,6 +170,9 @@ impl Managers {
         let root = Node::new(writer.shape);
         walk::check_keys(config, root)?;
         let own = self.position(writer, true);
+        if self.0.iter().filter(|entry| entry.applies).count() > MAX_MANAGERS - MAX_UPDATERS {
+            return Err(ApplyError::TooManyManagers);
+        }
         let stated = ownable(walk::fields_of(config, root), writer);
         let before = std::mem::replace(&mut self.0[own].fields, stated);
         let mut merged = live.clone();

@@ -8,3 +8,6 @@ pub use text::{Document, TextError, read_json, read_yaml, write_yaml};
 
 /// The deepest nesting that any codec accepts, so that no walk over a value can exhaust the stack.
 pub const MAX_DEPTH: usize = 100;
+
+/// The most objects in one document. Two bytes make one, and with its defaults it takes a thousand in memory.
+pub const MAX_OBJECTS: usize = 65_536;

@@ -1,11 +1,13 @@
 //! Kubernetes' protobuf encoding, read by the type table's field numbers.
 
+use std::cell::Cell;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{MAX_DEPTH, TextError, read_json};
+use super::{MAX_DEPTH, MAX_OBJECTS, TextError, read_json};
 use crate::{Object, Shape, Struct, time};
 
 const MAGIC: &[u8] = b"k8s\0";
@@ -20,6 +22,8 @@ pub enum ProtobufError {
     WireType,
     #[error("the protobuf message is nested more than {MAX_DEPTH} levels deep")]
     TooDeep,
+    #[error("the protobuf message has more than {MAX_OBJECTS} objects")]
+    TooManyObjects,
     #[error("a time in the protobuf message is out of range")]
     Time(#[from] jiff::Error),
     #[error("an embedded object is {0}")]
@@ -46,7 +50,7 @@ impl<'a> Envelope<'a> {
 
     /// The message as JSON. Zero values are still in it: conforming drops those that JSON omits.
     pub fn decode(&self, shape: &Shape) -> Result<Value> {
-        let mut value = decode(Payload::Bytes(self.message), shape, 0)?;
+        let mut value = decode(Payload::Bytes(self.message), shape, Spent { depth: 0, objects: &Cell::new(0) })?;
         if let Some(object) = value.as_object_mut() {
             object.insert("apiVersion".into(), self.api_version.as_str().into());
             object.insert("kind".into(), self.kind.as_str().into());
@@ -74,6 +78,28 @@ impl<'a> Payload<'a> {
         match self {
             Self::Number(number) => Ok(number),
             Self::Bytes(_) => Err(ProtobufError::WireType),
+        }
+    }
+}
+
+/// How much of its limits a message has used.
+#[derive(Clone, Copy)]
+struct Spent<'a> {
+    depth: usize,
+    objects: &'a Cell<usize>,
+}
+
+impl Spent<'_> {
+    fn deeper(self) -> Self {
+        Self { depth: self.depth + 1, ..self }
+    }
+
+    fn count_object(self) -> Result<()> {
+        self.objects.update(|objects| objects + 1);
+        match self {
+            _ if self.depth > MAX_DEPTH => Err(ProtobufError::TooDeep),
+            _ if self.objects.get() > MAX_OBJECTS => Err(ProtobufError::TooManyObjects),
+            _ => Ok(()),
         }
     }
 }
@@ -140,7 +166,7 @@ fn integer_of(message: &[u8], field: u64) -> Result<i64> {
     Ok(occurrences(message, field)?.pop().map_or(Ok(0), Payload::number)?.cast_signed())
 }
 
-fn decode(payload: Payload<'_>, shape: &Shape, depth: usize) -> Result<Value> {
+fn decode(payload: Payload<'_>, shape: &Shape, spent: Spent<'_>) -> Result<Value> {
     Ok(match shape {
         Shape::Bool => (payload.number()? != 0).into(),
         Shape::Int32 | Shape::Int64 => payload.number()?.cast_signed().into(),
@@ -164,7 +190,7 @@ fn decode(payload: Payload<'_>, shape: &Shape, depth: usize) -> Result<Value> {
         _ => {
             let layout = shape.as_struct().ok_or(ProtobufError::WireType)?;
             let mut object = Object::new();
-            decode_fields(payload.bytes()?, layout, &mut object, depth)?;
+            decode_fields(payload.bytes()?, layout, &mut object, spent)?;
             if layout.union { chosen(object, layout) } else { object.into() }
         }
     })
@@ -181,41 +207,39 @@ fn chosen(mut object: Object, layout: &Struct) -> Value {
     present.max_by_key(|field| field.number).and_then(|field| object.remove(field.name.as_ref())).unwrap_or_default()
 }
 
-fn decode_fields(message: &[u8], layout: &Struct, object: &mut Object, depth: usize) -> Result<()> {
-    if depth > MAX_DEPTH {
-        return Err(ProtobufError::TooDeep);
-    }
+fn decode_fields(message: &[u8], layout: &Struct, object: &mut Object, spent: Spent<'_>) -> Result<()> {
+    spent.count_object()?;
     let mut wire = Wire(message);
     while let Some((number, payload)) = wire.next_field()? {
         let is = |declared: u32| declared != 0 && u64::from(declared) == number;
         if let Some(field) = layout.fields.iter().find(|field| is(field.number)) {
-            add(object.entry(field.name.as_ref()).or_insert(Value::Null), payload, &field.shape, depth + 1)?;
+            add(object.entry(field.name.as_ref()).or_insert(Value::Null), payload, &field.shape, spent.deeper())?;
         } else if let Some(inner) = layout.inlined.iter().find(|(at, _)| is(*at)).and_then(|(_, it)| it.as_struct()) {
-            decode_fields(payload.bytes()?, inner, object, depth)?;
+            decode_fields(payload.bytes()?, inner, object, spent)?;
         }
     }
     Ok(())
 }
 
 /// Takes in one occurrence of a field: lists and maps grow, and anything else is replaced.
-fn add(slot: &mut Value, payload: Payload<'_>, shape: &Shape, depth: usize) -> Result<()> {
+fn add(slot: &mut Value, payload: Payload<'_>, shape: &Shape, spent: Spent<'_>) -> Result<()> {
     match (shape, payload) {
         (Shape::List(item), Payload::Bytes(packed)) if matches!(**item, Shape::Int32 | Shape::Int64) => {
             let mut wire = Wire(packed);
             while !wire.0.is_empty() {
-                add(slot, Payload::Number(wire.varint()?), shape, depth)?;
+                add(slot, Payload::Number(wire.varint()?), shape, spent)?;
             }
         }
-        (Shape::List(item), _) => match (slot, decode(payload, item, depth + 1)?) {
+        (Shape::List(item), _) => match (slot, decode(payload, item, spent.deeper())?) {
             (Value::Array(items), item) => items.push(item),
             (slot, item) => *slot = vec![item].into(),
         },
         (Shape::Map(entry), _) => {
             let pair = payload.bytes()?;
-            let value = occurrences(pair, 2)?.pop().map(|value| decode(value, entry, depth + 1)).transpose()?;
+            let value = occurrences(pair, 2)?.pop().map(|value| decode(value, entry, spent.deeper())).transpose()?;
             slot[text(bytes_of(pair, 1)?)] = value.unwrap_or_default();
         }
-        _ => *slot = decode(payload, shape, depth)?,
+        _ => *slot = decode(payload, shape, spent)?,
     }
     Ok(())
 }

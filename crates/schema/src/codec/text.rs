@@ -6,9 +6,12 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::options::DuplicateKeyPolicy;
 
-use super::MAX_DEPTH;
+use super::{MAX_DEPTH, MAX_OBJECTS};
 use crate::Object;
 use crate::path::Path;
+
+/// The most text that a YAML document may stand for, once its aliases are expanded.
+const MAX_YAML_TEXT: usize = 6 << 20;
 
 /// A decoded body.
 #[derive(Debug)]
@@ -51,11 +54,14 @@ fn parse_yaml(bytes: &[u8]) -> Result<Document, TextError> {
             legacy_octal_numbers: true,
             with_snippet: false,
             duplicate_keys: duplicate_keys,
-            budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
+            budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_total_scalar_bytes: MAX_YAML_TEXT },
         };
         serde_saphyr::from_slice_with_options::<Document>(bytes, options).map_err(Box::new)
     };
     read(DuplicateKeyPolicy::Error).or_else(|refusal| {
+        if !matches!(*refusal, serde_saphyr::Error::DuplicateMappingKey { .. }) {
+            return Err(refusal.into());
+        }
         let mut document = read(DuplicateKeyPolicy::LastWins)?;
         if document.repeated.is_empty() {
             let line = refusal.location().map_or(0, |location| location.line());
@@ -71,22 +77,28 @@ pub fn write_yaml(value: &Value) -> Result<String, serde_saphyr::ser::Error> {
 
 impl<'de> de::Deserialize<'de> for Document {
     fn deserialize<D: de::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        let mut repeated = Vec::new();
-        let value = Reader { path: &Path::Root, depth: 0, repeated: &mut repeated }.deserialize(source)?;
-        Ok(Self { value, repeated })
+        let mut tally = Tally::default();
+        let value = Reader { path: &Path::Root, depth: 0, tally: &mut tally }.deserialize(source)?;
+        Ok(Self { value, repeated: tally.repeated })
     }
 }
 
-/// Builds a value as `serde_json` would, but notices repeated keys and limits the depth.
+/// Builds a value as `serde_json` would, but notices repeated keys and limits the depth and the objects.
 struct Reader<'a> {
     path: &'a Path<'a>,
     depth: usize,
-    repeated: &'a mut Vec<String>,
+    tally: &'a mut Tally,
+}
+
+#[derive(Default)]
+struct Tally {
+    repeated: Vec<String>,
+    objects: usize,
 }
 
 impl Reader<'_> {
     fn child<'c>(&'c mut self, path: &'c Path<'c>) -> Reader<'c> {
-        Reader { path, depth: self.depth + 1, repeated: self.repeated }
+        Reader { path, depth: self.depth + 1, tally: self.tally }
     }
 }
 
@@ -145,12 +157,16 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut source: A) -> Result<Value, A::Error> {
+        self.tally.objects += 1;
+        if self.tally.objects > MAX_OBJECTS {
+            return Err(de::Error::custom(format_args!("more than {MAX_OBJECTS} objects")));
+        }
         let mut object = Object::new();
         while let Some(key) = source.next_key::<String>()? {
             let path = Path::Field(self.path, &key);
             let value = source.next_value_seed(self.child(&path))?;
             if object.contains_key(&key) {
-                self.repeated.push(path.to_string());
+                path.report_to(&mut self.tally.repeated);
             }
             object.insert(key, value);
         }
@@ -182,6 +198,15 @@ mod tests {
         assert_eq!((document.value, document.repeated), (json!({"a": [{"b": 2}]}), vec!["a[0].b".to_owned()]));
         let document = read_yaml(b"a: 1\na: 2").unwrap();
         assert_eq!((document.value, document.repeated.len()), (json!({"a": 2}), 1));
+    }
+
+    #[test]
+    fn a_small_body_stays_small() {
+        let repeats = format!("{{\"{}\": {{{}\"a\": 0}}}}", "k".repeat(9999), "\"a\": 0,".repeat(999));
+        assert!(read_json(repeats.as_bytes()).unwrap().repeated.concat().len() < repeats.len());
+        let objects = format!("[{}0]", "{},".repeat(MAX_OBJECTS + 1));
+        assert!(read_json(objects.as_bytes()).unwrap_err().to_string().contains("objects"));
+        assert!(read_yaml(format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(90)).as_bytes()).is_err());
     }
 
     #[test]

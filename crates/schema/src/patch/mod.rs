@@ -2,7 +2,7 @@
 
 mod strategic;
 
-use json_patch::PatchOperation;
+use json_patch::{CopyOperation, MoveOperation, PatchOperation};
 use serde_json::Value;
 
 pub use strategic::{StrategicError, strategic};
@@ -44,9 +44,10 @@ pub fn json(target: &mut Value, patch: &Value) -> Result<(), JsonPatchError> {
         let placed = match operation {
             PatchOperation::Add(add) => Some(&add.value),
             PatchOperation::Replace(replace) => Some(&replace.value),
-            PatchOperation::Move(moved) => target.pointer(moved.from.as_str()),
-            PatchOperation::Copy(copy) => {
-                target.pointer(copy.from.as_str()).inspect(|source| copied += source.to_string().len())
+            PatchOperation::Move(moved) if moved.path.count() <= moved.from.count() => None,
+            // Measuring what is moved deeper costs as much as copying it.
+            PatchOperation::Move(MoveOperation { from, .. }) | PatchOperation::Copy(CopyOperation { from, .. }) => {
+                target.pointer(from.as_str()).inspect(|source| copied += source.to_string().len())
             }
             PatchOperation::Remove(_) | PatchOperation::Test(_) => None,
         };

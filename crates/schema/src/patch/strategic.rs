@@ -11,6 +11,9 @@ const RETAIN_KEYS: &str = "$retainKeys";
 const ORDER_PREFIX: &str = "$setElementOrder/";
 const DELETE_PREFIX: &str = "$deleteFromPrimitiveList/";
 
+/// Each mention of an item walks the lists within it again.
+const MAX_MENTIONS: usize = 8;
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum StrategicError {
     #[error("a strategic merge patch must be an object")]
@@ -25,6 +28,8 @@ pub enum StrategicError {
     NoMergeKey { list: String, key: &'static str },
     #[error("the items of {0} are not in the order that $setElementOrder gives")]
     OrderDisagrees(String),
+    #[error("the patch names one item of {0} more than {MAX_MENTIONS} times")]
+    Repetitive(String),
 }
 
 type Result<T> = std::result::Result<T, StrategicError>;
@@ -158,8 +163,12 @@ impl KeyedList<'_> {
 
     fn merge_items(&self, items: &mut Vec<Value>, changes: &[&Value]) -> Result<()> {
         let mut positions = self.positions(items.iter())?;
+        let mut mentions: HashMap<usize, usize> = HashMap::new();
         for change in changes {
             let position = *positions.entry(self.identity(change)?.clone()).or_insert(items.len());
+            if *mentions.entry(position).and_modify(|count| *count += 1).or_insert(1) > MAX_MENTIONS {
+                return Err(StrategicError::Repetitive(self.0.name.to_string()));
+            }
             match (items.get_mut(position), change) {
                 (Some(Value::Object(item)), Value::Object(change)) => {
                     merge_object(item, change, self.0.shape.item().unwrap_or(&Shape::Raw))?;
@@ -256,6 +265,7 @@ mod tests {
     fn refusals() {
         for (patch, expected) in [
             (json!([]), StrategicError::NotAnObject),
+            (json!({"env": named("aaaaaaaaa")}), StrategicError::Repetitive("env".into())),
             (json!({"env": [{"value": "1"}]}), StrategicError::NoMergeKey { list: "env".into(), key: "name" }),
             (json!({"$patch": "mend"}), StrategicError::UnknownDirective("\"mend\"".into())),
             (json!({"$retainKeys": [], "image": "a"}), StrategicError::NotRetained("image".into())),

@@ -7,7 +7,8 @@ use crate::json::Json;
 
 const TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const TOKEN_VOLUME_PREFIX: &str = "kube-api-access-";
-const TOKEN_SECONDS: i64 = 3607;
+/// The odd number marks the token that a pod gets without asking.
+pub const TOKEN_SECONDS: i64 = 3607;
 const TOLERATION_SECONDS: i64 = 300;
 
 /// The name of the account that the pod runs as.

@@ -1,6 +1,6 @@
 //! Validation of a pod's containers.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -11,11 +11,15 @@ use crate::json::Json;
 
 const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
 
+/// The pod's volumes, by name.
+type Volumes<'v> = HashMap<&'v str, &'v Value>;
+
 pub(super) fn validate_all(spec: &At) {
+    let volumes: Volumes = spec["volumes"].items().iter().map(|volume| (volume["name"].text(), volume)).collect();
     spec.get("containers").need();
     let (mut container_names, mut host_ports) = (Unique::default(), HashSet::new());
     for container in spec.each("containers") {
-        common(&container, spec, &mut container_names);
+        common(&container, spec, &volumes, &mut container_names);
         container.get("restartPolicy").absent("may be set only for init containers");
         host_ports_differ(&container, &mut host_ports);
         if spec["hostNetwork"] == true {
@@ -27,7 +31,7 @@ pub(super) fn validate_all(spec: &At) {
         }
     }
     for container in spec.each("initContainers") {
-        common(&container, spec, &mut container_names);
+        common(&container, spec, &volumes, &mut container_names);
         // Init containers run one at a time, so they can't compete with each other for a port.
         host_ports_differ(&container, &mut HashSet::new());
         container.get("restartPolicy").one_of(&["Always"]);
@@ -38,12 +42,12 @@ pub(super) fn validate_all(spec: &At) {
         }
     }
     for container in spec.each("ephemeralContainers") {
-        common(&container, spec, &mut container_names);
+        common(&container, spec, &volumes, &mut container_names);
         ephemeral(&container, spec);
     }
 }
 
-fn common(container: &At, spec: &At, container_names: &mut Unique) {
+fn common(container: &At, spec: &At, volumes: &Volumes, container_names: &mut Unique) {
     container.get("name").must(names::label);
     container_names.add(&container.get("name"));
     container.get("image").need();
@@ -51,8 +55,8 @@ fn common(container: &At, spec: &At, container_names: &mut Unique) {
     container.get("imagePullPolicy").must_be(&["Always", "IfNotPresent", "Never"]);
     ports(container);
     env::validate(container);
-    mounts(container, &spec["volumes"]);
-    devices(container, &spec["volumes"]);
+    mounts(container, volumes);
+    devices(container, volumes);
     resources::validate(&container.get("resources"), spec);
     resize_policy(container, spec);
     security::container(&container.get("securityContext"), spec);
@@ -109,15 +113,15 @@ fn host_ports_differ(container: &At, seen: &mut HashSet<String>) {
 }
 
 /// The volume that `name` refers to.
-fn find_volume<'v>(name: &At, volumes: &'v Value) -> Option<&'v Value> {
-    let found = volumes.items().iter().find(|volume| volume["name"] == **name);
+fn find_volume<'v>(name: &At, volumes: &Volumes<'v>) -> Option<&'v Value> {
+    let found = volumes.get(name.str()).copied();
     if name.need().is_some() && found.is_none() {
         name.report(Problem::NotFound(name.value().clone()), "the pod has no volume of this name");
     }
     found
 }
 
-fn mounts(container: &At, volumes: &Value) {
+fn mounts(container: &At, volumes: &Volumes) {
     let (mounts, mut paths) = (container.get("volumeMounts"), HashSet::new());
     for mount in mounts.clone().list() {
         find_volume(&mount.get("name"), volumes);
@@ -145,7 +149,7 @@ fn mounts(container: &At, volumes: &Value) {
     }
 }
 
-fn devices(container: &At, volumes: &Value) {
+fn devices(container: &At, volumes: &Volumes) {
     let (mut volume_names, mut paths) = (HashSet::new(), HashSet::new());
     for mount in container.each("volumeMounts") {
         volume_names.insert(mount.get("name").str());

@@ -77,7 +77,8 @@ fn pod_term(term: &At) {
     term.get("topologyKey").must(names::qualified);
     label_keys(term, "matchLabelKeys");
     label_keys(term, "mismatchLabelKeys");
-    for key in term.each("matchLabelKeys").filter(|key| term["mismatchLabelKeys"].items().contains(key)) {
+    let mismatched = term["mismatchLabelKeys"].item_set();
+    for key in term.each("matchLabelKeys").filter(|key| mismatched.contains(key.value())) {
         key.invalid("is in both matchLabelKeys and mismatchLabelKeys");
     }
 }

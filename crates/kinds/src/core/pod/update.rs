@@ -1,5 +1,7 @@
 //! What may change in a pod that exists.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::CONTAINER_LISTS;
@@ -28,11 +30,12 @@ pub(super) fn spec(spec: &At, old: &Value) {
         toleration.unset("tolerationSeconds");
         toleration
     };
-    let tolerations: Vec<Value> = spec["tolerations"].items().iter().map(timeless).collect();
+    let tolerations: HashSet<Value> = spec["tolerations"].items().iter().map(timeless).collect();
     if !old["tolerations"].items().iter().all(|old| tolerations.contains(&timeless(old))) {
         spec.get("tolerations").forbidden("an existing toleration can't be changed, except for its tolerationSeconds");
     }
-    for gate in spec.each("schedulingGates").filter(|gate| !old["schedulingGates"].items().contains(gate)) {
+    let gates = old["schedulingGates"].item_set();
+    for gate in spec.each("schedulingGates").filter(|gate| !gates.contains(gate.value())) {
         gate.get("name").forbidden("scheduling gates can only be removed");
     }
     for field in ["activeDeadlineSeconds", "tolerations", "schedulingGates"] {

@@ -2,6 +2,8 @@
 
 mod validate;
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::{Value, json};
 
 use crate::check::{At, names};
@@ -116,6 +118,10 @@ fn is_external(spec: &Value) -> bool {
     has_node_ports(spec) || (spec["type"] == "ClusterIP" && !spec["externalIPs"].is_blank())
 }
 
+fn node_ports(spec: &Value) -> HashSet<i64> {
+    spec["ports"].items().iter().filter_map(|port| port["nodePort"].as_i64()).collect()
+}
+
 /// A manifest that leaves allocation to the server can be applied again without losing what it was given.
 fn keep_allocated(spec: &mut Value, old: &Value) {
     if has_cluster_ip(spec) && has_cluster_ip(old) {
@@ -124,10 +130,11 @@ fn keep_allocated(spec: &mut Value, old: &Value) {
         }
     }
     if has_node_ports(spec) && has_node_ports(old) {
-        let asked: Vec<Value> = spec["ports"].items().iter().map(|port| port["nodePort"].clone()).collect();
+        let asked = node_ports(spec);
+        let by_name: HashMap<&str, &Value> = old["ports"].items().iter().map(|it| (it["name"].text(), it)).collect();
         for port in spec["ports"].items_mut() {
-            let before = old["ports"].items().iter().find(|before| before["name"] == port["name"]);
-            port.default_to("nodePort", before.map(|it| it["nodePort"].clone()).filter(|it| !asked.contains(it)));
+            let before = by_name.get(port["name"].text());
+            port.default_to("nodePort", before.and_then(|it| it["nodePort"].as_i64()).filter(|it| !asked.contains(it)));
         }
     }
     if has_health_check_port(spec) && has_health_check_port(old) {
@@ -153,11 +160,8 @@ fn drop_what_the_new_type_lacks(spec: &mut Value, old: &Value) {
             }
         }
     }
-    let was_given = |port: &Value| old["ports"].items().iter().any(|before| before["nodePort"] == port["nodePort"]);
-    if has_node_ports(old)
-        && !has_node_ports(spec)
-        && spec["ports"].items().iter().all(|it| it["nodePort"].is_null() || was_given(it))
-    {
+
+    if has_node_ports(old) && !has_node_ports(spec) && node_ports(spec).is_subset(&node_ports(old)) {
         spec["ports"].items_mut().iter_mut().for_each(|port| drop(port.unset("nodePort")));
     }
 }
