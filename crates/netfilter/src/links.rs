@@ -21,6 +21,8 @@ const INET: u8 = 2;
 const VETH_PEER: u16 = 1;
 const UP: u32 = 0x1;
 const NO_ARP: u32 = 0x80;
+/// The size of `struct ifinfomsg`.
+const LINK_HEADER: usize = 16;
 /// The size of `struct rtmsg`.
 const ROUTE_HEADER: usize = 12;
 
@@ -161,6 +163,24 @@ impl Links {
         let mut index = None;
         self.0.query(message.text(IFLA_IFNAME, name), |link| index = field(link, 4).map(u32::from_ne_bytes))?;
         index.ok_or_else(|| Error::new(message.action, Errno::ENODEV))
+    }
+
+    /// A link's free-form description. `None` if it has none, or doesn't exist.
+    pub fn alias(&mut self, name: &str) -> Result<Option<String>, Error> {
+        let mut message = Message::new(format!("find the link {name}"), libc::RTM_GETLINK, 0, &link_header(0));
+        let mut alias = None;
+        let read = |link: &[u8]| {
+            let text = link.get(LINK_HEADER..).and_then(|attributes| find(attributes, &[libc::IFLA_IFALIAS]));
+            alias = text.map(|text| String::from_utf8_lossy(text).trim_end_matches('\0').to_owned());
+        };
+        tolerate(Errno::ENODEV, self.0.query(message.text(IFLA_IFNAME, name), read))?;
+        Ok(alias)
+    }
+
+    /// The kernel takes up to 255 bytes.
+    pub fn set_alias(&mut self, name: &str, alias: &str) -> Result<(), Error> {
+        let mut message = Message::new(format!("describe the link {name}"), libc::RTM_SETLINK, 0, &link_header(0));
+        self.0.execute(message.text(IFLA_IFNAME, name).bytes(libc::IFLA_IFALIAS, alias.as_bytes()))
     }
 
     pub(crate) fn set_neighbour(&mut self, link: u32, address: Ipv4Addr, hardware: [u8; 6]) -> Result<(), Error> {

@@ -14,7 +14,7 @@ mod machine;
 pub mod proxy;
 mod ranges;
 
-pub use machine::{Feature, Missing, check_machine, clean_up};
+pub use machine::{Feature, Missing, check_machine, claim, clean_up, owner};
 pub use ranges::Ranges;
 
 /// Why a part could not start or go on.

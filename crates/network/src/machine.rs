@@ -65,6 +65,18 @@ pub fn check_machine() -> Vec<Missing> {
     in_new_namespace(check).unwrap_or_else(|cause| vec![Missing { feature: Feature::Namespaces, cause }])
 }
 
+/// Who has claimed this network namespace. It has room for one cluster, since links and rules have fixed names.
+pub fn owner() -> Result<Option<String>, crate::Error> {
+    Ok(Links::open()?.alias(STUB_LINK)?)
+}
+
+/// Marks this network namespace as `owner`'s (up to 255 bytes), until [`clean_up`].
+pub fn claim(owner: &str) -> Result<(), crate::Error> {
+    let mut links = Links::open()?;
+    links.ensure_stub(STUB_LINK)?;
+    Ok(links.set_alias(STUB_LINK, owner)?)
+}
+
 /// Removes every link, address, route and rule that the proxy and pods added to this network namespace. Stop the proxy
 /// first. It blocks for tens of milliseconds, however many pods there were, and is harmless where nothing is left.
 ///

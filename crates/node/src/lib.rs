@@ -106,14 +106,15 @@ pub async fn run(
     }
 }
 
-/// Stops every container gracefully, and removes all shims, cgroups, mounts, namespaces and pod links. Needs no API,
-/// and must not run beside [`run`]. Logs, images and `emptyDir` folders stay, and pods start again with the node.
+/// Stops every container gracefully, and removes all shims, cgroups, mounts and namespaces. Needs no API, and must not
+/// run beside [`run`]. Logs, images and `emptyDir` folders stay, and pods start again with the node.
+///
+/// Pods' links go with their namespaces, a little later. Removing them here could hit another cluster's, since the
+/// caller may be in any network namespace.
 pub async fn shut_down(dir: &Path) -> Result<(), Error> {
     let layout = Layout::new(dir)?;
     Runtime::shut_down(&layout.runtime()).await?;
     if mounts::is_mounted(&layout.memory()) {
-        // The links would go with their namespaces, but only some time after we have returned.
-        evenkeel_netfilter::Links::open()?.remove_all()?;
         mounts::unmount(&layout.memory())?;
     }
     Ok(())

@@ -1,0 +1,127 @@
+//! The command line, and the wiring of the parts. It knows no rule of any part.
+//!
+//! `up` turns `options` into a `plan`, and hands the supervisor one `process` for each group of parts. Those are this
+//! same binary, run again.
+
+mod access;
+mod data_dir;
+mod demo;
+mod down;
+mod host;
+mod image;
+#[cfg(test)]
+mod layers;
+mod options;
+mod parts;
+mod pki;
+mod plan;
+mod process;
+mod status;
+mod up;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::data_dir::DataDir;
+use crate::options::Options;
+
+#[derive(Parser)]
+#[command(name = "evenkeel", version, about)]
+struct Cli {
+    /// Where the cluster's state is kept [default: /var/lib/evenkeel]
+    #[arg(long, global = true, env = "EVENKEEL_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// A YAML file whose keys are `data-dir` and the flags of `up`
+    #[arg(long, global = true, env = "EVENKEEL_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start the cluster, and stay in the foreground
+    Up(Options),
+    /// Stop the platform and its containers, and keep the data
+    Down,
+    /// Stop everything, and delete the data
+    Reset {
+        /// Confirm that the data is to be deleted
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Show the platform's processes
+    Status,
+    /// Manage this node's images
+    #[command(subcommand)]
+    Image(image::Command),
+    /// One of the supervisor's children. The name is for readers of `ps`.
+    #[command(hide = true)]
+    Process { name: String },
+    /// The sample application.
+    #[command(hide = true)]
+    ServeDemo,
+}
+
+fn main() -> ExitCode {
+    if let Some(code) = evenkeel_runtime::shim_main() {
+        return code;
+    }
+    run(Cli::parse()).unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "evenkeel: {}", one_line(&error));
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    start_logging()?;
+    let configured = || -> Result<(DataDir, Options)> {
+        let file = cli.config.as_deref().map(Options::read).transpose()?.unwrap_or_default();
+        let path = cli.data_dir.clone().or(file.data_dir.clone()).unwrap_or_else(|| data_dir::DEFAULT.into());
+        Ok((DataDir::at(&path)?, file))
+    };
+    match cli.command {
+        Command::Up(flags) => configured().and_then(|(dir, file)| up::run(&dir, flags.over(file)))?,
+        Command::Down => down::down(&configured()?.0)?,
+        Command::Reset { yes } => {
+            let dir = configured()?.0;
+            ensure!(yes, "reset deletes the cluster in {dir} for good: confirm it with --yes");
+            down::reset(&dir)?;
+        }
+        Command::Status => return status::run(&configured()?.0),
+        Command::Image(command) => image::run(&configured()?.0, command)?,
+        Command::Process { .. } => return process::run(),
+        Command::ServeDemo => demo::serve()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging() -> Result<()> {
+    let level = match std::env::var("EVENKEEL_LOG") {
+        Ok(text) if !text.is_empty() => text.parse().context("EVENKEEL_LOG")?,
+        _ => LevelFilter::WARN,
+    };
+    // Libraries are as talkative at `debug` as a packet capture.
+    let libraries = if level == LevelFilter::TRACE { level } else { level.min(LevelFilter::WARN) };
+    let filter = Targets::new().with_default(libraries).with_target("evenkeel", level);
+    let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    Ok(tracing_subscriber::registry().with(output).with(filter).try_init()?)
+}
+
+/// Prints a line. A closed pipe is no reason to stop a cluster, as it is to `println!`.
+fn say(text: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+/// An error with its causes. Many errors already quote theirs, and those aren't repeated.
+fn one_line(error: &anyhow::Error) -> String {
+    let add = |line: String, cause: String| if line.contains(&cause) { line } else { format!("{line}: {cause}") };
+    error.chain().map(ToString::to_string).reduce(add).unwrap_or_default().replace('\n', " ")
+}

@@ -1,0 +1,128 @@
+//! What the user asked of `up`. A flag wins over its variable, and that over the configuration file.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use clap::builder::BoolishValueParser;
+use ipnet::Ipv4Net;
+use serde::Deserialize;
+
+use crate::parts::Part;
+
+#[derive(Clone, Debug, Default, PartialEq, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Options {
+    /// Deploy a small sample application
+    #[arg(long, env = "EVENKEEL_DEMO", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
+    pub(crate) demo: Option<bool>,
+    /// The node's name [default: the host name at the first start]
+    #[arg(long, env = "EVENKEEL_NODE_NAME", value_name = "NAME")]
+    pub(crate) node_name: Option<String>,
+    /// The node's address [default: the one that the default route uses]
+    #[arg(long, env = "EVENKEEL_NODE_IP", value_name = "IP")]
+    pub(crate) node_ip: Option<Ipv4Addr>,
+    /// Run only these parts
+    #[arg(long, env = "EVENKEEL_ONLY", value_name = "PART,...", value_delimiter = ',')]
+    pub(crate) only: Option<Vec<Part>>,
+    /// Run all parts but these
+    #[arg(long, env = "EVENKEEL_WITHOUT", value_name = "PART,...", value_delimiter = ',')]
+    pub(crate) without: Option<Vec<Part>>,
+    /// The address that the API and the node listen on [default: 0.0.0.0]
+    #[arg(long, env = "EVENKEEL_BIND_ADDRESS", value_name = "IP")]
+    pub(crate) bind_address: Option<Ipv4Addr>,
+    /// The API's port; 0 takes a free one [default: 6443]
+    #[arg(long, env = "EVENKEEL_API_PORT", value_name = "PORT")]
+    pub(crate) api_port: Option<u16>,
+    /// The node's port; 0 takes a free one [default: 10250]
+    #[arg(long, env = "EVENKEEL_NODE_PORT", value_name = "PORT")]
+    pub(crate) node_port: Option<u16>,
+    /// Pods' addresses, fixed at the first start [default: 10.128.0.0/14]
+    #[arg(long, env = "EVENKEEL_POD_RANGE", value_name = "CIDR")]
+    pub(crate) pod_range: Option<Ipv4Net>,
+    /// Services' addresses, fixed at the first start [default: 172.30.0.0/16]
+    #[arg(long, env = "EVENKEEL_SERVICE_RANGE", value_name = "CIDR")]
+    pub(crate) service_range: Option<Ipv4Net>,
+    /// The most pods on this node [default: 250]
+    #[arg(long, env = "EVENKEEL_MAX_PODS", value_name = "COUNT")]
+    pub(crate) max_pods: Option<u32>,
+    /// Only from the file: as a flag, it belongs to every command.
+    #[arg(skip)]
+    pub(crate) data_dir: Option<PathBuf>,
+}
+
+impl Options {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Self::parse(&text).with_context(|| path.display().to_string())
+    }
+
+    fn parse(yaml: &str) -> Result<Self> {
+        let parsed = serde_saphyr::from_str_with_options(yaml, serde_saphyr::options! { with_snippet: false });
+        parsed.map(Option::unwrap_or_default).map_err(|error| anyhow!("{error}"))
+    }
+
+    /// Fills what is unset from `file`.
+    pub(crate) fn over(self, file: Self) -> Self {
+        // These two are one choice.
+        let chosen = self.only.is_some() || self.without.is_some();
+        let (only, without) = if chosen { (self.only, self.without) } else { (file.only, file.without) };
+        Self {
+            demo: self.demo.or(file.demo),
+            node_name: self.node_name.or(file.node_name),
+            node_ip: self.node_ip.or(file.node_ip),
+            only,
+            without,
+            bind_address: self.bind_address.or(file.bind_address),
+            api_port: self.api_port.or(file.api_port),
+            node_port: self.node_port.or(file.node_port),
+            pod_range: self.pod_range.or(file.pod_range),
+            service_range: self.service_range.or(file.service_range),
+            max_pods: self.max_pods.or(file.max_pods),
+            data_dir: self.data_dir.or(file.data_dir),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+
+    fn command() -> clap::Command {
+        Options::augment_args(clap::Command::new("up").no_binary_name(true))
+    }
+
+    fn flags(line: &str) -> Options {
+        let command = command().mut_args(|flag| flag.env(None));
+        Options::from_arg_matches(&command.get_matches_from(line.split_whitespace())).unwrap()
+    }
+
+    #[test]
+    fn every_flag_is_a_variable_and_a_key() {
+        for flag in command().get_arguments() {
+            let name = flag.get_long().unwrap();
+            assert_eq!(flag.get_env().unwrap(), &*format!("EVENKEEL_{}", name.to_uppercase().replace('-', "_")));
+            assert_eq!(Options::parse(&format!("{name}: null")).unwrap(), Options::default());
+        }
+    }
+
+    #[test]
+    fn flags_win_over_the_file() {
+        let file = Options::parse("demo: true\napi-port: 1\nonly: [api]\npod-range: 10.0.0.0/16").unwrap();
+        assert_eq!(flags("").over(file.clone()), flags("--demo --api-port 1 --only api --pod-range 10.0.0.0/16"));
+        let given = "--demo=false --api-port 2 --without node,router";
+        assert_eq!(flags(given).over(file), flags(&format!("{given} --pod-range 10.0.0.0/16")));
+    }
+
+    #[test]
+    fn a_bad_file_is_refused_in_one_line_and_an_empty_one_is_fine() {
+        for (yaml, named) in [("api_port: 1", "api_port"), ("\napi-port: 70000", "line 2"), ("only: [apy]", "apy")] {
+            let message = Options::parse(yaml).unwrap_err().to_string();
+            assert!(message.contains(named) && !message.contains('\n'), "{message}");
+        }
+        assert_eq!(Options::parse("# nothing\n").unwrap(), Options::default());
+    }
+}

@@ -1,0 +1,67 @@
+//! Which parts run.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Part {
+    Api,
+    Controllers,
+    Scheduler,
+    Node,
+    Network,
+    // These names are reserved, so that a script which leaves them out means the same in every version.
+    #[value(hide = true)]
+    Router,
+    #[value(hide = true)]
+    Registry,
+    #[value(hide = true)]
+    Catalog,
+    #[value(hide = true)]
+    Console,
+}
+
+/// The parts that this version has.
+pub(crate) const BUILT: [Part; 5] = [Part::Api, Part::Controllers, Part::Scheduler, Part::Node, Part::Network];
+
+impl fmt::Display for Part {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+pub(crate) fn select(only: Option<&[Part]>, without: Option<&[Part]>) -> Result<BTreeSet<Part>> {
+    ensure!(only.is_none() || without.is_none(), "--only and --without can't be used together");
+    let wanted = only.unwrap_or(&BUILT).iter().filter(|part| !without.unwrap_or_default().contains(part));
+    let parts: BTreeSet<_> = wanted.copied().collect();
+    if let Some(part) = parts.iter().find(|part| !BUILT.contains(part)) {
+        bail!("this version of Evenkeel has no {part} part");
+    }
+    ensure!(parts.contains(&Part::Api), "the api part can't be left out: every other part works through it");
+    Ok(parts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Part::*;
+    use super::*;
+
+    #[test]
+    fn selections() {
+        let check = |only: Option<&[Part]>, without: Option<&[Part]>, expected: &str| {
+            let shown = select(only, without).map_or_else(|error| error.to_string(), |parts| format!("{parts:?}"));
+            assert!(shown.contains(expected), "{shown}");
+        };
+        check(None, None, "{Api, Controllers, Scheduler, Node, Network}");
+        check(Some(&[Node, Api, Api]), None, "{Api, Node}");
+        check(None, Some(&[Node, Router, Console]), "{Api, Controllers, Scheduler, Network}");
+        check(Some(&[Api, Router]), None, "has no router part");
+        check(Some(&[Node]), None, "api part can't be left out");
+        check(None, Some(&[Api]), "api part can't be left out");
+        check(Some(&[Api]), Some(&[Node]), "together");
+    }
+}

@@ -1,0 +1,211 @@
+//! From options, the machine and what the data directory remembers, to what will run. No I/O.
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use evenkeel_kinds::check::names;
+use evenkeel_network::Ranges;
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+
+use crate::host::Host;
+use crate::options::Options;
+use crate::parts::{self, Part};
+
+const NODE_PREFIX_LEN: u8 = 23;
+/// The DNS address is this far into the Service range.
+const DNS_OFFSET: u32 = 10;
+
+/// What can't change once objects depend on it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct Fixed {
+    pub(crate) pod_range: Ipv4Net,
+    pub(crate) service_range: Ipv4Net,
+    /// `None` until a node has run.
+    pub(crate) node_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub(crate) parts: BTreeSet<Part>,
+    pub(crate) demo: bool,
+    pub(crate) fixed: Fixed,
+    pub(crate) node_name: String,
+    pub(crate) node_ip: Ipv4Addr,
+    pub(crate) bind_address: Ipv4Addr,
+    pub(crate) api_port: u16,
+    pub(crate) node_port: u16,
+    pub(crate) max_pods: u32,
+}
+
+impl Plan {
+    pub(crate) fn new(options: &Options, host: &Host, earlier: Option<&Fixed>) -> Result<Self> {
+        let parts = parts::select(options.only.as_deref(), options.without.as_deref())?;
+        let demo = options.demo.unwrap_or(false);
+        if let Some(part) = parts::BUILT.iter().find(|part| demo && !parts.contains(part)) {
+            bail!("--demo needs the {part} part");
+        }
+        let usual = Ranges::default();
+        let pod_range = keep("pod-range", options.pod_range, earlier.map(|it| it.pod_range))?.unwrap_or(usual.pods);
+        let service_range =
+            keep("service-range", options.service_range, earlier.map(|it| it.service_range))?.unwrap_or(usual.services);
+        check_range("pod-range", pod_range, 8..=28)?;
+        check_range("service-range", service_range, 12..=28)?;
+        let overlap = pod_range.contains(&service_range) || service_range.contains(&pod_range);
+        ensure!(!overlap, "the pod range {pod_range} and the Service range {service_range} overlap");
+
+        let (has_node, earlier_name) = (parts.contains(&Part::Node), earlier.and_then(|it| it.node_name.clone()));
+        let node_name = keep("node-name", options.node_name.clone(), earlier_name.clone())?;
+        let node_name = node_name.unwrap_or_else(|| host.name.to_lowercase());
+        if has_node {
+            names::subdomain(&node_name)
+                .and_then(|()| names::label_value(&node_name))
+                .map_err(|why| anyhow!("{node_name:?} can't name a node ({why}): set --node-name"))?;
+        }
+        let fixed = Fixed { pod_range, service_range, node_name: earlier_name.or(has_node.then(|| node_name.clone())) };
+        let bind_address = options.bind_address.unwrap_or(Ipv4Addr::UNSPECIFIED);
+        let plan = Self {
+            node_ip: node_ip(options.node_ip, bind_address, host, &fixed),
+            api_port: options.api_port.unwrap_or(6443),
+            node_port: options.node_port.unwrap_or(10250),
+            max_pods: options.max_pods.unwrap_or(fixed.addresses_for_pods().min(250)),
+            parts,
+            demo,
+            fixed,
+            node_name,
+            bind_address,
+        };
+        plan.check(host).map(|()| plan)
+    }
+
+    fn check(&self, host: &Host) -> Result<()> {
+        let (ip, bound, most) = (self.node_ip, self.bind_address, self.fixed.addresses_for_pods());
+        ensure!((1..=most).contains(&self.max_pods), "--max-pods must be from 1 to {most}, the node's addresses");
+        ensure!(bound.is_unspecified() || bound == ip, "--node-ip {ip} can't be reached with --bind-address {bound}");
+        if self.uses_machine() {
+            ensure!(ip.is_loopback() || host.addresses.contains(&ip), "{ip} is not an address of this machine");
+            ensure!(!self.fixed.covers(ip), "the node's address {ip} is in the pod or Service range: set other ranges");
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has(&self, part: Part) -> bool {
+        self.parts.contains(&part)
+    }
+
+    /// Whether any part needs root and changes the machine.
+    pub(crate) fn uses_machine(&self) -> bool {
+        self.has(Part::Node) || self.has(Part::Network)
+    }
+
+    pub(crate) fn ranges(&self) -> Ranges {
+        let (pods, services) = (self.fixed.pod_range, self.fixed.service_range);
+        Ranges { pods, services, dns: Ipv4Addr::from_bits(services.network().to_bits() + DNS_OFFSET) }
+    }
+
+    /// Where this machine reaches the API.
+    pub(crate) fn api_url(&self) -> String {
+        let ip = if self.bind_address.is_unspecified() { Ipv4Addr::LOCALHOST } else { self.bind_address };
+        format!("https://{ip}:{}", self.api_port)
+    }
+
+    /// Where pods reach the API.
+    pub(crate) fn advertised(&self) -> Option<SocketAddr> {
+        names::routable_ip(&self.node_ip.to_string()).ok().map(|()| (self.node_ip, self.api_port).into())
+    }
+}
+
+impl Fixed {
+    /// The size of each node's share of the pod range.
+    pub(crate) fn node_prefix_len(&self) -> u8 {
+        self.pod_range.prefix_len().max(NODE_PREFIX_LEN)
+    }
+
+    /// The first two addresses of a share, and the last, are never given out.
+    fn addresses_for_pods(&self) -> u32 {
+        (1 << (32 - self.node_prefix_len())) - 3
+    }
+
+    fn covers(&self, ip: Ipv4Addr) -> bool {
+        self.pod_range.contains(&ip) || self.service_range.contains(&ip)
+    }
+}
+
+fn keep<T: PartialEq + std::fmt::Display>(flag: &str, given: Option<T>, earlier: Option<T>) -> Result<Option<T>> {
+    match (given, earlier) {
+        (Some(given), Some(earlier)) if given != earlier => bail!(
+            "--{flag} can't change from {earlier} to {given}: keep it, or start afresh with `evenkeel reset --yes`"
+        ),
+        (given, earlier) => Ok(given.or(earlier)),
+    }
+}
+
+fn check_range(flag: &str, range: Ipv4Net, lengths: RangeInclusive<u8>) -> Result<()> {
+    let (first, last) = (lengths.start(), lengths.end());
+    ensure!(lengths.contains(&range.prefix_len()), "--{flag} {range} must be from a /{first} to a /{last}");
+    ensure!(range == range.trunc(), "--{flag} {range} is not the start of a range: did you mean {}?", range.trunc());
+    let special = |ip: Ipv4Addr| ip.is_loopback() || ip.is_link_local() || !(1..224).contains(&ip.octets()[0]);
+    ensure!(!special(range.addr()), "--{flag} {range} holds addresses that can't be routed");
+    Ok(())
+}
+
+fn node_ip(given: Option<Ipv4Addr>, bound: Ipv4Addr, host: &Host, fixed: &Fixed) -> Ipv4Addr {
+    let usable = |ip: &Ipv4Addr| !(ip.is_loopback() || ip.is_link_local() || fixed.covers(*ip));
+    let found = || host.outward.or_else(|| host.addresses.iter().copied().find(usable));
+    given.or((!bound.is_unspecified()).then_some(bound)).or_else(found).unwrap_or(Ipv4Addr::LOCALHOST)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(addresses: &[&str]) -> Host {
+        Host { name: "Shop".into(), outward: None, addresses: addresses.iter().map(|it| it.parse().unwrap()).collect() }
+    }
+
+    fn plan(yaml: &str, earlier: Option<&Fixed>) -> Result<Plan> {
+        Plan::new(&serde_saphyr::from_str(yaml).unwrap(), &host(&["127.0.0.1", "172.30.0.10", "192.0.2.7"]), earlier)
+    }
+
+    #[test]
+    fn defaults_come_from_the_machine() {
+        let plan = plan("{}", None).unwrap();
+        assert_eq!((&*plan.node_name, plan.max_pods, plan.ranges()), ("shop", 250, Ranges::default()));
+        assert_eq!((plan.advertised(), &*plan.api_url()), ("192.0.2.7:6443".parse().ok(), "https://127.0.0.1:6443"));
+        let offline = Plan::new(&Options::default(), &host(&["127.0.0.1", "169.254.1.1"]), None).unwrap();
+        assert_eq!((offline.node_ip, offline.advertised()), (Ipv4Addr::LOCALHOST, None));
+    }
+
+    #[test]
+    fn what_is_fixed_is_remembered_and_cannot_change() {
+        let first = plan("{service-range: 10.96.0.0/12, node-name: one}", None).unwrap();
+        let second = plan("{}", Some(&first.fixed)).unwrap();
+        assert_eq!((&*second.node_name, second.ranges().dns), ("one", Ipv4Addr::new(10, 96, 0, 10)));
+        for change in ["service-range: 10.96.0.0/16", "pod-range: 10.0.0.0/16", "node-name: two"] {
+            assert!(plan(change, Some(&first.fixed)).unwrap_err().to_string().contains("can't change"), "{change}");
+        }
+        assert_eq!(plan("only: [api]", None).unwrap().fixed.node_name, None);
+    }
+
+    #[test]
+    fn bad_options_are_named() {
+        for (yaml, expected) in [
+            ("{demo: true, without: [network]}", "needs the network part"),
+            ("pod-range: 172.16.0.0/12", "overlap"),
+            ("pod-range: 10.0.0.1/16", "did you mean 10.0.0.0/16"),
+            ("pod-range: 127.0.0.0/16", "can't be routed"),
+            ("service-range: 10.0.0.0/29", "/12 to a /28"),
+            ("node-name: a_b", "can't name a node"),
+            ("node-ip: 192.0.2.8", "not an address of this machine"),
+            ("node-ip: 172.30.0.10", "in the pod or Service range"),
+            ("{node-ip: 192.0.2.7, bind-address: 127.0.0.1}", "can't be reached"),
+            ("{pod-range: 10.0.0.0/24, max-pods: 300}", "from 1 to 253"),
+        ] {
+            let message = plan(yaml, None).unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The control process: the API server, the controllers and the scheduler. Unprivileged.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use evenkeel_apiserver::ApiServer;
+use evenkeel_cluster::{Cluster, Key};
+use evenkeel_pki::{Clients, Credential, SigningKey, Usage, client_config, server_config};
+use evenkeel_supervisor::{Link, expose_folder};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use serde::{Deserialize, Serialize};
+
+use super::runner::{self, Parts};
+use super::{API, CONTROL_ID, Sockets, cores};
+use crate::data_dir::DataDir;
+use crate::host;
+use crate::parts::Part;
+use crate::pki::Pki;
+use crate::plan::Plan;
+
+const STORE_FILE: &str = "cluster.db";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Orders {
+    folder: PathBuf,
+    authority: String,
+    serving: Credential,
+    node_client: Credential,
+    signing_key: String,
+}
+
+impl Orders {
+    pub(super) fn new(dir: &DataDir, plan: &Plan, pki: &Pki) -> Result<Self> {
+        Ok(Self {
+            folder: dir.store(),
+            authority: pki.cluster.certificate().into(),
+            serving: pki.api_server(plan)?,
+            node_client: pki
+                .node_clients
+                .issue(&Usage::Client { user: "system:apiserver", group: "system:masters" })?,
+            signing_key: pki.signing_key.clone(),
+        })
+    }
+}
+
+pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets: Sockets) -> Result<()> {
+    let workers = cores();
+    if host::is_root() {
+        orders.folder = expose_folder(&orders.folder, CONTROL_ID)?.into();
+        link.drop_privilege(CONTROL_ID)?;
+    }
+    let config = evenkeel_apiserver::Config {
+        store: orders.folder.join(STORE_FILE),
+        signing_key: SigningKey::load(&orders.signing_key)?,
+        node_tls: Arc::new(client_config(&orders.authority, Some(&orders.node_client))?),
+        advertised: plan.advertised(),
+        service_range: plan.fixed.service_range,
+        reserved_addresses: vec![plan.ranges().dns],
+        node_ports: 30000..=32767,
+    };
+    let tls = server_config(&orders.serving, &Clients::Any(&orders.authority))?;
+    let listener: std::net::TcpListener = sockets.take(API)?;
+    runner::block_on(link, workers, async |mut parts| {
+        let api = ApiServer::start(config).await?;
+        let server = api.clone();
+        parts.keep("api", move || {
+            let (server, listener, tls) = (server.clone(), listener.try_clone(), tls.clone());
+            async move {
+                server.serve(listener?.try_into()?, tls).await;
+                Ok(())
+            }
+        });
+        let cluster = Cluster::new(kube::Client::new(api.local("system:kube-controller-manager"), "default"));
+        keep_clients(&mut parts, plan, &cluster, orders.authority);
+        let outcome = parts.run(takes_pods(plan, &cluster)).await;
+        api.stop().await;
+        outcome
+    })
+}
+
+fn keep_clients(parts: &mut Parts, plan: &Plan, cluster: &Cluster, root_ca_pem: String) {
+    if plan.has(Part::Controllers) {
+        let (pod_range, node_prefix_len) = (plan.fixed.pod_range, plan.fixed.node_prefix_len());
+        let (cluster, config) =
+            (cluster.clone(), evenkeel_controllers::Config { root_ca_pem, pod_range, node_prefix_len });
+        parts.keep("controllers", move || runner::endless(evenkeel_controllers::run(cluster.clone(), config.clone())));
+    }
+    if plan.has(Part::Scheduler) {
+        let cluster = cluster.clone();
+        parts.keep("scheduler", move || runner::endless(evenkeel_scheduler::run(cluster.clone())));
+    }
+}
+
+/// A pod is refused until its service account exists, and a script may create one as soon as it has the kubeconfig.
+async fn takes_pods(plan: &Plan, cluster: &Cluster) {
+    if plan.has(Part::Controllers) {
+        let accounts = cluster.cache_where::<ServiceAccount>("metadata.namespace=default,metadata.name=default").await;
+        let mut changes = accounts.subscribe();
+        while accounts.get(&Key::new("default", "default")).is_none() {
+            changes.next().await;
+        }
+    }
+}

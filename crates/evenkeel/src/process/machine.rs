@@ -1,0 +1,97 @@
+//! The machine process: the node and the Service proxy. It runs as root.
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use evenkeel_cluster::{Cluster, Key};
+use evenkeel_network::proxy;
+use evenkeel_pki::{Clients, Credential, server_config};
+use evenkeel_supervisor::Link;
+use k8s_openapi::api::core::v1::Node;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::{NODE, Sockets, runner};
+use crate::access::Access;
+use crate::data_dir::DataDir;
+use crate::parts::Part;
+use crate::pki::Pki;
+use crate::plan::Plan;
+
+const WORKERS: usize = 2;
+/// How long the node holds back for the proxy, so that a pod's first connection finds the Services in place.
+const PROXY_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Orders {
+    folder: PathBuf,
+    access: Access,
+    serving: Credential,
+    trusted_clients: String,
+}
+
+impl Orders {
+    pub(super) fn new(dir: &DataDir, plan: &Plan, pki: &Pki) -> Result<Self> {
+        Ok(Self {
+            folder: dir.node(),
+            access: pki.access(plan, &format!("system:node:{}", plan.node_name), "system:nodes")?,
+            serving: pki.node_server(plan)?,
+            trusted_clients: pki.node_clients.certificate().into(),
+        })
+    }
+}
+
+pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: Sockets) -> Result<()> {
+    runner::block_on(link, WORKERS, async |mut parts| {
+        let cluster = orders.access.connect()?;
+        let (ready, mut proxying) = watch::channel(!plan.has(Part::Network));
+        if plan.has(Part::Network) {
+            let config = proxy::Config { ranges: plan.ranges(), node_name: plan.node_name.clone(), ready };
+            let cluster = cluster.clone();
+            parts.keep("network", move || {
+                let proxy = proxy::run(cluster.clone(), config.clone());
+                async { match proxy.await? {} }
+            });
+        }
+        if plan.has(Part::Node) {
+            let tls = Arc::new(server_config(&orders.serving, &Clients::Certified(&orders.trusted_clients))?);
+            let listener: TcpListener = sockets.take(NODE)?;
+            let (cluster, config, proxying) = (cluster.clone(), node_config(plan, orders), proxying.clone());
+            parts.keep("node", move || {
+                let (cluster, config, tls) = (cluster.clone(), config.clone(), tls.clone());
+                let (listener, mut proxying) = (listener.try_clone(), proxying.clone());
+                async move {
+                    let _ = tokio::time::timeout(PROXY_PATIENCE, proxying.wait_for(|ready| *ready)).await;
+                    Ok(evenkeel_node::run(cluster, config, listener?, tls).await?)
+                }
+            });
+        }
+        let ready = async {
+            let _ = proxying.wait_for(|ready| *ready).await;
+            if plan.has(Part::Node) {
+                registered(&cluster, &plan.node_name).await;
+            }
+        };
+        parts.run(ready).await
+    })
+}
+
+fn node_config(plan: &Plan, orders: &Orders) -> evenkeel_node::Config {
+    evenkeel_node::Config {
+        dns_address: plan.ranges().dns,
+        max_pods: plan.max_pods,
+        kubernetes_version: evenkeel_apiserver::KUBERNETES_VERSION.into(),
+        ..evenkeel_node::Config::new(&orders.folder, &plan.node_name, plan.node_ip)
+    }
+}
+
+async fn registered(cluster: &Cluster, name: &str) {
+    let nodes = cluster.cache_where::<Node>(&format!("metadata.name={name}")).await;
+    let mut changes = nodes.subscribe();
+    while nodes.get(&Key::global(name)).is_none() {
+        changes.next().await;
+    }
+}

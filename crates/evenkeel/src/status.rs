@@ -1,0 +1,34 @@
+//! `evenkeel status`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use evenkeel_supervisor::remote;
+
+use crate::data_dir::{DataDir, Found};
+use crate::{say, up};
+
+/// Succeeds only if every process is ready.
+pub(crate) fn run(dir: &DataDir) -> Result<ExitCode> {
+    if dir.inspect()? != Found::Cluster {
+        say(format_args!("Evenkeel is not running: there is no cluster in {dir}."));
+        return Ok(ExitCode::FAILURE);
+    }
+    let Some(status) = remote::status(dir.path())? else {
+        say(format_args!("Evenkeel is not running. Start it with `{}`.", up::command("up", dir)));
+        return Ok(ExitCode::FAILURE);
+    };
+    say(format_args!("Evenkeel is running in {dir}, supervised by process {}.\n", status.pid));
+    let row = |[name, parts, pid, restarts, ready]: [&str; 5]| {
+        say(format_args!("{name:<10}{parts:<28}{pid:<10}{restarts:<11}{ready}"));
+    };
+    row(["PROCESS", "PARTS", "PID", "RESTARTS", "READY"]);
+    for it in &status.processes {
+        let pid = it.pid.map_or("-".into(), |pid| pid.to_string());
+        row([&it.name, &it.parts.join(","), &pid, &it.restarts.to_string(), if it.ready { "yes" } else { "no" }]);
+    }
+    for (name, cause) in status.processes.iter().filter_map(|it| Some((&it.name, it.last_failure.as_ref()?))) {
+        say(format_args!("\nThe last failure of {name}: {cause}"));
+    }
+    Ok(if status.processes.iter().all(|it| it.ready) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,160 @@
+//! `evenkeel up`: check, then create, then supervise.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use evenkeel_supervisor::{Lock, Outcome, StopSignals, Supervisor, Timing, remote};
+
+use crate::access::Access;
+use crate::data_dir::{self, DataDir, Found};
+use crate::host::{self, Host};
+use crate::options::Options;
+use crate::parts::Part;
+use crate::pki::Pki;
+use crate::plan::Plan;
+use crate::process::{self, Sockets};
+use crate::{demo, down, one_line, say};
+
+/// For the processes of a supervisor that was killed to be gone.
+const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(crate) fn run(dir: &DataDir, options: Options) -> Result<()> {
+    let signals = StopSignals::catch()?;
+    // Without root, that is the thing to say, rather than that root's directory can't be read.
+    let host = Host::survey();
+    if !host::is_root() {
+        host::check(&Plan::new(&options, &host, None)?)?;
+    }
+    let found = dir.inspect()?;
+    let lock = (found == Found::Cluster).then(|| Lock::take(dir.path(), LOCK_PATIENCE)).transpose()?;
+    let mut plan = Plan::new(&options, &host, dir.fixed()?.as_ref())?;
+    host::check(&plan)?;
+    let claims_network = plan.uses_machine() && !host::owns_network(dir)?;
+    if claims_network {
+        host::check_network_is_free(dir)?;
+    }
+    let sockets = Sockets::bind(&mut plan)?;
+
+    let lock = match lock {
+        Some(lock) => lock,
+        None => lock_new(dir)?,
+    };
+    let (mut supervisor, admin) = match start(dir, &plan, &lock, signals, sockets) {
+        Ok(Some(started)) => started,
+        unstarted => {
+            if let Err(error) = undo(dir, found, claims_network) {
+                tracing::warn!("cannot undo the start: {}", one_line(&error));
+            }
+            return unstarted.map(drop);
+        }
+    };
+    let demo_failure = Arc::new(OnceLock::new());
+    greet(dir, &plan);
+    if plan.demo {
+        start_demo(dir.clone(), admin, demo_failure.clone())?;
+    }
+    let outcome = supervisor.watch()?;
+    drop(supervisor);
+    if let Some(cause) = demo_failure.get() {
+        bail!("the sample application did not start: {cause}");
+    }
+    if outcome == Outcome::Signalled && plan.has(Part::Node) {
+        say(format_args!("Evenkeel has stopped. Its containers keep running until `{}`.", command("down", dir)));
+    } else {
+        say("Evenkeel has stopped.");
+    }
+    Ok(())
+}
+
+fn lock_new(dir: &DataDir) -> Result<Lock> {
+    data_dir::create_private(dir.path())?;
+    let lock = Lock::take(dir.path(), LOCK_PATIENCE)?;
+    // The plan was made for an empty directory, and a failure would empty it again.
+    anyhow::ensure!(dir.inspect()? == Found::Empty, "another `evenkeel up` has just created {dir}: try again");
+    Ok(lock)
+}
+
+/// Returns once every process is ready, with the administrator's access. `None` if told to stop before that.
+fn start<'a>(
+    dir: &DataDir,
+    plan: &Plan,
+    lock: &'a Lock,
+    signals: StopSignals,
+    sockets: Sockets,
+) -> Result<Option<(Supervisor<'a>, Access)>> {
+    data_dir::remove(&dir.kubeconfig())?;
+    dir.prepare(&plan.fixed)?;
+    let pki = Pki::open(&dir.pki())?;
+    if plan.uses_machine() {
+        host::claim_network(dir)?;
+    }
+    let mut supervisor = Supervisor::new(lock, signals, process::all(dir, plan, &pki, sockets)?, Timing::default())?;
+    if supervisor.start()?.is_some() {
+        return Ok(None);
+    }
+    let admin = pki.access(plan, "system:admin", "system:masters")?;
+    data_dir::write_private(&dir.kubeconfig(), &admin.kubeconfig())?;
+    Ok(Some((supervisor, admin)))
+}
+
+/// Takes back what this start made, and only that: containers that were running before it stay.
+fn undo(dir: &DataDir, found: Found, claimed_network: bool) -> Result<()> {
+    if claimed_network {
+        down::stop_workloads(dir)?;
+    }
+    if found != Found::Cluster {
+        dir.clear()?;
+    }
+    if found == Found::Nothing {
+        data_dir::remove(dir.path())?;
+    }
+    Ok(())
+}
+
+fn start_demo(dir: DataDir, admin: Access, failure: Arc<OnceLock<String>>) -> Result<()> {
+    let deploy = move || match demo::deploy(&dir, &admin) {
+        Ok(address) => say(format_args!("\nThe sample application answers:\n\n    curl http://{address}")),
+        Err(error) => {
+            failure.get_or_init(|| one_line(&error));
+            if let Err(error) = remote::stop(dir.path()) {
+                tracing::error!("{error}");
+            }
+        }
+    };
+    std::thread::Builder::new().name("demo".into()).spawn(deploy).map(drop).context("cannot start a thread")
+}
+
+fn greet(dir: &DataDir, plan: &Plan) {
+    let kubeconfig = quoted(&dir.kubeconfig().to_string_lossy());
+    say(format_args!("Evenkeel is ready at {}. In another terminal:\n", plan.api_url()));
+    if through_sudo() {
+        say(format_args!("    sudo install -m 600 -o \"$USER\" {kubeconfig} ~/evenkeel.kubeconfig"));
+        say("    export KUBECONFIG=~/evenkeel.kubeconfig");
+    } else {
+        say(format_args!("    export KUBECONFIG={kubeconfig}"));
+    }
+    if plan.has(Part::Node) {
+        say("    oc get nodes,pods\n");
+        say(format_args!("Ctrl-C stops the platform. `{}` stops its containers too.", command("down", dir)));
+    } else {
+        say("    oc get namespaces\n\nCtrl-C stops it.");
+    }
+}
+
+fn through_sudo() -> bool {
+    host::is_root() && std::env::var_os("SUDO_USER").is_some_and(|user| user != "root")
+}
+
+/// A command for the user to type.
+pub(crate) fn command(name: &str, dir: &DataDir) -> String {
+    let (sudo, path) = (if through_sudo() { "sudo " } else { "" }, dir.to_string());
+    let flag = if path == data_dir::DEFAULT { String::new() } else { format!(" --data-dir {}", quoted(&path)) };
+    format!("{sudo}evenkeel {name}{flag}")
+}
+
+/// As one word for a shell.
+fn quoted(text: &str) -> String {
+    let plain = text.chars().all(|it| it.is_ascii_alphanumeric() || "/._-".contains(it));
+    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

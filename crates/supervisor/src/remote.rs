@@ -1,0 +1,121 @@
+//! Talking to a running supervisor, through a socket in its data directory. A request is one byte, and the answer to
+//! each is a [`Status`] in JSON.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Error};
+
+const SOCKET: &str = "supervisor.sock";
+const STATUS: u8 = b'?';
+const STOP: u8 = b'.';
+const ANSWER_TIME: Duration = Duration::from_secs(5);
+const REQUEST_TIME: Duration = Duration::from_secs(1);
+const MAX_ANSWER: u64 = 1 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub pid: u32,
+    pub processes: Vec<ProcessStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProcessStatus {
+    pub name: String,
+    pub parts: Vec<String>,
+    /// `None` while it waits to be restarted.
+    pub pid: Option<u32>,
+    pub restarts: u32,
+    pub ready: bool,
+    /// Why it last ended.
+    pub last_failure: Option<String>,
+}
+
+/// `None` if no supervisor is running.
+pub fn status(dir: &Path) -> Result<Option<Status>, Error> {
+    ask(dir, STATUS)
+}
+
+/// Tells the supervisor, if there is one, to stop. It has done so when the lock is free.
+pub fn stop(dir: &Path) -> Result<(), Error> {
+    ask(dir, STOP).map(drop)
+}
+
+fn ask(dir: &Path, request: u8) -> Result<Option<Status>, Error> {
+    let exchange = || -> io::Result<Status> {
+        let mut stream = at_socket(dir, UnixStream::connect)?;
+        stream.set_read_timeout(Some(ANSWER_TIME))?;
+        stream.write_all(&[request])?;
+        Ok(serde_json::from_reader(io::BufReader::new(stream.take(MAX_ANSWER)))?)
+    };
+    use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
+    match exchange() {
+        Err(cause)
+            if matches!(cause.kind(), NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof) =>
+        {
+            Ok(None)
+        }
+        Err(cause) if cause.kind() == ErrorKind::WouldBlock => Err(ErrorKind::TimedOut.into()),
+        outcome => outcome.map(Some),
+    }
+    .to(format!("reach the supervisor of {}", dir.display()))
+}
+
+/// A socket's address holds about 100 bytes, which a data directory's path may exceed.
+fn at_socket<T>(dir: &Path, act: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    let folder = File::open(dir)?;
+    act(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into())
+}
+
+/// The supervisor's end.
+pub(crate) struct Desk {
+    listener: UnixListener,
+    path: PathBuf,
+}
+
+impl Desk {
+    /// The caller holds the lock, so any socket that is there is a dead one's.
+    pub(crate) fn open(dir: &Path) -> Result<Self, Error> {
+        let path = dir.join(SOCKET);
+        let _ = fs::remove_file(&path);
+        let listen = || {
+            let listener = at_socket(dir, UnixListener::bind)?;
+            fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+            listener.set_nonblocking(true).map(|()| listener)
+        };
+        Ok(Self { listener: listen().to(format!("listen on {}", path.display()))?, path })
+    }
+
+    /// Answers one caller, if one is waiting. True if it asked the supervisor to stop.
+    pub(crate) fn answer(&self, status: impl FnOnce() -> Status) -> bool {
+        let exchange = || -> io::Result<u8> {
+            let (mut stream, mut request) = (self.listener.accept()?.0, [0]);
+            stream.set_read_timeout(Some(REQUEST_TIME))?;
+            stream.set_write_timeout(Some(REQUEST_TIME))?;
+            stream.read_exact(&mut request)?;
+            stream.write_all(&serde_json::to_vec(&status())?)?;
+            Ok(request[0])
+        };
+        exchange().is_ok_and(|request| request == STOP)
+    }
+}
+
+impl AsFd for Desk {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+impl Drop for Desk {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
