@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 
 use anyhow::{Result, bail, ensure};
+use nix::sys::statfs::{NFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs};
 
 use crate::data_dir::DataDir;
 use crate::parts::Part;
@@ -40,7 +41,7 @@ pub(crate) fn is_root() -> bool {
 }
 
 /// Names everything that the plan needs and the machine lacks, each with its remedy. Changes nothing.
-pub(crate) fn check(plan: &Plan) -> Result<()> {
+pub(crate) fn check(plan: &Plan, dir: &DataDir) -> Result<()> {
     if !plan.uses_machine() {
         return Ok(());
     }
@@ -48,10 +49,21 @@ pub(crate) fn check(plan: &Plan) -> Result<()> {
     let mut missing = Vec::new();
     if plan.has(Part::Node) {
         missing.extend(evenkeel_runtime::check_machine().iter().map(ToString::to_string));
+        missing.extend(unfit_file_system(dir));
     }
     missing.extend(evenkeel_network::check_machine().iter().map(ToString::to_string));
     ensure!(missing.is_empty(), missing.join("; "));
     Ok(())
+}
+
+/// overlayfs can't keep a container's changes on every file system.
+fn unfit_file_system(dir: &DataDir) -> Option<String> {
+    let name = match dir.node().ancestors().find_map(|path| statfs(path).ok())?.filesystem_type() {
+        OVERLAYFS_SUPER_MAGIC => "an overlay file system",
+        NFS_SUPER_MAGIC => "NFS",
+        _ => return None,
+    };
+    Some(format!("{dir} is on {name}, which can't hold containers: put --data-dir on a local disk or a volume"))
 }
 
 /// Whether the links and rules in this network namespace belong to the cluster in `dir`.

@@ -75,7 +75,7 @@ fn main() -> ExitCode {
         return code;
     }
     run(Cli::parse()).unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "evenkeel: {}", one_line(&error));
+        let _ = std::io::stderr().write_all(format!("evenkeel: {}\n", one_line(&error)).as_bytes());
         ExitCode::FAILURE
     })
 }

@@ -78,7 +78,13 @@ impl Plan {
             node_name,
             bind_address,
         };
-        plan.check(host).map(|()| plan)
+        plan.check(host)?;
+        // Only while the ranges can still be changed: a network that comes later must not lock the cluster out.
+        let clash = host.addresses.iter().find(|ip| plan.fixed.covers(**ip) && **ip != plan.ranges().dns);
+        if let Some(ip) = clash.filter(|_| earlier.is_none() && plan.uses_machine()) {
+            bail!("this machine's address {ip} is in the cluster's ranges: set --pod-range or --service-range");
+        }
+        Ok(plan)
     }
 
     fn check(&self, host: &Host) -> Result<()> {
@@ -198,6 +204,7 @@ mod tests {
             ("pod-range: 10.0.0.1/16", "did you mean 10.0.0.0/16"),
             ("pod-range: 127.0.0.0/16", "can't be routed"),
             ("service-range: 10.0.0.0/29", "/12 to a /28"),
+            ("{node-ip: 127.0.0.1, pod-range: 192.0.2.0/24}", "address 192.0.2.7 is in the cluster's ranges"),
             ("node-name: a_b", "can't name a node"),
             ("node-ip: 192.0.2.8", "not an address of this machine"),
             ("node-ip: 172.30.0.10", "in the pod or Service range"),

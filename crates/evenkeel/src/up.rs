@@ -21,15 +21,15 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) fn run(dir: &DataDir, options: Options) -> Result<()> {
     let signals = StopSignals::catch()?;
-    // Without root, that is the thing to say, rather than that root's directory can't be read.
     let host = Host::survey();
+    // Without root, that is the thing to say, rather than that root's directory can't be read.
     if !host::is_root() {
-        host::check(&Plan::new(&options, &host, None)?)?;
+        host::check(&Plan::new(&options, &host, None)?, dir)?;
     }
     let found = dir.inspect()?;
     let lock = (found == Found::Cluster).then(|| Lock::take(dir.path(), LOCK_PATIENCE)).transpose()?;
     let mut plan = Plan::new(&options, &host, dir.fixed()?.as_ref())?;
-    host::check(&plan)?;
+    host::check(&plan, dir)?;
     let claims_network = plan.uses_machine() && !host::owns_network(dir)?;
     if claims_network {
         host::check_network_is_free(dir)?;

@@ -26,6 +26,7 @@ use std::sync::Arc;
 
 use evenkeel_cluster::Cluster;
 use evenkeel_runtime::{Runtime, mounts};
+use tokio::sync::watch;
 
 use crate::context::Context;
 use crate::layout::Layout;
@@ -46,6 +47,8 @@ pub struct Config {
     pub pod_mtu: u32,
     /// What the Node reports as its `kubeletVersion`.
     pub kubernetes_version: String,
+    /// Set to true once this run has reported the Node. Subscribe to it before calling [`run`].
+    pub registered: watch::Sender<bool>,
 }
 
 impl Config {
@@ -62,6 +65,7 @@ impl Config {
             max_pods: 250,
             pod_mtu: evenkeel_netfilter::pod::DEFAULT_MTU,
             kubernetes_version: "v1.34.0".into(),
+            registered: watch::Sender::default(),
         }
     }
 }

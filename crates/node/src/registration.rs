@@ -37,6 +37,7 @@ pub(crate) async fn run(context: &Context, port: u16) -> Infallible {
 async fn stay_registered(context: &Context, port: u16) -> Result<(), Error> {
     let (pressure, reported) = (Pressure::measure(&context.config.dir), Instant::now());
     let node = report(context, port, pressure).await?;
+    context.config.registered.send_replace(true);
     let mut changes = context.node().await.subscribe();
     while reported.elapsed() < REPORT_EVERY && Pressure::measure(&context.config.dir) == pressure {
         renew(context, &node).await?;

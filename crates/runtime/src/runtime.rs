@@ -13,7 +13,7 @@ use crate::container::{Container, blocking};
 use crate::error::{Context, Error, Result};
 use crate::folder::{self, Folder, entries};
 use crate::protocol;
-use crate::spawner::Spawner;
+use crate::spawner::{self, Spawner};
 use crate::spec::{Record, Spec};
 
 const CONTAINERS: &str = "containers";
@@ -85,6 +85,9 @@ impl Runtime {
     /// Stops every container of the folder gracefully, then removes all shims and cgroups. Logs and exits stay.
     pub async fn shut_down(dir: &Path) -> Result<()> {
         let Ok(cgroup) = Folder(dir.to_owned()).read(CGROUP_NAME).map(Cgroup) else { return Ok(()) };
+        if !spawner::wait_until_gone(&dir.join(CONTAINERS)).await {
+            tracing::warn!("the shims' spawner did not end, and is killed through its cgroup");
+        }
         let mut stops = JoinSet::new();
         for container in adopt(&dir.join(CONTAINERS), &cgroup)? {
             stops.spawn(async move {

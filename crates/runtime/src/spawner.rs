@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -16,6 +17,7 @@ use crate::protocol::{self, Connection};
 use crate::{shim, sys};
 
 const OWN_BINARY: &str = "/proc/self/exe";
+const EXIT_TIME: Duration = Duration::from_secs(5);
 
 /// The process ends when this is dropped, or when its owner dies. The shims carry on.
 #[derive(Debug)]
@@ -28,13 +30,14 @@ impl Spawner {
     pub(crate) fn start(containers: &Path, cgroup: &Cgroup) -> Result<Self> {
         let binary = protected_binary().to("make a read-only copy of this program")?;
         let (ours, theirs) = protocol::pair().to("create a socket")?;
+        let presence = File::open(containers).and_then(|it| it.lock_shared().map(|()| it)).at("lock", containers)?;
         let process = Command::new(format!("/proc/self/fd/{}", binary.as_raw_fd()))
             .arg0(shim::NAME)
             .args([containers, &cgroup.0])
             .env_clear()
             .current_dir("/")
             .stdin(theirs)
-            .stdout(Stdio::null())
+            .stdout(presence)
             .stderr(Stdio::null())
             .spawn()
             .to("start the shims' spawner")?;
@@ -45,6 +48,19 @@ impl Spawner {
     pub(crate) async fn spawn(&self, id: &str, listener: BorrowedFd<'_>) -> Result<()> {
         self.connection.send(&id, &[listener]).await.to("reach the shims' spawner")
     }
+}
+
+/// A spawner outlives its owner for a moment, in which it may still create cgroups and shims. For as long as it lives,
+/// its standard output holds a lock on the folder. Returns whether they are all gone.
+pub(crate) async fn wait_until_gone(containers: &Path) -> bool {
+    let (Ok(folder), started) = (File::open(containers), Instant::now()) else { return true };
+    while folder.try_lock().is_err() {
+        if started.elapsed() > EXIT_TIME {
+            return false;
+        }
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+    true
 }
 
 /// A process on its way into a container is visible there, and with it its `/proc/PID/exe`. That must not be a way
@@ -58,4 +74,19 @@ fn protected_binary() -> io::Result<OwnedFd> {
         fcntl(&copy, FcntlArg::F_ADD_SEALS(seals))?;
         Ok(copy.into())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_wait_lasts_until_the_lock_is_released() {
+        let dir = tempfile::tempdir().unwrap();
+        let presence = File::open(dir.path()).unwrap();
+        presence.lock_shared().unwrap();
+        assert!(tokio::time::timeout(Duration::from_millis(20), wait_until_gone(dir.path())).await.is_err());
+        drop(presence);
+        assert!(wait_until_gone(dir.path()).await);
+    }
 }

@@ -6,11 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use evenkeel_cluster::{Cluster, Key};
 use evenkeel_network::proxy;
 use evenkeel_pki::{Clients, Credential, server_config};
 use evenkeel_supervisor::Link;
-use k8s_openapi::api::core::v1::Node;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -56,10 +54,12 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
                 async { match proxy.await? {} }
             });
         }
+        let (registered, mut registering) = watch::channel(!plan.has(Part::Node));
         if plan.has(Part::Node) {
             let tls = Arc::new(server_config(&orders.serving, &Clients::Certified(&orders.trusted_clients))?);
             let listener: TcpListener = sockets.take(NODE)?;
-            let (cluster, config, proxying) = (cluster.clone(), node_config(plan, orders), proxying.clone());
+            let (cluster, config, proxying) =
+                (cluster.clone(), node_config(plan, orders, registered), proxying.clone());
             parts.keep("node", move || {
                 let (cluster, config, tls) = (cluster.clone(), config.clone(), tls.clone());
                 let (listener, mut proxying) = (listener.try_clone(), proxying.clone());
@@ -71,27 +71,18 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
         }
         let ready = async {
             let _ = proxying.wait_for(|ready| *ready).await;
-            if plan.has(Part::Node) {
-                registered(&cluster, &plan.node_name).await;
-            }
+            let _ = registering.wait_for(|done| *done).await;
         };
         parts.run(ready).await
     })
 }
 
-fn node_config(plan: &Plan, orders: &Orders) -> evenkeel_node::Config {
+fn node_config(plan: &Plan, orders: &Orders, registered: watch::Sender<bool>) -> evenkeel_node::Config {
     evenkeel_node::Config {
+        registered,
         dns_address: plan.ranges().dns,
         max_pods: plan.max_pods,
         kubernetes_version: evenkeel_apiserver::KUBERNETES_VERSION.into(),
         ..evenkeel_node::Config::new(&orders.folder, &plan.node_name, plan.node_ip)
-    }
-}
-
-async fn registered(cluster: &Cluster, name: &str) {
-    let nodes = cluster.cache_where::<Node>(&format!("metadata.name={name}")).await;
-    let mut changes = nodes.subscribe();
-    while nodes.get(&Key::global(name)).is_none() {
-        changes.next().await;
     }
 }

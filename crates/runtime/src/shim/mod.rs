@@ -56,9 +56,13 @@ fn spawn_shims(containers: &Path, cgroup: &Cgroup) {
     while let Ok(Some((id, fds))) = protocol::receive::<String>(std::io::stdin()) {
         let Some(listener) = fds.first() else { continue };
         let folder = Folder(containers.join(&id));
-        let shim = || match &detached {
-            Ok(()) => serve::run(&folder, &cgroup.child(&id), listener.as_fd()),
-            Err(error) => serve::record_failure(&folder, error),
+        let shim = || {
+            // Standard output is the lock that shows the spawner to be alive.
+            let released = nix::unistd::dup2_stdout(std::io::stderr()).to("release the spawner's lock");
+            match detached.as_ref().and(released.as_ref()) {
+                Ok(()) => serve::run(&folder, &cgroup.child(&id), listener.as_fd()),
+                Err(error) => serve::record_failure(&folder, error),
+            }
         };
         if let Err(error) = sys::fork(&[listener.as_fd()], shim).to("fork a shim") {
             serve::record_failure(&folder, &error);
