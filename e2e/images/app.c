@@ -1,8 +1,10 @@
 // Answers each HTTP request and each UDP datagram on port 8080 with its host name. Ends at once on SIGTERM.
-#include <netinet/in.h>
+// With the arguments IP and PORT it is a client instead: it sends a datagram there, and prints the answer.
+#include <arpa/inet.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -46,7 +48,21 @@ static void answer_datagram(int fd) {
   sendto(fd, host, strlen(host), 0, (struct sockaddr *)&peer, size);
 }
 
-int main(void) {
+static int ask(const char *ip, const char *port) {
+  char answer[128] = "";
+  struct sockaddr_in server = {.sin_family = AF_INET, .sin_port = htons(atoi(port)), .sin_addr = {inet_addr(ip)}};
+  int fd = socket(AF_INET, SOCK_DGRAM, 0);
+  if (connect(fd, (struct sockaddr *)&server, sizeof server) || write(fd, "?", 1) < 0 ||
+      read(fd, answer, sizeof answer - 1) < 0) {
+    perror(ip);
+    return 1;
+  }
+  puts(answer);
+  return 0;
+}
+
+int main(int count, char **arguments) {
+  if (count == 3) return ask(arguments[1], arguments[2]);
   signal(SIGTERM, stop);
   gethostname(host, sizeof host - 1);
   struct pollfd sockets[] = {{bound(SOCK_STREAM), POLLIN, 0}, {bound(SOCK_DGRAM), POLLIN, 0}};

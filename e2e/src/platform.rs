@@ -1,13 +1,16 @@
-//! A running `evenkeel up`.
+//! A running `evenkeel up`, and the way to its API.
 
+use std::io::BufRead;
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
-use crate::process::Running;
-use crate::{sandbox, wait};
+use crate::process::{Running, words};
+use crate::{http, sandbox, wait};
 
 /// The default data directory. In a sandbox, `/var/lib` is private and starts empty.
 pub const DATA: &str = "/var/lib/evenkeel";
@@ -53,5 +56,35 @@ impl Platform {
         })?;
         ensure!(!supervisor.has_ended()?, "`evenkeel up` ended:\n{}", supervisor.stdout()?);
         Ok(Self { supervisor, kubeconfig })
+    }
+}
+
+/// Plain HTTP to an API server as a kubeconfig's user, through `kubectl proxy`, for where a process a request is too
+/// slow.
+pub struct Api {
+    _proxy: Running,
+    address: SocketAddr,
+}
+
+impl Api {
+    pub fn open(kubeconfig: &Path) -> Result<Self> {
+        let mut proxy = Running::start(words("kubectl proxy --port 0").env("KUBECONFIG", kubeconfig))?;
+        let greeting = proxy.prints("\n")?;
+        let address = greeting.split_whitespace().last().unwrap_or_default();
+        Ok(Self { address: address.parse().with_context(|| format!("kubectl proxy: {greeting}"))?, _proxy: proxy })
+    }
+
+    pub fn call(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value> {
+        let body = body.map(Value::to_string).unwrap_or_default();
+        Ok(serde_json::from_reader(http::send(TcpStream::connect(self.address)?, method, path, &body)?)?)
+    }
+
+    /// The changes to a collection from now on.
+    pub fn watch(&self, path: &str) -> Result<impl Iterator<Item = Result<Value>> + use<>> {
+        let list = self.call("GET", path, None)?;
+        let version = list["metadata"]["resourceVersion"].as_str().context("a list without a version")?;
+        let path = format!("{path}?watch=true&resourceVersion={version}");
+        let events = http::send(TcpStream::connect(self.address)?, "GET", &path, "")?;
+        Ok(events.lines().map(|line| Ok(serde_json::from_str(&line?)?)))
     }
 }

@@ -61,7 +61,7 @@ impl Running {
     /// Waits until the output holds `text`, and returns all of it. It fails early if the program ends without that.
     pub fn prints(&mut self, text: &str) -> Result<String> {
         let what = format!("`{}` to print {text:?}", self.name);
-        let output = wait::every(Duration::from_millis(20), &what, || {
+        let output = wait::every(Duration::from_millis(5), &what, || {
             let (ended, output) = (self.has_ended()?, self.stdout()?);
             ensure!(ended || output.contains(text), "it printed:\n{output}");
             Ok(output)

@@ -1,0 +1,15 @@
+//! End-to-end tests: the real binary, real clients, a real registry and real containers. Each test has a sandbox of
+//! its own. Run them with `cargo xtask test e2e`.
+
+mod access;
+mod cluster;
+mod commands;
+mod confinement;
+mod deletion;
+mod deployments;
+mod failures;
+mod images;
+mod network;
+mod restarts;
+mod streams;
+mod volumes;
