@@ -1,5 +1,6 @@
 //! The project's own tasks: `cargo xtask TASK`.
 
+mod bench;
 mod cargo;
 mod parity;
 mod privilege;
@@ -9,6 +10,7 @@ mod tools;
 mod up;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use evenkeel_e2e::root;
@@ -16,21 +18,31 @@ use evenkeel_e2e::root;
 const USAGE: &str = "usage: cargo xtask TASK
   up [FLAG...]          build, then start a cluster with the sample application
   test [FILTER]         install what the tests need, then run those whose names hold FILTER
+  bench [--rounds N] [GROUP...]
+                        measure Evenkeel beside upstream Kubernetes; the groups are start, idle, pod, pods and api
   schema CHECKOUT...    generate the type table from checkouts of the Go types";
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    eprintln!("{error:#}");
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     match arguments.as_slice() {
         ["up", flags @ ..] => up::run(flags),
         ["test"] => test::run(""),
         ["test", filter] => test::run(filter),
+        ["bench", options @ ..] => bench::run(options),
         ["schema", checkouts @ ..] => {
             let checkouts: Vec<PathBuf> = checkouts.iter().map(PathBuf::from).collect();
             schema::generate(&checkouts, &root().join("crates/schema/types.txt"))
         }
         // Steps of the tasks above, for which this program runs itself as root.
         [parity::STEP, binary, suite] => parity::step(binary.as_ref(), suite),
+        [bench::STEP, binary, subject, groups @ ..] => bench::step(binary.as_ref(), subject, groups),
         _ => bail!(USAGE),
     }
 }

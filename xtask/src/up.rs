@@ -15,8 +15,11 @@ use crate::privilege::Root;
 pub(crate) fn run(flags: &[&str]) -> Result<()> {
     let binary = cargo::platform(&cargo::build(&["--bin", "evenkeel"])?)?;
     let root = Root::find()?;
-    let mut up = root.command(binary);
-    up.args(["up", "--demo"]).args(flags);
+    // The greeting is adapted below, so `up` needn't know of sudo.
+    let mut up = root.command("env");
+    up.args(["-u", "SUDO_USER"]).arg(&binary).args(["up", "--demo"]).args(flags);
+    let sudo = if root == Root::Sudo { "sudo " } else { "" };
+    println!("Below, `evenkeel` stands for `{sudo}{}`.\n", binary.display());
     if root == Root::Already {
         return Err(up.exec()).context("can't run evenkeel");
     }

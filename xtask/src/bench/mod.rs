@@ -1,0 +1,83 @@
+//! `cargo xtask bench`: measures Evenkeel and upstream Kubernetes the same way, in turns, and prints the ratios.
+
+mod round;
+mod table;
+mod upstream;
+
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail, ensure};
+use evenkeel_e2e::{platform, process, registry, sandbox};
+
+use self::round::{GROUPS, Subject};
+use self::table::Samples;
+use crate::privilege::Root;
+use crate::{cargo, tools};
+
+pub(crate) const STEP: &str = "bench-step";
+
+const PROGRAMS: &[&str] = &["kubectl", "kubelet", "containerd", "conntrack", "etcd", "hey", "nft", "openssl"];
+
+pub(crate) fn run(options: &[&str]) -> Result<()> {
+    let (rounds, groups) = parse(options)?;
+    let root = Root::find()?;
+    let programs = [tools::SANDBOX, PROGRAMS].concat();
+    tools::install(&programs, Some(root));
+    tools::require(&programs)?;
+    let binary = cargo::platform(&cargo::build(&["--release", "--bin", "evenkeel"])?)?;
+
+    let (mut ours, mut theirs) = (Samples::default(), Samples::default());
+    for round in 1..=rounds {
+        for (subject, samples) in [("evenkeel", &mut ours), ("upstream", &mut theirs)] {
+            eprintln!("round {round} of {rounds}: {subject}");
+            let mut step = root.command(std::env::current_exe()?);
+            let output = step.arg(STEP).arg(&binary).arg(subject).args(&groups).stderr(Stdio::inherit()).output()?;
+            ensure!(output.status.success(), "measuring {subject} failed");
+            samples.add(&String::from_utf8(output.stdout)?)?;
+        }
+    }
+    let (table, missed) = table::render(&ours, &theirs);
+    println!(
+        "\nMedians of {rounds} fresh clusters each, on {} cores.\n\n{table}",
+        std::thread::available_parallelism()?
+    );
+    ensure!(missed.is_empty(), "targets missed: {}", missed.join(", "));
+    Ok(())
+}
+
+fn parse<'a>(mut options: &[&'a str]) -> Result<(u32, Vec<&'a str>)> {
+    let (mut rounds, mut groups) = (3, Vec::new());
+    loop {
+        options = match options {
+            [] => return Ok((rounds, if groups.is_empty() { GROUPS.to_vec() } else { groups })),
+            ["--rounds", number, rest @ ..] => {
+                rounds =
+                    number.parse().ok().filter(|rounds| *rounds > 0).context("--rounds takes a positive number")?;
+                rest
+            }
+            [group, rest @ ..] if GROUPS.contains(group) => {
+                groups.push(*group);
+                rest
+            }
+            [other, ..] => bail!("{other} is neither --rounds N nor one of {}", GROUPS.join(", ")),
+        };
+    }
+}
+
+/// Measures one fresh cluster in a sandbox, and prints the figures as JSON. It needs root.
+pub(crate) fn step(binary: &Path, subject: &str, groups: &[&str]) -> Result<()> {
+    if !sandbox::is_inside() {
+        registry::build_images()?;
+        let status =
+            sandbox::command(std::env::current_exe()?).arg(STEP).arg(binary).arg(subject).args(groups).status()?;
+        ensure!(status.success(), "the sandbox ended with {status}");
+        return Ok(());
+    }
+    platform::install(binary)?;
+    let subject = if subject == "upstream" { Subject::Upstream } else { Subject::Evenkeel };
+    let figures =
+        round::measure(subject, groups).inspect_err(|_| eprintln!("{}", process::logs().unwrap_or_default()))?;
+    println!("{}", serde_json::to_string(&figures)?);
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! The measures, their targets, and the table that compares them.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+/// One cluster's figures, by the name of the measure.
+pub(super) type Figures = BTreeMap<String, f64>;
+
+pub(super) struct Measure {
+    pub(super) name: &'static str,
+    unit: &'static str,
+    /// The most that Evenkeel's figure may be, as a share of upstream's.
+    target: Option<f64>,
+}
+
+pub(super) const COLD_START: Measure = Measure { name: "Cold start", unit: "s", target: Some(0.2) };
+pub(super) const IDLE_MEMORY: Measure = Measure { name: "Idle memory", unit: "MiB", target: Some(0.2) };
+pub(super) const IDLE_CPU: Measure = Measure { name: "Idle CPU", unit: "% of a core", target: None };
+pub(super) const ONE_POD: Measure = Measure { name: "One pod", unit: "ms", target: Some(0.2) };
+pub(super) const PODS_UP: Measure = Measure { name: "100 pods up", unit: "s", target: None };
+pub(super) const PODS_DOWN: Measure = Measure { name: "100 pods down", unit: "s", target: None };
+pub(super) const PODS_MEMORY: Measure = Measure { name: "Memory at 100 pods", unit: "MiB", target: None };
+pub(super) const CREATES: Measure = Measure { name: "Creates", unit: "a second", target: None };
+pub(super) const GETS: Measure = Measure { name: "Gets", unit: "a second", target: None };
+pub(super) const LIST: Measure = Measure { name: "List", unit: "ms", target: None };
+
+const ROWS: [Measure; 10] =
+    [COLD_START, IDLE_MEMORY, IDLE_CPU, ONE_POD, PODS_UP, PODS_DOWN, PODS_MEMORY, CREATES, GETS, LIST];
+
+/// The figures of every round.
+#[derive(Default)]
+pub(super) struct Samples(BTreeMap<String, Vec<f64>>);
+
+impl Samples {
+    pub(super) fn add(&mut self, json: &str) -> Result<()> {
+        for (name, figure) in serde_json::from_str::<Figures>(json)? {
+            self.0.entry(name).or_default().push(figure);
+        }
+        Ok(())
+    }
+
+    fn median(&self, measure: &Measure) -> Option<f64> {
+        median(self.0.get(measure.name)?.clone())
+    }
+}
+
+pub(super) fn median(mut figures: Vec<f64>) -> Option<f64> {
+    figures.sort_by(f64::total_cmp);
+    Some((figures.get(figures.len().checked_sub(1)? / 2)? + figures.get(figures.len() / 2)?) / 2.0)
+}
+
+/// A Markdown table, and the measures that miss their targets.
+pub(super) fn render(ours: &Samples, theirs: &Samples) -> (String, Vec<&'static str>) {
+    let mut table = "| Measure | Evenkeel | Upstream | Ratio | Target |\n|---|--:|--:|--:|---|\n".to_owned();
+    let mut missed = Vec::new();
+    for measure in &ROWS {
+        let (Some(ours), Some(theirs)) = (ours.median(measure), theirs.median(measure)) else { continue };
+        let ratio = ours / theirs;
+        let verdict = match measure.target {
+            None => String::new(),
+            Some(target) if ratio <= target => format!("at most {target}: met"),
+            Some(target) => {
+                missed.push(measure.name);
+                format!("at most {target}: missed")
+            }
+        };
+        let [ours, theirs, ratio] = [ours, theirs, ratio].map(rounded);
+        table += &format!("| {}, {} | {ours} | {theirs} | {ratio} | {verdict} |\n", measure.name, measure.unit);
+    }
+    (table, missed)
+}
+
+/// With no more decimals than a run can repeat.
+fn rounded(figure: f64) -> String {
+    let decimals = [20.0, 2.0, 0.2].iter().filter(|bound| figure < **bound).count();
+    format!("{figure:.decimals$}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn samples(rounds: &[&str]) -> Samples {
+        let mut samples = Samples::default();
+        rounds.iter().for_each(|round| samples.add(round).unwrap());
+        samples
+    }
+
+    #[test]
+    fn medians() {
+        for (figures, expected) in [(vec![], None), (vec![9.0, 1.0, 2.0], Some(2.0)), (vec![4.0, 1.0], Some(2.5))] {
+            assert_eq!(median(figures), expected);
+        }
+    }
+
+    #[test]
+    fn a_ratio_over_its_target_is_a_miss() {
+        let ours = samples(&[r#"{"Cold start": 0.5, "One pod": 300, "Gets": 9000}"#]);
+        let theirs = samples(&[r#"{"Cold start": 5, "One pod": 1000, "Gets": 2000}"#]);
+        let (table, missed) = render(&ours, &theirs);
+        let rows: Vec<&str> = table.lines().skip(2).collect();
+        let expected = [
+            "| Cold start, s | 0.50 | 5.0 | 0.100 | at most 0.2: met |",
+            "| One pod, ms | 300 | 1000 | 0.30 | at most 0.2: missed |",
+            "| Gets, a second | 9000 | 2000 | 4.5 |  |",
+        ];
+        assert_eq!((rows, missed), (expected.to_vec(), vec!["One pod"]));
+    }
+}
