@@ -156,7 +156,7 @@ pub(crate) fn write_private(path: &Path, content: &str) -> Result<()> {
 /// Removes a file or a whole folder, if it is there. A folder that is a mount point is only emptied.
 pub(crate) fn remove(path: &Path) -> Result<()> {
     let removed = fs::symlink_metadata(path)
-        .and_then(|found| if found.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
+        .and_then(|found| if found.is_dir() { evenkeel_runtime::remove_tree(path) } else { fs::remove_file(path) });
     let is_empty = || fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
     match removed {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),

@@ -16,6 +16,8 @@ pub(crate) enum Fault {
     Unreadable { kind: &'static str, name: String },
     #[error("{what} {value:?} is not valid")]
     Invalid { what: &'static str, value: String },
+    #[error("{0} is too large")]
+    TooLarge(&'static str),
     #[error("container has runAsNonRoot and {0}")]
     MayBeRoot(RootReason),
     #[error("neither the container nor its image names a command")]

@@ -3,8 +3,8 @@
 //! ```text
 //! images/       the image store
 //! runtime/      containers, with their logs
-//! pods/UID/     emptyDir volumes and termination messages
-//! memory/UID/   on a tmpfs: namespaces, the address, hosts, resolv.conf and all other volumes
+//! pods/UID/     emptyDir volumes, termination messages, hosts and resolv.conf
+//! memory/UID/   on a tmpfs: namespaces, the address and all other volumes
 //! ```
 //!
 //! Every mount is below `memory`, so one unmount removes them all, and no Secret volume reaches the disk.
@@ -64,16 +64,17 @@ impl PodFolders {
         self.memory.join("net")
     }
 
+    /// On disk, like the next two: a container can write to them, and would fill the tmpfs that all pods share.
     pub(crate) fn hosts(&self) -> PathBuf {
-        self.memory.join("hosts")
+        self.disk.join("hosts")
     }
 
     pub(crate) fn hostname(&self) -> PathBuf {
-        self.memory.join("hostname")
+        self.disk.join("hostname")
     }
 
     pub(crate) fn resolv_conf(&self) -> PathBuf {
-        self.memory.join("resolv.conf")
+        self.disk.join("resolv.conf")
     }
 
     pub(crate) fn volumes(&self, on_disk: bool) -> PathBuf {
@@ -104,7 +105,7 @@ pub(crate) fn write_file(path: &Path, content: &[u8], mode: u32) -> Result<(), E
 }
 
 pub(crate) fn remove_folder(path: &Path) -> Result<(), Error> {
-    match fs::remove_dir_all(path) {
+    match evenkeel_runtime::remove_tree(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         outcome => outcome.map_err(Error::file("remove", path)),
     }

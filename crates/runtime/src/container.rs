@@ -164,7 +164,7 @@ impl Container {
         let inner = self.0.clone();
         blocking(move || {
             inner.cgroup.destroy()?;
-            or_absent(fs::remove_dir_all(&inner.folder.0)).at("remove", &inner.folder.0)
+            or_absent(crate::remove_tree(&inner.folder.0)).at("remove", &inner.folder.0)
         })
         .await
     }

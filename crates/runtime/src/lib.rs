@@ -20,6 +20,7 @@ mod shim;
 mod spawner;
 mod spec;
 mod sys;
+mod tree;
 
 pub use container::{Container, State};
 pub use error::Error;
@@ -30,3 +31,4 @@ pub use runtime::Runtime;
 pub use sandbox::Sandbox;
 pub use shim::shim_main;
 pub use spec::{Cause, Exit, Limits, Mount, Record, Security, Spec, User, signal_number};
+pub use tree::remove_tree;

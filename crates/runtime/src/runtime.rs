@@ -115,7 +115,7 @@ fn adopt(containers: &Path, cgroup: &Cgroup) -> Result<Vec<Container>> {
             }
             Err(_) => {
                 cgroup.child(folder.id()).destroy()?;
-                fs::remove_dir_all(&folder.0).at("remove", &folder.0)?;
+                crate::remove_tree(&folder.0).at("remove", &folder.0)?;
             }
         }
     }

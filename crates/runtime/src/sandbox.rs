@@ -1,6 +1,6 @@
 //! What a group of containers shares. Bind mounts keep the namespaces alive, so no pause process is needed.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -58,6 +58,6 @@ impl Sandbox {
         [self.ipc_namespace(), self.uts_namespace(), self.shared_memory()]
             .iter()
             .try_for_each(|p| mounts::unmount(p))?;
-        or_absent(fs::remove_dir_all(&self.0)).at("remove", &self.0)
+        or_absent(crate::remove_tree(&self.0)).at("remove", &self.0)
     }
 }

@@ -11,8 +11,21 @@ use crate::references::{Objects, Source};
 
 /// The kernel's limit for one argument or variable. It also keeps references to references from growing without end.
 const MAX_VALUE_BYTES: usize = 128 << 10;
+/// The most that the kernel ever accepts for a command and its environment.
+const MAX_TOTAL_BYTES: usize = 6 << 20;
 
 pub(super) type Env = BTreeMap<String, String>;
+
+/// Counts the text made so far, since a short spec can name one large value many times.
+#[derive(Default)]
+pub(super) struct Budget(usize);
+
+impl Budget {
+    pub(super) fn spend(&mut self, text: String) -> Result<String, Fault> {
+        self.0 += text.len();
+        if self.0 > MAX_TOTAL_BYTES { Err(Fault::TooLarge("the command or its environment")) } else { Ok(text) }
+    }
+}
 
 /// An object, or a key in one, and whether it may be missing.
 struct Wanted<'a> {
@@ -54,9 +67,12 @@ pub(super) fn resolve(
     };
     let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
     let mut env: Env = services.iter().filter_map(|service| links(service)).flatten().collect();
+    let mut budget = Budget::default();
     for from in spec.env_from.iter().flatten() {
         let (Some(wanted), prefix) = (whole(from), from.prefix.as_deref().unwrap_or_default()) else { continue };
-        env.extend(find(&wanted)?.into_iter().flatten().map(|(key, value)| (format!("{prefix}{key}"), text(value))));
+        for (key, value) in find(&wanted)?.into_iter().flatten() {
+            env.insert(budget.spend(format!("{prefix}{key}"))?, budget.spend(text(value))?);
+        }
     }
     for variable in spec.env.iter().flatten() {
         let from = variable.value_from.as_ref();
@@ -73,7 +89,7 @@ pub(super) fn resolve(
         } else {
             expand(variable.value.as_deref().unwrap_or_default(), &env)?
         };
-        env.insert(variable.name.clone(), value);
+        env.insert(variable.name.clone(), budget.spend(value)?);
     }
     Ok(env)
 }
@@ -174,6 +190,13 @@ mod tests {
         ] {
             assert_eq!(resolved(json!({"env": [{"name": "V", "valueFrom": from}]}), &[]), expected);
         }
+    }
+
+    #[test]
+    fn copies_of_a_large_value_are_bounded() {
+        let mut env = vec![json!({"name": "A", "value": "x".repeat(100_000)})];
+        env.extend((0..100).map(|index| json!({"name": format!("B{index}"), "value": "$(A)"})));
+        assert_eq!(resolved(json!({"env": env}), &[]), "the command or its environment is too large");
     }
 
     #[test]

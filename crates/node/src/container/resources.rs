@@ -24,6 +24,14 @@ pub(crate) fn limit(container: &Container, resource: &str) -> Option<i64> {
     amount(resource, container.resources.as_ref()?.limits.as_ref()?.get(resource)?)
 }
 
+/// The most that the pod's containers may use at one time. `None` if any has no limit.
+pub(crate) fn pod_memory_limit(pod: &Pod) -> Option<i64> {
+    let spec = pod.spec();
+    let together =
+        spec.containers.iter().try_fold(0_i64, |sum, one| Some(sum.saturating_add(limit(one, "memory")?)))?;
+    spec.init_containers.iter().flatten().try_fold(together, |most, one| Some(most.max(limit(one, "memory")?)))
+}
+
 pub(crate) fn qos_class(pod: &Pod) -> &'static str {
     let pairs =
         || pod.containers().flat_map(|one| ["cpu", "memory"].map(|name| (request(one, name), limit(one, name))));

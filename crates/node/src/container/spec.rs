@@ -6,13 +6,15 @@ use evenkeel_images::ImageConfig;
 use evenkeel_runtime::{Mount, Security, Spec, User};
 use k8s_openapi::api::core::v1::{Container, Pod, VolumeMount};
 
-use super::env::{Env, expand};
+use super::env::{Budget, Env, expand};
 use super::resources;
 use crate::fault::{Fault, RootReason};
 use crate::host::Capacity;
 use crate::layout::PodFolders;
 use crate::pod::PodExt;
 use crate::volumes;
+
+const MAX_PATH_BYTES: usize = 4096;
 
 pub(super) struct Inputs<'a> {
     pub(super) pod: &'a Pod,
@@ -52,8 +54,9 @@ impl Inputs<'_> {
     }
 
     fn command(&self) -> Result<Vec<String>, Fault> {
-        let expanded = |words: &Option<Vec<String>>| -> Result<Vec<String>, Fault> {
-            words.iter().flatten().map(|word| expand(word, &self.env)).collect()
+        let mut budget = Budget::default();
+        let mut expanded = |words: &Option<Vec<String>>| -> Result<Vec<String>, Fault> {
+            words.iter().flatten().map(|word| budget.spend(expand(word, &self.env)?)).collect()
         };
         let (command, args) = (expanded(&self.spec.command)?, expanded(&self.spec.args)?);
         let entrypoint = if self.image.entrypoint == [""] { &[][..] } else { &self.image.entrypoint };
@@ -132,6 +135,9 @@ impl Inputs<'_> {
             None => mount.sub_path.clone().unwrap_or_default(),
         };
         let unresolved = mount.sub_path_expr.is_some() && sub_path.contains("$(");
+        if sub_path.len() > MAX_PATH_BYTES {
+            return Err(Fault::TooLarge("a sub-path"));
+        }
         if unresolved || !volumes::stays_inside(&sub_path) {
             return Err(Fault::invalid("the sub-path", sub_path));
         }

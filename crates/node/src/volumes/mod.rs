@@ -18,13 +18,15 @@ use tokio::time::{Instant, sleep_until};
 use self::project::{Files, Projection};
 use self::tokens::Tokens;
 use crate::Error;
-use crate::container::resources::amount;
+use crate::container::resources::{amount, pod_memory_limit};
 use crate::fault::Fault;
 use crate::layout::{PodFolders, create_folder};
 use crate::pod::downward::Downward;
 use crate::pod::state::Event;
 use crate::pod::{PodExt, Scope};
 
+/// For all of a pod's files from the API. A short spec can name one large key many times.
+const MAX_PROJECTED_BYTES: usize = 64 << 20;
 const RETRY: Backoff = Backoff { first: Duration::from_millis(100), limit: Duration::from_secs(30) };
 
 /// Volumes whose files come from the API are always mounted read-only.
@@ -80,6 +82,7 @@ struct Volumes {
     tokens: Tokens,
     /// What each volume holds, by its name.
     written: HashMap<String, Files>,
+    written_bytes: usize,
 }
 
 impl Volumes {
@@ -98,17 +101,19 @@ impl Volumes {
             return Err(Fault::invalid("the name", &volume.name));
         }
         let (context, pod, folder) = (&scope.context, &*scope.pod, folder(&scope.folders(), volume));
-        let Some(projection) = Projection::of(volume) else { return Ok(empty_dir(&folder, volume, pod.fs_group())?) };
+        let Some(projection) = Projection::of(volume) else { return Ok(empty_dir(&folder, volume, pod)?) };
         let (objects, tokens) = tokio::join!(
             scope.references.read(projection.objects(), true),
             self.tokens.get(&context.cluster, pod, &volume.name, projection.tokens()),
         );
         let downward =
             Downward { pod, host_address: context.config.address, pod_address: None, capacity: context.capacity };
-        let files = projection.files(&objects?, &tokens?, &downward)?;
+        let others = self.written_bytes - self.written.get(&volume.name).map_or(0, project::size);
+        let files = projection.files(&objects?, &tokens?, &downward, MAX_PROJECTED_BYTES.saturating_sub(others))?;
         if self.written.get(&volume.name) != Some(&files) {
             // Not moved to another thread: this is memory, and a write must not outlive its task.
             atomic::write(&folder, &files, pod.fs_group())?;
+            self.written_bytes = others + project::size(&files);
             self.written.insert(volume.name.clone(), files);
         }
         Ok(())
@@ -116,12 +121,14 @@ impl Volumes {
 }
 
 /// Leaves a volume that exists alone: containers may have changed its mode.
-fn empty_dir(folder: &Path, volume: &Volume, group: Option<u32>) -> Result<(), Error> {
+fn empty_dir(folder: &Path, volume: &Volume, pod: &Pod) -> Result<(), Error> {
+    let group = pod.fs_group();
     let mode = if group.is_some() { 0o2777 } else { 0o777 };
     let hand_over = |path: &Path| std::os::unix::fs::chown(path, None, group).map_err(Error::file("hand over", path));
     if in_memory(volume) && !mounts::is_mounted(folder) {
         let size = volume.empty_dir.as_ref().and_then(|it| amount("memory", it.size_limit.as_ref()?));
-        mounts::ensure_tmpfs(folder, mode, size)?;
+        // The files outlive the container that was charged for them, so its limit alone would not bound them.
+        mounts::ensure_tmpfs(folder, mode, size.into_iter().chain(pod_memory_limit(pod)).min())?;
         hand_over(folder)?;
     } else if !folder.exists() {
         let draft = folder.with_extension("new");

@@ -20,6 +20,10 @@ pub(super) struct File {
 /// By path within the volume.
 pub(super) type Files = BTreeMap<PathBuf, File>;
 
+pub(super) fn size(files: &Files) -> usize {
+    files.values().map(|file| file.content.len()).sum()
+}
+
 enum Part<'a> {
     Object { source: Source, name: &'a str, items: &'a [KeyToPath], optional: bool },
     Downward(&'a [DownwardAPIVolumeFile]),
@@ -77,10 +81,17 @@ impl<'a> Projection<'a> {
         self.parts.iter().filter_map(|part| if let Part::Token(token) = part { Some(*token) } else { None }).collect()
     }
 
-    /// `tokens` answers [`Self::tokens`], in order.
-    pub(super) fn files(&self, objects: &Objects, tokens: &[String], downward: &Downward) -> Result<Files, Fault> {
+    /// `tokens` answers [`Self::tokens`], in order. The contents may take `room` bytes.
+    pub(super) fn files(
+        &self,
+        objects: &Objects,
+        tokens: &[String],
+        downward: &Downward,
+        mut room: usize,
+    ) -> Result<Files, Fault> {
         let (mut files, mut tokens, pod) = (Files::new(), tokens.iter(), downward.pod);
         let mut add = |path: &str, content: &[u8], mode: Option<i32>, owner| {
+            room = room.checked_sub(content.len()).ok_or(Fault::TooLarge("the content of the pod's volumes"))?;
             let mode = mode.or(self.default_mode).unwrap_or(0o644).unsigned_abs() & 0o777;
             let mode = if pod.fs_group().is_some() { mode | 0o440 } else { mode };
             files.insert(file_path(path)?, File { content: content.to_vec(), mode, owner });
@@ -160,7 +171,7 @@ mod tests {
                 file.owner.unwrap_or(0)
             )
         };
-        match Projection::of(&volume).unwrap().files(&objects, &["T".into()], &downward) {
+        match Projection::of(&volume).unwrap().files(&objects, &["T".into()], &downward, 4) {
             Ok(files) => files.iter().map(show).collect::<Vec<_>>().join(" "),
             Err(fault) => fault.to_string(),
         }
@@ -172,9 +183,15 @@ mod tests {
         let name = json!({"items": [{"path": "name", "fieldRef": {"fieldPath": "metadata.name"}}]});
         let token =
             json!({"projected": {"sources": [{"serviceAccountToken": {"path": "token"}}, {"downwardAPI": name}]}});
+        let copies = ["1", "2", "3", "4", "5"].map(|path| json!({"key": "a", "path": path}));
         let none = json!({});
         for (volume, security, expected) in [
             (json!({"configMap": {"name": "c"}}), &none, "a=1:644:0 b=2:644:0"),
+            (
+                json!({"configMap": {"name": "c", "items": copies}}),
+                &none,
+                "the content of the pod's volumes is too large",
+            ),
             (item("b", "./x/y"), &none, "x/y=2:400:0"),
             (item("b", "y"), &json!({"fsGroup": 9}), "y=2:440:0"),
             (item("z", "y"), &none, r#"couldn't find key z in configmap "c""#),

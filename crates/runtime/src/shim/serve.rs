@@ -1,6 +1,6 @@
 //! A shim's life: start the container, then copy its output and answer requests until it ends.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -38,7 +38,7 @@ pub(super) fn run(folder: &Folder, cgroup: &Cgroup, listener: BorrowedFd) {
             let exit = Exit { code, cause, started_at: Some(shim.started_at), finished_at: Timestamp::now() };
             let _ = cgroup.destroy();
             // Frees the space first, in case it was this container that filled the disk.
-            let _ = fs::remove_dir_all(folder.join(super::rootfs::CHANGES));
+            let _ = crate::remove_tree(&folder.join(super::rootfs::CHANGES));
             let _ = folder.write(folder::EXIT, &exit);
         }
         Err(error) => {
