@@ -1,7 +1,7 @@
 //! What goes when something is deleted.
 
 use anyhow::Result;
-use evenkeel_e2e::process::Process;
+use evenkeel_e2e::process::{Process, Running};
 use evenkeel_e2e::wait;
 use serde_json::json;
 
@@ -20,7 +20,7 @@ fn a_namespace_takes_its_content_with_it() -> Result<()> {
         let metadata = json!({"name": "held", "namespace": "shop", "finalizers": ["example.com/hold"]});
         cluster.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))?;
         cluster.run("oc -n shop rollout status deployment/web")?;
-        same(servers_running()?, 2)?;
+        wait::until("both servers", || same(servers_running()?, 2))?;
 
         cluster.run("oc delete namespace shop --wait=false")?;
         cluster.await_output("oc get namespace shop -o yaml", &["phase: Terminating", "example.com/hold"])?;
@@ -59,7 +59,7 @@ fn a_deleted_pod_gets_its_hook_its_signal_and_then_no_more_time() -> Result<()> 
         let script = "trap 'echo signalled' TERM; echo waiting; while true; do sleep 1000 & wait; done";
         let hook = json!({"preStop": {"exec": {"command": ["sh", "-c", "echo hooked >/proc/1/fd/1"]}}});
         cluster.start(&pod("stubborn", script, json!({"lifecycle": hook})))?;
-        let mut follow = evenkeel_e2e::process::Running::start(&mut cluster.command("oc logs -f stubborn"))?;
+        let mut follow = Running::start(&mut cluster.command("oc logs -f stubborn"))?;
         follow.prints("waiting")?;
 
         cluster.run("oc delete pod stubborn --grace-period=1000 --wait=false")?;

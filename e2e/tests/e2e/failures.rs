@@ -48,7 +48,8 @@ fn a_failed_liveness_probe_restarts_the_container() -> Result<()> {
         cluster.await_output("oc logs live", &["listening"])?;
         let first_log = cluster.run("oc logs live")?;
 
-        cluster.run("oc exec live -- touch /tmp/stuck")?;
+        // The restart may cut this command short.
+        cluster.shell("live", "touch /tmp/stuck").outcome()?;
         cluster.await_field("pod/live", &format!("{STATUS}.restartCount"), "1")?;
         cluster.await_ready("live", "True")?;
         cluster.await_output("oc get events", &["Unhealthy", "Liveness probe failed", "Killing"])?;
