@@ -1,12 +1,12 @@
 //! A running `evenkeel up`, and the way to its API.
 
-use std::io::BufRead;
+use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use crate::process::{Running, words};
@@ -80,11 +80,41 @@ impl Api {
     }
 
     /// The changes to a collection from now on.
-    pub fn watch(&self, path: &str) -> Result<impl Iterator<Item = Result<Value>> + use<>> {
-        let list = self.call("GET", path, None)?;
-        let version = list["metadata"]["resourceVersion"].as_str().context("a list without a version")?;
-        let path = format!("{path}?watch=true&resourceVersion={version}");
-        let events = http::send(TcpStream::connect(self.address)?, "GET", &path, "")?;
-        Ok(events.lines().map(|line| Ok(serde_json::from_str(&line?)?)))
+    pub fn watch(&self, path: &str) -> Result<Watch> {
+        let version = version_of(&self.call("GET", path, None)?)?;
+        let events = open_watch(self.address, path, &version)?;
+        Ok(Watch { address: self.address, path: path.to_owned(), version, events })
     }
+}
+
+/// A server may end a watch at any time, as upstream does when a burst outruns its reader. This one then resumes.
+pub struct Watch {
+    address: SocketAddr,
+    path: String,
+    version: String,
+    events: BufReader<TcpStream>,
+}
+
+impl Watch {
+    pub fn next_event(&mut self) -> Result<Value> {
+        let mut line = String::new();
+        for _ in 0..10 {
+            if self.events.read_line(&mut line)? > 0 {
+                let event: Value = serde_json::from_str(&line)?;
+                ensure!(event["type"] != "ERROR", "the watch of {} failed: {line}", self.path);
+                self.version = version_of(&event["object"])?;
+                return Ok(event);
+            }
+            self.events = open_watch(self.address, &self.path, &self.version)?;
+        }
+        bail!("the watch of {} keeps ending without an event", self.path)
+    }
+}
+
+fn open_watch(address: SocketAddr, path: &str, version: &str) -> Result<BufReader<TcpStream>> {
+    http::send(TcpStream::connect(address)?, "GET", &format!("{path}?watch=true&resourceVersion={version}"), "")
+}
+
+fn version_of(object: &Value) -> Result<String> {
+    Ok(object["metadata"]["resourceVersion"].as_str().context("an object without a version")?.to_owned())
 }

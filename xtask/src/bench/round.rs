@@ -5,8 +5,8 @@ use std::net::TcpStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use evenkeel_e2e::platform::{Api, Platform};
+use anyhow::{Context, Result, ensure};
+use evenkeel_e2e::platform::{Api, Platform, Watch};
 use evenkeel_e2e::process::{Process, Run, Running, words};
 use evenkeel_e2e::{http, registry, sandbox, wait};
 use serde_json::{Value, json};
@@ -226,24 +226,16 @@ fn deployment(app: &str, replicas: usize) -> Value {
 }
 
 /// Reads a watch until `wanted` pods of `app` have each had an event that passes `test`.
-fn count(
-    events: &mut impl Iterator<Item = Result<Value>>,
-    app: &str,
-    wanted: usize,
-    test: fn(&Value) -> bool,
-) -> Result<()> {
+fn count(events: &mut Watch, app: &str, wanted: usize, test: fn(&Value) -> bool) -> Result<()> {
     let mut seen = BTreeSet::new();
-    for event in events {
-        let event = event?;
+    while seen.len() < wanted {
+        let event = events.next_event().with_context(|| format!("after {} of {wanted} pods", seen.len()))?;
         let metadata = &event["object"]["metadata"];
         if metadata["labels"]["app"] == app && test(&event) {
             seen.insert(metadata["name"].to_string());
-            if seen.len() == wanted {
-                return Ok(());
-            }
         }
     }
-    bail!("the watch ended after {} of {wanted} pods", seen.len())
+    Ok(())
 }
 
 fn is_ready(event: &Value) -> bool {
