@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::access::{Action, User, Verb};
 use crate::catalog::Resource;
+use crate::convert;
 use crate::failure::{Failure, Subject};
 use crate::http::Query;
 use crate::server::Server;
@@ -74,8 +75,17 @@ impl Call {
         self.find().ok_or_else(|| Failure::NotFound(self.subject(&self.name)))
     }
 
-    pub(crate) fn object(&self) -> Result<Value, Failure> {
-        stored::decode(&*self.entry()?)
+    pub(crate) async fn object(&self) -> Result<Value, Failure> {
+        self.read(&*self.entry()?).await
+    }
+
+    /// A stored object, in this call's version.
+    pub(crate) async fn read(&self, entry: &Entry) -> Result<Value, Failure> {
+        convert::read(&self.server, &self.resource, entry).await
+    }
+
+    pub(crate) async fn present(&self, entries: Vec<Arc<Entry>>) -> Result<Vec<Arc<Entry>>, Failure> {
+        convert::present(&self.server, &self.resource, entries).await
     }
 
     /// What this call's body is: the resource's own kind, or that of the subresource.

@@ -1,22 +1,47 @@
-//! The resources that are served.
+//! The resources that are served: the built-in ones, and those that definitions add and take away.
 
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
 use evenkeel_kinds::Kind;
+use evenkeel_store::Revision;
+use parking_lot::RwLock;
+use serde_json::Value;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
-/// A kind, with the names that are derived from it.
+/// A kind, with how it is stored.
 pub(crate) struct Resource {
     kind: Kind,
     pub(crate) api_version: String,
-    /// Its collection in the store, such as `deployments.apps`.
+    /// Its collection in the store, such as `deployments.apps`. Every version of a resource has the same.
     pub(crate) collection: Arc<str>,
+    pub(crate) custom: Option<Custom>,
+}
+
+/// What a CustomResourceDefinition says beyond a kind's rules.
+#[derive(Clone)]
+pub(crate) struct Custom {
+    pub(crate) served: bool,
+    /// The `apiVersion` in which objects are written to the store.
+    pub(crate) storage_version: String,
+    /// The `webhook` that converts between versions. Without one, only `apiVersion` differs.
+    pub(crate) converter: Option<Arc<Value>>,
+    /// Objects that were stored after this revision already fit the schema.
+    pub(crate) since: Revision,
+    /// Ends watches when the definition changes or goes.
+    pub(crate) retired: CancellationToken,
 }
 
 impl Resource {
     pub(crate) fn new(kind: Kind) -> Self {
-        Self { api_version: kind.api_version(), collection: kind.resource().into(), kind }
+        let collection = match kind.conversion.map(|conversion| conversion.group) {
+            None => kind.resource(),
+            Some("") => kind.plural.clone(),
+            Some(group) => format!("{}.{group}", kind.plural),
+        };
+        Self { api_version: kind.api_version(), collection: collection.into(), kind, custom: None }
     }
 
     pub(crate) fn verbs(&self) -> &'static [&'static str] {
@@ -33,6 +58,11 @@ impl Resource {
     pub(crate) fn root(&self) -> String {
         format!("/{}/{}", if self.group.is_empty() { "api" } else { "apis" }, self.api_version)
     }
+
+    /// Whether this is the version in which objects are written to the store.
+    pub(crate) fn is_storage_version(&self) -> bool {
+        self.conversion.is_none() && self.custom.as_ref().is_none_or(|it| it.storage_version == self.api_version)
+    }
 }
 
 impl Deref for Resource {
@@ -44,26 +74,65 @@ impl Deref for Resource {
 }
 
 pub(crate) struct Catalog {
-    resources: Vec<Arc<Resource>>,
+    built_in: Vec<Arc<Resource>>,
+    current: RwLock<Index>,
+    changed: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Index {
+    served: Arc<[Arc<Resource>]>,
+    /// Every version of each resource, served or not, by the plural name.
+    by_plural: HashMap<String, Vec<Arc<Resource>>>,
     by_collection: HashMap<Arc<str>, Arc<Resource>>,
 }
 
 impl Catalog {
     pub(crate) fn built_in() -> Self {
-        let resources: Vec<_> = evenkeel_kinds::built_in().into_iter().map(Resource::new).map(Arc::new).collect();
-        let by_collection = resources.iter().map(|resource| (resource.collection.clone(), resource.clone())).collect();
-        Self { resources, by_collection }
+        let built_in = evenkeel_kinds::built_in().into_iter().map(Resource::new).map(Arc::new).collect();
+        let catalog = Self { built_in, current: RwLock::default(), changed: watch::Sender::new(()) };
+        catalog.set_custom(Vec::new());
+        catalog
     }
 
-    pub(crate) fn all(&self) -> &[Arc<Resource>] {
-        &self.resources
+    /// Replaces all custom resources. They come in the order in which discovery prefers them.
+    pub(crate) fn set_custom(&self, custom: Vec<Arc<Resource>>) {
+        let all = || self.built_in.iter().chain(&custom).cloned();
+        let mut index = Index { served: all().filter(|it| is_served(it)).collect(), ..Index::default() };
+        for resource in all() {
+            index.by_plural.entry(resource.plural.clone()).or_default().push(resource.clone());
+            if resource.is_storage_version() {
+                index.by_collection.insert(resource.collection.clone(), resource);
+            }
+        }
+        *self.current.write() = index;
+        self.changed.send_replace(());
     }
 
-    pub(crate) fn find(&self, group: &str, version: &str, plural: &str) -> Option<&Arc<Resource>> {
-        self.resources.iter().find(|it| it.plural == plural && it.group == group && it.version == version)
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
     }
 
-    pub(crate) fn collection(&self, name: &str) -> Option<&Arc<Resource>> {
-        self.by_collection.get(name)
+    pub(crate) fn all(&self) -> Arc<[Arc<Resource>]> {
+        self.current.read().served.clone()
     }
+
+    pub(crate) fn find(&self, group: &str, version: &str, plural: &str) -> Option<Arc<Resource>> {
+        let index = self.current.read();
+        index
+            .by_plural
+            .get(plural)?
+            .iter()
+            .find(|it| it.group == group && it.version == version && is_served(it))
+            .cloned()
+    }
+
+    /// The resource in its storage version.
+    pub(crate) fn collection(&self, name: &str) -> Option<Arc<Resource>> {
+        self.current.read().by_collection.get(name).cloned()
+    }
+}
+
+fn is_served(resource: &Resource) -> bool {
+    resource.custom.as_ref().is_none_or(|custom| custom.served)
 }

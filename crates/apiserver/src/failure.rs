@@ -53,6 +53,9 @@ pub(crate) enum Failure {
     /// A patch that is well formed, but doesn't fit the object.
     #[error("{0}")]
     Inapplicable(String),
+    /// Another server's or a policy's refusal: a Status with at least `code` and `message`.
+    #[error("{}", .0["message"].text())]
+    Relayed(Value),
     #[error("Internal error occurred: {0}")]
     Internal(#[source] Box<dyn std::error::Error + Send + Sync>),
     #[error("{0}")]
@@ -90,6 +93,9 @@ impl Failure {
         let mut details = self.subject().map(Subject::details).unwrap_or_default();
         details.set("causes", Some(self.causes()).filter(|causes| !causes.is_empty()));
         status.set("details", details);
+        if let Self::Relayed(own) = self {
+            ["reason", "details"].iter().for_each(|field| status.copy_from(own, field));
+        }
         status
     }
 
@@ -107,6 +113,10 @@ impl Failure {
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge"),
             Self::UnsupportedMediaType(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType"),
             Self::Invalid(..) | Self::Inapplicable(_) => (StatusCode::UNPROCESSABLE_ENTITY, "Invalid"),
+            Self::Relayed(status) => {
+                let code = u16::try_from(status["code"].int()).ok().filter(|code| (400..600).contains(code));
+                (code.and_then(|code| StatusCode::from_u16(code).ok()).unwrap_or(StatusCode::BAD_REQUEST), "")
+            }
             Self::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "InternalError"),
             Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable"),
             Self::Timeout | Self::FutureVersion { .. } => (StatusCode::GATEWAY_TIMEOUT, "Timeout"),

@@ -15,9 +15,11 @@ mod admission;
 mod bootstrap;
 mod call;
 mod catalog;
+mod convert;
 mod discovery;
 mod failure;
 mod http;
+mod outbound;
 mod read;
 mod route;
 mod server;
@@ -26,7 +28,7 @@ mod stored;
 mod write;
 
 pub use http::LocalService;
-pub use server::{ApiServer, Config, StartError};
+pub use server::{ApiServer, Config, FrontProxy, StartError};
 
 /// The version of Kubernetes whose API is served.
 pub const KUBERNETES_VERSION: &str = "v1.34.3";

@@ -84,8 +84,7 @@ async fn answer(
 
 /// Finds the resource, and checks that it has this verb at this path.
 fn resolve(server: &Server, verb: Verb, target: &Target) -> Result<(Arc<Resource>, Option<Subresource>), Failure> {
-    let resource =
-        server.catalog.find(&target.group, &target.version, &target.plural).ok_or(Failure::NoSuchPath)?.clone();
+    let resource = server.catalog.find(&target.group, &target.version, &target.plural).ok_or(Failure::NoSuchPath)?;
     let subresource = match target.subresource.as_str() {
         "" => None,
         name => Some(*resource.subresources.iter().find(|it| it.name() == name).ok_or(Failure::NoSuchPath)?),
@@ -120,15 +119,15 @@ async fn dispatch(
         (Some(Subresource::Exec), _) => special::node::exec(call, upgrade).await,
         (Some(Subresource::Binding), _) => special::binding::create(call, body).await,
         (Some(Subresource::Token), _) => special::token::create(call, body).await,
-        (Some(Subresource::Scale), Verb::Get) => special::scale::get(call),
+        (Some(Subresource::Scale), Verb::Get) => special::scale::get(call).await,
         (Some(Subresource::Scale), _) => special::scale::update(call, verb, body).await,
         (_, Verb::Create) if call.resource.traits.review => special::review::create(call, body).await,
         (_, Verb::Create) => write::create(call, body).await,
         (_, Verb::Update | Verb::Patch) => write::update(call, verb, body).await,
         (_, Verb::Delete) => write::delete(call, body).await,
         (_, Verb::DeleteCollection) => write::delete_collection(call, body).await,
-        (_, Verb::Get) => read::get(call),
-        (_, Verb::List) => read::list(call),
+        (_, Verb::Get) => read::get(call).await,
+        (_, Verb::List) => read::list(call).await,
         (_, Verb::Watch) => read::watch(call),
     }
 }

@@ -16,6 +16,7 @@ use crate::access::User;
 use crate::bootstrap;
 use crate::catalog::Catalog;
 use crate::http::{LocalService, listener};
+use crate::outbound::Pool;
 use crate::stored::Summary;
 
 /// How long requests that are under way get to finish when the server stops.
@@ -28,6 +29,7 @@ pub struct Config {
     pub signing_key: SigningKey,
     /// How the server connects to nodes, for logs and exec.
     pub node_tls: Arc<rustls::ClientConfig>,
+    pub front_proxy: FrontProxy,
     /// Where pods reach this server. Without it, the `kubernetes` Service has no endpoint.
     pub advertised: Option<SocketAddr>,
     /// Its first address is that of the `kubernetes` Service.
@@ -35,6 +37,21 @@ pub struct Config {
     /// Addresses in that range that no Service may have.
     pub reserved_addresses: Vec<Ipv4Addr>,
     pub node_ports: RangeInclusive<u16>,
+}
+
+/// How the server shows aggregated API servers that it may speak for its users.
+pub struct FrontProxy {
+    /// Holds the client certificate.
+    pub tls: rustls::ClientConfig,
+    /// The PEM of the authority that issued it, and nothing else.
+    pub authority: String,
+    /// The PEM of the authorities of users' certificates, for those who come to such a server directly.
+    pub user_authorities: String,
+}
+
+impl FrontProxy {
+    /// The name that the certificate must have.
+    pub const USER: &str = "system:front-proxy";
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +66,7 @@ pub(crate) struct Server {
     pub(crate) config: Config,
     pub(crate) store: Store<Summary>,
     pub(crate) catalog: Catalog,
+    pub(crate) outbound: Pool,
     /// Held from choosing a Service's address and ports until they are stored.
     pub(crate) allocating: tokio::sync::Mutex<()>,
     /// Read while an object is being created in a namespace, and written while a namespace is being marked as deleted.
@@ -68,6 +86,7 @@ impl ApiServer {
             store: Store::open(&config.store)?,
             config,
             catalog: Catalog::built_in(),
+            outbound: Pool::default(),
             allocating: tokio::sync::Mutex::default(),
             closing_namespace: tokio::sync::RwLock::default(),
             stopping: CancellationToken::new(),

@@ -57,10 +57,18 @@ pub(crate) fn decode(entry: &Entry) -> Result<Value, Failure> {
     Ok(object)
 }
 
-/// Appends the object as of `revision`. The items of a list go without their kind and version.
+fn metadata_start(entry: &Entry) -> usize {
+    entry.value.windows(METADATA.len()).position(|window| window == METADATA).unwrap_or_default()
+}
+
+pub(crate) fn is_in_version(entry: &Entry, api_version: &str) -> bool {
+    let head = entry.value[..metadata_start(entry)].strip_suffix(b"\",");
+    head.and_then(|head| head.strip_suffix(api_version.as_bytes())).is_some_and(|head| head.ends_with(b"\""))
+}
+
+/// Appends the object as of `revision`. The items of a built-in list go without their kind and version.
 pub(crate) fn splice(out: &mut Vec<u8>, entry: &Entry, revision: u64, with_type: bool) {
-    let start = entry.value.windows(METADATA.len()).position(|window| window == METADATA).unwrap_or_default();
-    let (head, rest) = entry.value.split_at(start);
+    let (head, rest) = entry.value.split_at(metadata_start(entry));
     out.extend_from_slice(if with_type { head } else { b"{" });
     out.extend_from_slice(METADATA);
     // Writing to a vector can't fail.
@@ -81,22 +89,20 @@ pub(crate) struct Summary {
 
 impl Summary {
     pub(crate) fn of<'e>(entry: &'e Entry, resource: &Resource) -> &'e Self {
-        entry.derived.get_or_init(|| {
-            let object: Value = serde_json::from_slice(&entry.value).unwrap_or_default();
-            let metadata = &object["metadata"];
-            Self {
-                uid: metadata["uid"].text().into(),
-                deleted: time::parse(metadata["deletionTimestamp"].text()),
-                labels: metadata["labels"].entries().map(|(key, it)| (key.as_str().into(), it.text().into())).collect(),
-                fields: resource
-                    .selectable
-                    .iter()
-                    .map(|(_, pointers)| field_text(&object, pointers, resource))
-                    .collect(),
-                policy: Policy::of(&object, resource).map(Box::new),
-                allocated: (&*resource.collection == "services").then(|| Box::new(Allocated::of(&object))),
-            }
-        })
+        entry.derived.get_or_init(|| Self::new(entry, resource))
+    }
+
+    pub(crate) fn new(entry: &Entry, resource: &Resource) -> Self {
+        let object: Value = serde_json::from_slice(&entry.value).unwrap_or_default();
+        let metadata = &object["metadata"];
+        Self {
+            uid: metadata["uid"].text().into(),
+            deleted: time::parse(metadata["deletionTimestamp"].text()),
+            labels: metadata["labels"].entries().map(|(key, it)| (key.as_str().into(), it.text().into())).collect(),
+            fields: resource.selectable.iter().map(|(_, pointers)| field_text(&object, pointers, resource)).collect(),
+            policy: Policy::of(&object, resource).map(Box::new),
+            allocated: (&*resource.collection == "services").then(|| Box::new(Allocated::of(&object))),
+        }
     }
 
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
@@ -131,13 +137,13 @@ impl Server {
 
     pub(crate) fn summary(&self, collection: &str, namespace: &str, name: &str) -> Option<Summarized> {
         let entry = self.store.get(collection, &key(namespace, name))?;
-        Some(Summarized { entry, resource: self.catalog.collection(collection)?.clone() })
+        Some(Summarized { entry, resource: self.catalog.collection(collection)? })
     }
 
     pub(crate) fn summaries(&self, collection: &str, namespace: &str) -> impl Iterator<Item = Summarized> {
         let resource = self.catalog.collection(collection);
         let entries = self.store.list(collection, &key(namespace, "")).entries;
-        entries.into_iter().filter_map(move |entry| Some(Summarized { entry, resource: resource?.clone() }))
+        entries.into_iter().filter_map(move |entry| Some(Summarized { entry, resource: resource.clone()? }))
     }
 }
 

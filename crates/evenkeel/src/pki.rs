@@ -14,6 +14,8 @@ pub(crate) struct Pki {
     pub(crate) cluster: Authority,
     /// The only authority that a node's server trusts, so that no user of the API can reach it directly.
     pub(crate) node_clients: Authority,
+    /// The only authority whose certificates aggregated API servers let speak for other users.
+    pub(crate) front_proxy: Authority,
     pub(crate) signing_key: String,
 }
 
@@ -23,6 +25,7 @@ impl Pki {
         Ok(Self {
             cluster: authority(folder, "cluster")?,
             node_clients: authority(folder, "node-clients")?,
+            front_proxy: authority(folder, "front-proxy")?,
             signing_key: read_or_make(&folder.join("tokens.key"), || Ok(SigningKey::generate()?))?,
         })
     }

@@ -26,6 +26,18 @@ pub struct Kind {
     /// The field selectors besides name and namespace, each with JSON pointers: the first that is set has its value.
     pub selectable: Vec<(String, Vec<String>)>,
     pub rules: Arc<dyn Rules>,
+    /// Set for a second version of a kind that is stored in another.
+    pub conversion: Option<Conversion>,
+}
+
+/// How one version of a kind maps to the stored one. The server sets `apiVersion`, and brings the result into
+/// canonical form.
+#[derive(Clone, Copy)]
+pub struct Conversion {
+    /// The stored kind's group.
+    pub group: &'static str,
+    pub to_stored: fn(Value) -> Value,
+    pub from_stored: fn(Value) -> Value,
 }
 
 /// The ways in which kinds behave differently on the common path.
@@ -119,6 +131,11 @@ pub trait Rules: Send + Sync {
         false
     }
 
+    /// For a custom resource, the OpenAPI v3 schema that its definition gives. Other kinds' follow from their shapes.
+    fn openapi(&self) -> Option<Value> {
+        None
+    }
+
     /// The columns that follow Name.
     fn columns(&self) -> Vec<Column> {
         vec![Column::created_at()]
@@ -142,6 +159,7 @@ impl Kind {
             subresources: Vec::new(),
             selectable: Vec::new(),
             rules: Arc::new(rules),
+            conversion: None,
         }
     }
 

@@ -21,7 +21,7 @@ pub mod scheduling;
 pub mod selector;
 pub mod table;
 
-pub use kind::{Context, Kind, Rules, Subresource, Traits};
+pub use kind::{Context, Conversion, Kind, Rules, Subresource, Traits};
 
 /// Every built-in kind, in the order in which discovery prefers their groups.
 pub fn built_in() -> Vec<Kind> {

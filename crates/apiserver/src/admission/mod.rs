@@ -26,14 +26,19 @@ pub(crate) async fn mutate(call: &Call, object: &mut Value, old: Option<&Value>)
 }
 
 /// Runs last, on an object that is valid in itself.
-pub(crate) fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
+pub(crate) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
     priority::check_one_default(call, object)?;
     escalation::check(call, object, old)
 }
 
-pub(crate) fn validate_deletion(call: &Call, object: &Value) -> Result<(), Failure> {
+pub(crate) async fn validate_deletion(call: &Call, object: &Value) -> Result<(), Failure> {
     namespace::check_mortal(call, object)?;
     priority::check_mortal(call, object)
+}
+
+/// Runs before a stream to a pod is opened. `options` is such as a `PodExecOptions`.
+pub(crate) async fn validate_connection(_call: &Call, _options: &Value) -> Result<(), Failure> {
+    Ok(())
 }
 
 /// Five characters to make a name unique. Without vowels, they spell no words.

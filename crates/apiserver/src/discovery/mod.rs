@@ -17,7 +17,7 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 
 pub(crate) fn answer(server: &Server, request: &Parts) -> Result<Response, Failure> {
     let segments: Vec<&str> = request.uri.path().trim_matches('/').split('/').collect();
-    let resources = server.catalog.all();
+    let resources = &server.catalog.all();
     let document = match segments[..] {
         _ if request.method != Method::GET && request.method != Method::HEAD => return Err(Failure::MethodNotAllowed),
         ["readyz"] if server.stopping.is_cancelled() => {

@@ -1,5 +1,6 @@
 //! Which objects of a collection a request is about.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use evenkeel_kinds::selector::Selector;
@@ -16,6 +17,8 @@ pub(crate) struct Filter {
     resource: Arc<Resource>,
     /// What every matching key starts with.
     pub(crate) prefix: String,
+    /// Whether it looks at fields that an object has only once it is in the version asked for.
+    pub(super) needs_presented: bool,
     name: String,
     labels: Selector,
     fields: Selector,
@@ -32,7 +35,17 @@ impl Filter {
             return Err(Failure::BadRequest(format!("field label not supported: {unknown} (supported: {known})")));
         }
         let prefix = stored::key(&call.namespace, "");
-        Ok(Self { resource: call.resource.clone(), prefix, name: call.name.clone(), labels, fields })
+        let needs_presented = (call.resource.conversion.is_some() || call.resource.custom.is_some())
+            && fields.keys().any(|key| key != NAME && key != NAMESPACE);
+        let stored = call.server.catalog.collection(&call.resource.collection).filter(|_| !needs_presented);
+        Ok(Self {
+            resource: stored.unwrap_or_else(|| call.resource.clone()),
+            needs_presented,
+            prefix,
+            name: call.name.clone(),
+            labels,
+            fields,
+        })
     }
 
     pub(crate) fn has_selectors(&self) -> bool {
@@ -43,12 +56,17 @@ impl Filter {
     pub(crate) fn matches(&self, entry: &Entry) -> bool {
         let (namespace, name) = stored::split_key(&entry.key);
         let summary = || Summary::of(entry, &self.resource);
+        // A summary is kept with the entry, so it can't hold what differs between versions or definitions.
+        let parsed = OnceCell::new();
+        let fields = || {
+            if self.needs_presented { parsed.get_or_init(|| Summary::new(entry, &self.resource)) } else { summary() }
+        };
         entry.key.starts_with(&self.prefix)
             && (self.name.is_empty() || self.name == name)
             && self.fields.matches(|field| match field {
                 NAME => Some(name),
                 NAMESPACE => Some(namespace),
-                _ => summary().field(field, &self.resource),
+                _ => fields().field(field, &self.resource),
             })
             && self.labels.matches(|key| summary().label(key))
     }

@@ -36,14 +36,14 @@ impl Continuation {
     }
 }
 
-pub(crate) fn list(call: &Call) -> Result<Response, Failure> {
+pub(crate) async fn list(call: &Call) -> Result<Response, Failure> {
     let view = View::negotiate(call, call.resource.clone())?;
-    let (metadata, entries) = page(call)?;
+    let (metadata, entries) = page(call).await?;
     respond_with_list(view, &metadata, entries)
 }
 
 /// The objects that a call's selectors, limit and continuation pick, with the list's metadata.
-pub(crate) fn page(call: &Call) -> Result<(Value, Vec<Arc<Entry>>), Failure> {
+pub(crate) async fn page(call: &Call) -> Result<(Value, Vec<Arc<Entry>>), Failure> {
     let filter = Filter::of(call)?;
     check_options(call)?;
     let (continuation, asked) = (Continuation::parse(call.query.text("continue"))?, asked_revision(call)?);
@@ -63,7 +63,12 @@ pub(crate) fn page(call: &Call) -> Result<(Value, Vec<Arc<Entry>>), Failure> {
         None => store.list(collection, &filter.prefix),
     };
     let start = continuation.map_or(0, |it| snapshot.entries.partition_point(|entry| *entry.key <= *it.after));
-    let mut matching = snapshot.entries.into_iter().skip(start).filter(|entry| filter.matches(entry));
+    let mut entries = snapshot.entries;
+    entries.drain(..start);
+    if filter.needs_presented {
+        entries = call.present(entries).await?;
+    }
+    let mut matching = entries.into_iter().filter(|entry| filter.matches(entry));
     let page: Vec<_> = matching.by_ref().take(limit.unwrap_or(usize::MAX)).collect();
     let mut metadata = json!({"resourceVersion": snapshot.revision.to_string()});
     if let (Some(last), Some(_)) = (page.last(), matching.next()) {
@@ -71,7 +76,7 @@ pub(crate) fn page(call: &Call) -> Result<(Value, Vec<Arc<Entry>>), Failure> {
         metadata.set("continue", URL_SAFE_NO_PAD.encode(serde_json::to_vec(&next)?));
         metadata.set("remainingItemCount", (!filter.has_selectors()).then(|| matching.count() + 1));
     }
-    Ok((metadata, page))
+    Ok((metadata, if filter.needs_presented { page } else { call.present(page).await? }))
 }
 
 pub(crate) fn respond_with_list(view: View, metadata: &Value, entries: Vec<Arc<Entry>>) -> Result<Response, Failure> {

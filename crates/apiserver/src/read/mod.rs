@@ -16,10 +16,11 @@ use crate::call::Call;
 use crate::failure::Failure;
 use crate::http::Response;
 
-pub(crate) fn get(call: &Call) -> Result<Response, Failure> {
+pub(crate) async fn get(call: &Call) -> Result<Response, Failure> {
     let view = View::negotiate(call, call.resource.clone())?;
     asked_revision(call)?;
-    view.respond_with_entry(StatusCode::OK, &*call.entry()?)
+    let shown = call.present(vec![call.entry()?]).await?.pop().ok_or(Failure::NoSuchPath)?;
+    view.respond_with_entry(StatusCode::OK, &shown)
 }
 
 /// The `resourceVersion` parameter, which the store must have reached. 0 means any, and so does its absence.

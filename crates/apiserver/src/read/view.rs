@@ -90,7 +90,7 @@ impl View {
     /// Appends an item of a list, or a row of a table.
     pub(super) fn write_item(&self, out: &mut Vec<u8>, entry: &Entry) -> Result<(), Failure> {
         if matches!(self.form, Form::Whole) {
-            stored::splice(out, entry, entry.revision, false);
+            stored::splice(out, entry, entry.revision, self.resource.custom.is_some());
             return Ok(());
         }
         Ok(serde_json::to_writer(out, &self.item(&self.form, stored::decode(entry)?))?)

@@ -1,5 +1,6 @@
 //! Watches. Events are made only as the client reads them, so a slow client costs no memory.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,18 +8,21 @@ use evenkeel_kinds::check::{Fault, Problem};
 use evenkeel_store::{Change, Watcher};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
-use tokio_util::sync::CancellationToken;
 
 use super::list::CHUNK_BYTES;
 use super::{Filter, View, asked_revision};
 use crate::call::Call;
+use crate::catalog::Resource;
+use crate::convert;
 use crate::failure::Failure;
 use crate::http::{Response, respond};
+use crate::server::Server;
 use crate::stored::{Entry, Summary};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 /// Without `timeoutSeconds`, a watch lasts between this and twice this, so that clients don't all return at once.
 const DEFAULT_SECONDS: u64 = 30 * 60;
+const EXISTING_AT_ONCE: usize = 64;
 const MAX_SECONDS: u64 = 24 * 60 * 60;
 
 pub(crate) fn watch(call: &Call) -> Result<Response, Failure> {
@@ -39,15 +43,16 @@ pub(crate) fn watch(call: &Call) -> Result<Response, Failure> {
     let seconds = seconds.unwrap_or_else(|| fastrand::u64(DEFAULT_SECONDS..2 * DEFAULT_SECONDS)).min(MAX_SECONDS);
     let bookmarks = call.query.flag("allowWatchBookmarks");
     let events = Events {
+        server: call.server.clone(),
+        resource: call.resource.clone(),
         view,
         filter,
         existing: existing.into_iter(),
         mark_existing: bookmarks && streamed_list == Some(true),
         watcher: store.watch(collection, revision),
-        taken: Vec::new().into_iter(),
+        backlog: VecDeque::new(),
         next_bookmark: bookmarks.then(|| Instant::now() + BOOKMARK_INTERVAL),
         deadline: Instant::now() + Duration::from_secs(seconds),
-        stopping: call.server.stopping.clone(),
     };
     Ok(respond::stream(futures::stream::unfold(Some(events), async |events| {
         let (mut events, mut chunk) = (events?, Vec::new());
@@ -71,6 +76,8 @@ fn streams_list(call: &Call) -> Result<Option<bool>, Failure> {
 }
 
 struct Events {
+    server: Arc<Server>,
+    resource: Arc<Resource>,
     view: View,
     filter: Filter,
     /// What was there when the watch began, and is still to be sent.
@@ -78,84 +85,112 @@ struct Events {
     /// Whether a bookmark is still to mark the end of those.
     mark_existing: bool,
     watcher: Watcher<Summary>,
-    /// Changes that the watcher has returned, and that are still to be sent.
-    taken: std::vec::IntoIter<Change<Summary>>,
+    /// What is to be sent next.
+    backlog: VecDeque<Event>,
     next_bookmark: Option<Instant>,
     deadline: Instant,
-    stopping: CancellationToken,
+}
+
+enum Event {
+    /// The event's type, the object to show, and the revision to show it at.
+    Object(&'static str, Arc<Entry>, u64),
+    /// Tells the client how far it has come, so that it can resume there even if nothing that it selects has changed.
+    Bookmark(Value),
+    End,
 }
 
 impl Events {
     /// Waits for the next events, and appends them. False when the watch is over.
     async fn fill(&mut self, chunk: &mut Vec<u8>) -> Result<bool, Failure> {
-        loop {
-            self.write_backlog(chunk)?;
-            if !chunk.is_empty() {
-                return Ok(true);
-            }
-            let goes_on = tokio::select! {
-                biased;
-                () = self.stopping.cancelled() => false,
-                () = sleep_until(self.deadline) => false,
-                () = sleep_until(self.next_bookmark.unwrap_or(self.deadline)) => true,
-                changes = self.watcher.next() => {
-                    self.taken = changes?.into_iter();
-                    continue;
-                }
-            };
-            self.write_bookmark(chunk)?;
-            return Ok(goes_on);
+        while self.backlog.is_empty() {
+            self.advance().await?;
         }
+        while let Some(event) = self.backlog.pop_front_if(|_| chunk.len() < CHUNK_BYTES) {
+            match event {
+                Event::Object(sort, entry, revision) => {
+                    let start = chunk.len();
+                    chunk.extend(["{\"type\":\"", sort, "\",\"object\":"].iter().flat_map(|part| part.bytes()));
+                    self.view.write_one(chunk, &entry, revision).inspect_err(|_| chunk.truncate(start))?;
+                    chunk.extend(b"}\n");
+                }
+                Event::Bookmark(metadata) => write_event(chunk, "BOOKMARK", &self.view.bookmark(&metadata)),
+                Event::End => return Ok(false),
+            }
+        }
+        Ok(true)
     }
 
-    fn write_backlog(&mut self, chunk: &mut Vec<u8>) -> Result<(), Failure> {
-        while chunk.len() < CHUNK_BYTES {
-            let change = if let Some(entry) = self.existing.next() {
-                Change { entry, previous: None, deleted: false }
-            } else if std::mem::take(&mut self.mark_existing) {
-                let annotations = json!({"k8s.io/initial-events-end": "true"});
-                let metadata =
-                    json!({"resourceVersion": self.watcher.revision().to_string(), "annotations": annotations});
-                write_event(chunk, "BOOKMARK", &self.view.bookmark(&metadata));
-                continue;
-            } else if let Some(change) = self.taken.next() {
-                change
-            } else {
-                break;
-            };
-            self.write_change(chunk, &change)?;
+    /// Takes the watch one step further, which may add to the backlog.
+    async fn advance(&mut self) -> Result<(), Failure> {
+        if self.existing.len() > 0 {
+            let added = self.existing.by_ref().take(EXISTING_AT_ONCE).map(|entry| Change {
+                entry,
+                previous: None,
+                deleted: false,
+            });
+            let added = added.collect();
+            return self.queue(added).await;
         }
+        if std::mem::take(&mut self.mark_existing) {
+            self.queue_bookmark(json!({"annotations": {"k8s.io/initial-events-end": "true"}}));
+            return Ok(());
+        }
+        let ending = self.resource.custom.as_ref().map_or(&self.server.stopping, |custom| &custom.retired);
+        let goes_on = tokio::select! {
+            biased;
+            () = self.server.stopping.cancelled() => false,
+            () = sleep_until(self.deadline) => false,
+            () = sleep_until(self.next_bookmark.unwrap_or(self.deadline)) => true,
+            changes = self.watcher.next() => return self.queue(changes?).await,
+            () = ending.cancelled() => false,
+        };
+        if self.next_bookmark.is_some() {
+            self.next_bookmark = Some(Instant::now() + BOOKMARK_INTERVAL);
+            let changes = self.watcher.take()?;
+            self.queue(changes).await?;
+            self.queue_bookmark(json!({}));
+        }
+        self.backlog.extend((!goes_on).then_some(Event::End));
+        Ok(())
+    }
+
+    fn queue_bookmark(&mut self, mut metadata: Value) {
+        metadata["resourceVersion"] = self.watcher.revision().to_string().into();
+        self.backlog.push_back(Event::Bookmark(metadata));
+    }
+
+    async fn queue(&mut self, mut changes: Vec<Change<Summary>>) -> Result<(), Failure> {
+        changes.retain(|change| change.entry.key.starts_with(&self.filter.prefix));
+        if self.filter.needs_presented {
+            let entries = changes.iter_mut().flat_map(|change| change.previous.iter_mut().chain([&mut change.entry]));
+            self.present(entries.collect()).await?;
+        }
+        let mut events: Vec<_> = changes.into_iter().filter_map(|change| self.select(change)).collect();
+        if !self.filter.needs_presented {
+            self.present(events.iter_mut().map(|(_, entry, _)| entry).collect()).await?;
+        }
+        self.backlog.extend(events.into_iter().map(|(sort, entry, revision)| Event::Object(sort, entry, revision)));
+        Ok(())
+    }
+
+    async fn present(&self, entries: Vec<&mut Arc<Entry>>) -> Result<(), Failure> {
+        let stored = entries.iter().map(|entry| Arc::clone(entry)).collect();
+        let shown = convert::present(&self.server, &self.resource, stored).await?;
+        entries.into_iter().zip(shown).for_each(|(entry, shown)| *entry = shown);
         Ok(())
     }
 
     /// To the client, an object that enters its selection is added, and one that leaves it is deleted.
-    fn write_change(&self, chunk: &mut Vec<u8>, change: &Change<Summary>) -> Result<(), Failure> {
-        let before = change.previous.as_ref().filter(|previous| self.filter.matches(previous));
+    fn select(&self, change: Change<Summary>) -> Option<(&'static str, Arc<Entry>, u64)> {
+        let (revision, before) = (change.entry.revision, change.previous.filter(|it| self.filter.matches(it)));
         let (sort, shown) = match (before, !change.deleted && self.filter.matches(&change.entry)) {
-            (None, false) => return Ok(()),
-            (None, true) => ("ADDED", &change.entry),
-            (Some(_), true) => ("MODIFIED", &change.entry),
-            (Some(_), false) if change.deleted => ("DELETED", &change.entry),
+            (None, false) => return None,
+            (None, true) => ("ADDED", change.entry),
+            (Some(_), true) => ("MODIFIED", change.entry),
+            (Some(_), false) if change.deleted => ("DELETED", change.entry),
             (Some(before), false) => ("DELETED", before),
         };
-        let start = chunk.len();
-        chunk.extend(["{\"type\":\"", sort, "\",\"object\":"].iter().flat_map(|part| part.bytes()));
-        self.view.write_one(chunk, shown, change.entry.revision).inspect_err(|_| chunk.truncate(start))?;
-        chunk.extend(b"}\n");
-        Ok(())
-    }
-
-    /// Tells the client how far it has come, so that it can resume there even if nothing that it selects has changed.
-    fn write_bookmark(&mut self, chunk: &mut Vec<u8>) -> Result<(), Failure> {
-        let Some(next) = &mut self.next_bookmark else { return Ok(()) };
-        *next = Instant::now() + BOOKMARK_INTERVAL;
-        self.watcher.take()?.iter().try_for_each(|change| self.write_change(chunk, change))?;
-        write_event(
-            chunk,
-            "BOOKMARK",
-            &self.view.bookmark(&json!({"resourceVersion": self.watcher.revision().to_string()})),
-        );
-        Ok(())
+        Some((sort, shown, revision))
     }
 }
 

@@ -10,10 +10,11 @@ use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use crate::admission;
 use crate::call::Call;
 use crate::failure::{Failure, Subject};
 use crate::http::{BoxError, Response, boxed, respond};
@@ -24,7 +25,7 @@ const LOG_PARAMETERS: [&str; 7] =
     ["follow", "previous", "timestamps", "tailLines", "sinceSeconds", "sinceTime", "limitBytes"];
 
 pub(crate) async fn logs(call: &Call) -> Result<Response, Failure> {
-    let pod = call.object()?;
+    let pod = call.object().await?;
     let container = container(call, &pod)?;
     if pod["spec"]["nodeName"].is_null() {
         return Ok(respond::bytes(StatusCode::NO_CONTENT, respond::TEXT, ""));
@@ -36,8 +37,14 @@ pub(crate) async fn logs(call: &Call) -> Result<Response, Failure> {
 }
 
 pub(crate) async fn exec(call: &Call, client: Option<OnUpgrade>) -> Result<Response, Failure> {
-    let pod = call.object()?;
+    let pod = call.object().await?;
     let container = container(call, &pod)?;
+    let mut options = json!({"kind": "PodExecOptions", "apiVersion": "v1", "container": container});
+    options.set("command", call.query.all("command").collect::<Value>());
+    for stream in ["stdin", "stdout", "stderr", "tty"] {
+        options.set(stream, call.query.flag(stream).then_some(true));
+    }
+    admission::validate_connection(call, &options).await?;
     let client = client.ok_or_else(|| Failure::bad_request("Upgrade request required"))?;
     let streams = [("stdin", "input"), ("stdout", "output"), ("stderr", "error"), ("tty", "tty")];
     let streams = streams.into_iter().filter(|(asked, _)| call.query.flag(asked)).map(|(_, name)| (name, "1"));

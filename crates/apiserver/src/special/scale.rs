@@ -15,8 +15,8 @@ use crate::write::{self, Edit};
 
 const REPLICAS: &[&str] = &["spec", "replicas"];
 
-pub(crate) fn get(call: &Call) -> Result<Response, Failure> {
-    View::negotiate(call, call.body_kind())?.respond_with_object(StatusCode::OK, scale_of(&call.object()?))
+pub(crate) async fn get(call: &Call) -> Result<Response, Failure> {
+    View::negotiate(call, call.body_kind())?.respond_with_object(StatusCode::OK, scale_of(&call.object().await?))
 }
 
 pub(crate) async fn update(call: &Call, verb: Verb, body: Body) -> Result<Response, Failure> {

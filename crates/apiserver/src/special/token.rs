@@ -18,7 +18,7 @@ const EXTENDED_LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
 pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure> {
     let view = View::negotiate(call, call.body_kind())?;
     let (mut request, options) = super::read_request(call, body).await?;
-    let (account, now, spec) = (call.object()?, Timestamp::now(), &mut request["spec"]);
+    let (account, now, spec) = (call.object().await?, Timestamp::now(), &mut request["spec"]);
     spec.default_to("audiences", json!([token::ISSUER]));
     let bound = Some(&spec["boundObjectRef"])
         .filter(|it| !it.is_null())

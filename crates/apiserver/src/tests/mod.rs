@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::access::{Caller, User};
 use crate::http::{Response, boxed};
-use crate::{ApiServer, Config, route};
+use crate::{ApiServer, Config, FrontProxy, route};
 
 const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const PODS: &str = "/api/v1/namespaces/default/pods";
@@ -38,6 +38,11 @@ impl Api {
             store: folder.path().join("store.db"),
             signing_key: SigningKey::load(&SigningKey::generate().unwrap()).unwrap(),
             node_tls: Arc::new(evenkeel_pki::client_config(authority.certificate(), None).unwrap()),
+            front_proxy: FrontProxy {
+                tls: evenkeel_pki::client_config(authority.certificate(), None).unwrap(),
+                authority: authority.certificate().into(),
+                user_authorities: authority.certificate().into(),
+            },
             advertised: Some("192.0.2.1:6443".parse().unwrap()),
             service_range: "172.30.0.0/28".parse().unwrap(),
             reserved_addresses: vec!["172.30.0.10".parse().unwrap()],

@@ -11,12 +11,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::body::MAX_BYTES;
-use crate::admission;
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::http::Response;
 use crate::read::View;
 use crate::stored::{self, Entry};
+use crate::{admission, convert};
 
 /// An object at the size limit must still be able to go, which adds marks to it.
 const ROOM_FOR_DELETION: usize = 4 << 10;
@@ -24,22 +24,22 @@ const ROOM_FOR_DELETION: usize = 4 << 10;
 /// What a write came to.
 pub(crate) enum Written {
     Stored(Arc<Entry>),
-    /// A dry run.
-    Unstored(Value),
+    /// The result of a dry run, or an object that is stored in another version.
+    Object(Value),
 }
 
 impl Written {
     pub(crate) fn into_object(self) -> Result<Value, Failure> {
         match self {
             Self::Stored(entry) => stored::decode(&entry),
-            Self::Unstored(object) => Ok(object),
+            Self::Object(object) => Ok(object),
         }
     }
 
     pub(super) fn respond(self, view: &View, code: StatusCode) -> Result<Response, Failure> {
         match self {
             Self::Stored(entry) => view.respond_with_entry(code, &entry),
-            Self::Unstored(object) => view.respond_with_object(code, object),
+            Self::Object(object) => view.respond_with_object(code, object),
         }
     }
 }
@@ -66,7 +66,7 @@ pub(super) fn prepare(call: &Call, object: &mut Value, old: Option<&Value>) -> R
     Ok(())
 }
 
-pub(super) fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
+pub(super) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
     // A binding changes what no update may, and has been checked as what it is.
     if call.subresource != Some(Subresource::Binding) {
         call.refuse(
@@ -75,18 +75,22 @@ pub(super) fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Resu
             call.resource.validate(object, old, call.subresource),
         )?;
     }
-    admission::validate(call, object, old)
+    admission::validate(call, object, old).await
 }
 
 /// Stores `object` in place of `replaces`, or deletes that. `None` if another write got in first.
 pub(super) async fn commit(
     call: &Call,
-    object: Value,
+    mut object: Value,
     replaces: Option<&Entry>,
     mode: Mode,
 ) -> Result<Option<Written>, Failure> {
     let key = stored::key(object["metadata"]["namespace"].text(), object["metadata"]["name"].text());
-    let (store, collection, value) = (&call.server.store, call.resource.collection.clone(), stored::encode(&object)?);
+    let (store, collection) = (&call.server.store, call.resource.collection.clone());
+    let value = match call.resource.is_storage_version() {
+        true => stored::encode(&object)?,
+        false => stored::encode(&convert::to_stored(&call.server, &call.resource, object.clone()).await?)?,
+    };
     let allowance = if object["metadata"]["deletionTimestamp"].is_null() { 0 } else { ROOM_FOR_DELETION };
     if value.len() > MAX_BYTES + allowance && !mode.delete {
         return Err(Failure::TooLarge(format!(
@@ -95,7 +99,7 @@ pub(super) async fn commit(
         )));
     }
     if mode.dry_run {
-        return Ok((replaces.is_some() || store.get(&collection, &key).is_none()).then_some(Written::Unstored(object)));
+        return Ok((replaces.is_some() || store.get(&collection, &key).is_none()).then_some(Written::Object(object)));
     }
     let expected = replaces.map(|entry| entry.revision);
     match store.write(Write { collection, key: key.into(), expected, value, delete: mode.delete }).await {
@@ -103,7 +107,11 @@ pub(super) async fn commit(
             if mode.delete && &*call.resource.collection == "services" {
                 admission::delete_endpoints(&call.server, &entry.key).await;
             }
-            Ok(Some(Written::Stored(entry)))
+            if call.resource.is_storage_version() {
+                return Ok(Some(Written::Stored(entry)));
+            }
+            object["metadata"].set("resourceVersion", entry.revision.to_string());
+            Ok(Some(Written::Object(object)))
         }
         Err(WriteError::Conflict) => Ok(None),
         Err(WriteError::Closed) => Err(Failure::Unavailable("the API server is stopping".into())),

@@ -45,7 +45,7 @@ pub(crate) async fn delete(call: &Call, body: Body) -> Result<Response, Failure>
 
 pub(crate) async fn delete_collection(call: &Call, body: Body) -> Result<Response, Failure> {
     let (view, options) = (View::negotiate(call, call.resource.clone())?, &Options::read(call, body).await?);
-    let (metadata, entries) = read::page(call)?;
+    let (metadata, entries) = read::page(call).await?;
     let keys: Vec<Result<_, Failure>> = entries.iter().map(|entry| Ok(entry.key.clone())).collect();
     let deleting = futures::stream::iter(keys).try_for_each_concurrent(GROUP_SIZE, |key| async move {
         match delete_one(call, options, &key).await {
@@ -63,19 +63,19 @@ async fn delete_one(call: &Call, options: &Options, key: &str) -> Result<(Writte
     loop {
         let entry =
             call.server.store.get(&call.resource.collection, key).ok_or_else(|| Failure::NotFound(subject()))?;
-        let old = stored::decode(&entry)?;
+        let old = call.read(&entry).await?;
         if let Some((field, wanted)) =
             options.preconditions.entries().find(|(field, it)| old["metadata"][field] != **it)
         {
             let why = format!("Precondition failed: the object's {field} is {}, not {wanted}", old["metadata"][field]);
             return Err(Failure::Conflict(subject(), why));
         }
-        admission::validate_deletion(call, &old)?;
+        admission::validate_deletion(call, &old).await?;
         let _closed = admission::hold_back_creations(call).await;
         let marked = mark(call, &old, options, Timestamp::now());
         let gone = is_released(call, &marked);
         if !gone && marked == old {
-            return Ok((Written::Stored(entry), false));
+            return Ok((Written::Object(old), false));
         }
         // A kind without grace periods shows no sign of a deletion that is over at once.
         let last = if gone && call.resource.rules.grace_period(&old, None).is_none() { old } else { marked };

@@ -12,7 +12,7 @@ use crate::call::Call;
 use crate::failure::Failure;
 use crate::http::{Body, Response};
 use crate::read::View;
-use crate::{admission, stored};
+use crate::{admission, convert};
 
 const STALE: &str = "the object has been modified; please apply your changes to the latest version and try again";
 
@@ -54,7 +54,7 @@ pub(crate) async fn revise(
 ) -> Result<Written, Failure> {
     loop {
         let entry = call.entry()?;
-        let old = stored::decode(&entry)?;
+        let old = call.read(&entry).await?;
         let mut object = change(&old)?;
         check_version(call, &object, &old)?;
         admission::mutate(call, &mut object, Some(&old)).await?;
@@ -63,10 +63,10 @@ pub(crate) async fn revise(
         if starts_generation(call, &object, &old) {
             object["metadata"].set("generation", old["metadata"]["generation"].int().saturating_add(1));
         }
-        commit::validate(call, &object, Some(&old))?;
+        commit::validate(call, &object, Some(&old)).await?;
         let _allocation = admission::allocate(call, &mut object).await?;
-        if ownership::is_same_but_for_times(&object, &old) {
-            return Ok(Written::Stored(entry));
+        if ownership::is_same_but_for_times(&object, &old) && convert::is_up_to_date(&call.resource, &entry) {
+            return Ok(Written::Object(old));
         }
         let mode = Mode { dry_run: options.dry_run, delete: is_released(call, &object) };
         if let Some(written) = commit::commit(call, object, Some(&entry), mode).await? {

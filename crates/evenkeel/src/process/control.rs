@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use evenkeel_apiserver::ApiServer;
+use evenkeel_apiserver::{ApiServer, FrontProxy};
 use evenkeel_cluster::{Cluster, Key};
 use evenkeel_pki::{Clients, Credential, SigningKey, Usage, client_config, server_config};
 use evenkeel_supervisor::{Link, expose_folder};
@@ -27,6 +27,8 @@ pub(super) struct Orders {
     authority: String,
     serving: Credential,
     node_client: Credential,
+    front_proxy: Credential,
+    front_proxy_authority: String,
     signing_key: String,
 }
 
@@ -39,6 +41,8 @@ impl Orders {
             node_client: pki
                 .node_clients
                 .issue(&Usage::Client { user: "system:apiserver", group: "system:masters" })?,
+            front_proxy: pki.front_proxy.issue(&Usage::Client { user: FrontProxy::USER, group: "evenkeel" })?,
+            front_proxy_authority: pki.front_proxy.certificate().into(),
             signing_key: pki.signing_key.clone(),
         })
     }
@@ -54,6 +58,11 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
         store: orders.folder.join(STORE_FILE),
         signing_key: SigningKey::load(&orders.signing_key)?,
         node_tls: Arc::new(client_config(&orders.authority, Some(&orders.node_client))?),
+        front_proxy: FrontProxy {
+            tls: client_config(&orders.authority, Some(&orders.front_proxy))?,
+            authority: orders.front_proxy_authority,
+            user_authorities: orders.authority.clone(),
+        },
         advertised: plan.advertised(),
         service_range: plan.fixed.service_range,
         reserved_addresses: vec![plan.ranges().dns],

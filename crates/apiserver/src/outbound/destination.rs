@@ -1,0 +1,116 @@
+//! Whom an outbound request is for, and at which addresses they are.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use evenkeel_kinds::json::Json;
+use serde_json::Value;
+
+use super::Error;
+use crate::server::Server;
+use crate::stored;
+
+const HTTPS_PORT: u16 = 443;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Destination {
+    /// The namespace and name, if it is a Service.
+    service: Option<(String, String)>,
+    /// The name that its certificate must have.
+    pub(super) host: String,
+    port: u16,
+    /// The PEM of the authorities to trust; empty for the system's. `None` trusts anybody.
+    pub(super) authorities: Option<Vec<u8>>,
+    /// Whether to show the certificate that lets the server speak for its users.
+    pub(super) as_front_proxy: bool,
+}
+
+impl Destination {
+    /// From a `WebhookClientConfig`, which also gives the path.
+    pub(super) fn of_webhook(config: &Value) -> Result<(Self, String), Error> {
+        let mut destination = Self::of_service(config);
+        let Some(url) = config["url"].as_str() else {
+            return Ok((
+                destination,
+                config["service"]["path"].as_str().filter(|it| !it.is_empty()).unwrap_or("/").into(),
+            ));
+        };
+        let url: http::Uri = url.parse().map_err(http::Error::from)?;
+        destination.service = None;
+        destination.host = url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        destination.port = url.port_u16().unwrap_or(HTTPS_PORT);
+        Ok((destination, url.path().to_owned()))
+    }
+
+    /// From the `spec` of an APIService.
+    pub(crate) fn of_api_service(spec: &Value) -> Self {
+        let destination = Self::of_service(spec);
+        let authorities = destination.authorities.filter(|_| spec["insecureSkipTLSVerify"] != true);
+        Self { authorities, as_front_proxy: true, ..destination }
+    }
+
+    fn of_service(config: &Value) -> Self {
+        let (namespace, name) = (config["service"]["namespace"].text(), config["service"]["name"].text());
+        Self {
+            service: Some((namespace.into(), name.into())),
+            host: format!("{name}.{namespace}.svc"),
+            port: port(&config["service"]["port"]).unwrap_or(HTTPS_PORT),
+            authorities: Some(STANDARD.decode(config["caBundle"].text()).unwrap_or_default()),
+            as_front_proxy: false,
+        }
+    }
+
+    pub(super) fn authority(&self) -> String {
+        if self.host.contains(':') {
+            format!("[{}]:{}", self.host, self.port)
+        } else {
+            format!("{}:{}", self.host, self.port)
+        }
+    }
+
+    /// In the order in which to try them.
+    pub(super) async fn addresses(&self, server: &Server) -> Result<Vec<SocketAddr>, Error> {
+        let Some((namespace, name)) = &self.service else { return resolve(&self.host, self.port).await };
+        let service = server.object("services", namespace, name).ok().flatten();
+        let spec = &service.ok_or_else(|| Error::NoService(self.to_string()))?["spec"];
+        if spec["type"] == "ExternalName" {
+            return resolve(spec["externalName"].text(), self.port).await;
+        }
+        let served = spec["ports"].items().iter().find(|it| it["port"] == self.port && it["protocol"] == "TCP");
+        let port_name = served.ok_or_else(|| Error::NoPort(self.to_string(), self.port))?["name"].text();
+        let slices = server.summaries("endpointslices.discovery.k8s.io", namespace);
+        let slices = slices.filter(|slice| slice.label("kubernetes.io/service-name") == Some(name));
+        let mut addresses: Vec<_> =
+            slices.filter_map(|it| stored::decode(&it.entry).ok()).flat_map(|it| ready_in(&it, port_name)).collect();
+        fastrand::shuffle(&mut addresses);
+        Ok(addresses)
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.service {
+            Some((namespace, name)) => write!(f, "{namespace}/{name}"),
+            None => f.write_str(&self.host),
+        }
+    }
+}
+
+fn port(value: &Value) -> Option<u16> {
+    u16::try_from(value.as_u64()?).ok()
+}
+
+fn ready_in(slice: &Value, port_name: &str) -> Vec<SocketAddr> {
+    let named = slice["ports"].items().iter().find(|it| it["name"].text() == port_name);
+    let ready = slice["endpoints"].items().iter().filter(|endpoint| endpoint["conditions"]["ready"] != false);
+    ready
+        .filter_map(|it| Some(SocketAddr::new(it["addresses"][0].text().parse().ok()?, port(&named?["port"])?)))
+        .collect()
+}
+
+async fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>, Error> {
+    let found = tokio::net::lookup_host((host, port)).await;
+    Ok(found.map_err(|cause| Error::Connect { address: host.to_owned(), cause })?.collect())
+}

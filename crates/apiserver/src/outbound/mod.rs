@@ -1,0 +1,111 @@
+//! Requests that the server itself makes, to webhooks and to aggregated API servers.
+//!
+//! A Service is reached at its ready endpoints, not through its cluster IP, so this works on a machine without a proxy.
+//! A request that could not be sent to one endpoint is tried on the next; one that was sent is never repeated.
+
+mod destination;
+mod pool;
+mod tls;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, HOST};
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use serde_json::Value;
+
+pub(crate) use destination::Destination;
+pub(crate) use pool::Pool;
+
+use crate::http::respond::JSON;
+use crate::server::Server;
+
+/// Room for an answer that holds several objects of the largest size.
+const MAX_ANSWER_BYTES: usize = 32 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("its address is unusable: {0}")]
+    Address(#[from] http::Error),
+    #[error("its host name is unusable: {0}")]
+    Name(#[from] rustls::pki_types::InvalidDnsNameError),
+    #[error("its caBundle holds no certificate")]
+    Bundle,
+    #[error("service {0} not found")]
+    NoService(String),
+    #[error("service {0} has no port {1}")]
+    NoPort(String, u16),
+    #[error("no endpoints available for service {0}")]
+    NoEndpoints(String),
+    #[error("connecting to {address}: {cause}")]
+    Connect { address: String, cause: std::io::Error },
+    #[error("setting up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error("the connection broke: {0}")]
+    Exchange(#[from] hyper::Error),
+    #[error("no answer within {0:?}")]
+    Timeout(Duration),
+    #[error("it answered {0}")]
+    Status(StatusCode),
+    #[error("its answer is more than {MAX_ANSWER_BYTES} bytes")]
+    TooLarge,
+    #[error("its answer is {0}")]
+    Malformed(#[from] evenkeel_schema::codec::TextError),
+}
+
+/// Posts `body` to what a `WebhookClientConfig` names, and returns the answer's JSON.
+pub(crate) async fn post_json(
+    server: &Server,
+    client_config: &Value,
+    body: &Value,
+    timeout: Duration,
+) -> Result<Value, Error> {
+    let (destination, path) = Destination::of_webhook(client_config)?;
+    let request =
+        Request::post(format!("{path}?timeout={}s", timeout.as_secs())).header(CONTENT_TYPE, JSON).header(ACCEPT, JSON);
+    fetch_json(server, &destination, request.body(body.to_string().into())?, timeout).await
+}
+
+pub(crate) async fn fetch_json(
+    server: &Server,
+    destination: &Destination,
+    request: Request<Full<Bytes>>,
+    timeout: Duration,
+) -> Result<Value, Error> {
+    let exchange = async {
+        let answer = send(server, destination, request).await?;
+        if !answer.status().is_success() {
+            return Err(Error::Status(answer.status()));
+        }
+        let (mut body, mut bytes) = (answer.into_body(), Vec::new());
+        while let Some(frame) = body.frame().await {
+            bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
+            if bytes.len() > MAX_ANSWER_BYTES {
+                return Err(Error::TooLarge);
+            }
+        }
+        Ok(evenkeel_schema::codec::read_json(&bytes)?.value)
+    };
+    tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Timeout(timeout))?
+}
+
+/// Returns once the answer's head has come. The caller bounds the wait.
+pub(crate) async fn send(
+    server: &Server,
+    destination: &Destination,
+    mut request: Request<Full<Bytes>>,
+) -> Result<Response<Incoming>, Error> {
+    let host = HeaderValue::try_from(destination.authority()).map_err(http::Error::from)?;
+    request.headers_mut().insert(HOST, host);
+    let mut failure = Error::NoEndpoints(destination.to_string());
+    for address in destination.addresses(server).await? {
+        match server.outbound.send(server, destination, address, request).await {
+            Ok(answer) => return Ok(answer),
+            Err((cause, None)) => return Err(cause),
+            Err((cause, Some(unsent))) => (failure, request) = (cause, unsent),
+        }
+    }
+    Err(failure)
+}
