@@ -9,10 +9,11 @@ mod test;
 mod tools;
 mod up;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use evenkeel_e2e::root;
 
 const USAGE: &str = "usage: cargo xtask TASK
@@ -22,7 +23,15 @@ const USAGE: &str = "usage: cargo xtask TASK
                         measure Evenkeel beside upstream Kubernetes; the groups are start, idle, pod, pods and api
   schema CHECKOUT...    generate the type table from checkouts of the Go types";
 
+/// Read before any task runs: once a build has replaced the file, the kernel calls this program "deleted".
+static THIS_PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::current_exe().ok());
+
+fn this_program() -> Result<&'static Path> {
+    THIS_PROGRAM.as_deref().context("xtask can't find its own file")
+}
+
 fn main() -> ExitCode {
+    LazyLock::force(&THIS_PROGRAM);
     let Err(error) = run() else { return ExitCode::SUCCESS };
     eprintln!("{error:#}");
     ExitCode::FAILURE

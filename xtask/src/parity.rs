@@ -20,7 +20,7 @@ pub(crate) fn checker() -> PathBuf {
 /// Runs one suite against a fresh API server in a sandbox. It needs root.
 pub(crate) fn step(binary: &Path, suite: &str) -> Result<()> {
     if !sandbox::is_inside() {
-        let status = sandbox::command(std::env::current_exe()?).arg(STEP).arg(binary).arg(suite).status()?;
+        let status = sandbox::command(crate::this_program()?).arg(STEP).arg(binary).arg(suite).status()?;
         ensure!(status.success(), "the parity suite {suite} failed");
         return Ok(());
     }

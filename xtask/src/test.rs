@@ -111,7 +111,7 @@ impl Runner<'_> {
                 self.report.without_input.push(format!("{name}: ../shared/parity is absent"));
                 continue;
             }
-            match self.as_root(&std::env::current_exe()?, parity::PROGRAMS) {
+            match self.as_root(crate::this_program()?, parity::PROGRAMS) {
                 Ok(mut step) => self.suite(&name, Ok(step.arg(parity::STEP).arg(binary).arg(suite)))?,
                 Err(reason) => self.suite(&name, Err(reason))?,
             }

@@ -109,6 +109,7 @@ impl Catalog {
         self.changed.send_replace(());
     }
 
+    #[expect(dead_code, reason = "nothing changes the catalog yet")]
     pub(crate) fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }

@@ -31,7 +31,7 @@ pub(crate) fn run(options: &[&str]) -> Result<()> {
     for round in 1..=rounds {
         for (subject, samples) in [("evenkeel", &mut ours), ("upstream", &mut theirs)] {
             eprintln!("round {round} of {rounds}: {subject}");
-            let mut step = root.command(std::env::current_exe()?);
+            let mut step = root.command(crate::this_program()?);
             let output = step.arg(STEP).arg(&binary).arg(subject).args(&groups).stderr(Stdio::inherit()).output()?;
             ensure!(output.status.success(), "measuring {subject} failed");
             samples.add(&String::from_utf8(output.stdout)?)?;
@@ -70,7 +70,7 @@ pub(crate) fn step(binary: &Path, subject: &str, groups: &[&str]) -> Result<()> 
     if !sandbox::is_inside() {
         registry::build_images()?;
         let status =
-            sandbox::command(std::env::current_exe()?).arg(STEP).arg(binary).arg(subject).args(groups).status()?;
+            sandbox::command(crate::this_program()?).arg(STEP).arg(binary).arg(subject).args(groups).status()?;
         ensure!(status.success(), "the sandbox ended with {status}");
         return Ok(());
     }
