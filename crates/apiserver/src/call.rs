@@ -1,5 +1,6 @@
 //! One authorized request for one resource.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use evenkeel_kinds::Subresource;
@@ -34,6 +35,10 @@ pub(crate) struct Call {
 #[derive(Default)]
 pub(crate) struct Notes {
     pub(crate) warnings: Mutex<Vec<String>>,
+    /// For the audit log.
+    pub(crate) annotations: Mutex<BTreeMap<String, String>>,
+    /// The name of the object to create, which its URL doesn't have.
+    pub(crate) created: Mutex<String>,
 }
 
 impl Call {

@@ -53,6 +53,9 @@ pub(crate) enum Failure {
     /// A patch that is well formed, but doesn't fit the object.
     #[error("{0}")]
     Inapplicable(String),
+    /// The user has too much under way.
+    #[error("Too many requests, please try again later: {0}")]
+    Throttled(String),
     /// Another server's or a policy's refusal: a Status with at least `code` and `message`.
     #[error("{}", .0["message"].text())]
     #[expect(dead_code, reason = "no other server is asked yet")]
@@ -93,6 +96,7 @@ impl Failure {
         });
         let mut details = self.subject().map(Subject::details).unwrap_or_default();
         details.set("causes", Some(self.causes()).filter(|causes| !causes.is_empty()));
+        details.set("retryAfterSeconds", matches!(self, Self::Throttled(_)).then_some(1));
         status.set("details", details);
         if let Self::Relayed(own) = self {
             ["reason", "details"].iter().for_each(|field| status.copy_from(own, field));
@@ -118,6 +122,7 @@ impl Failure {
                 let code = u16::try_from(status["code"].int()).ok().filter(|code| (400..600).contains(code));
                 (code.and_then(|code| StatusCode::from_u16(code).ok()).unwrap_or(StatusCode::BAD_REQUEST), "")
             }
+            Self::Throttled(_) => (StatusCode::TOO_MANY_REQUESTS, "TooManyRequests"),
             Self::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "InternalError"),
             Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable"),
             Self::Timeout | Self::FutureVersion { .. } => (StatusCode::GATEWAY_TIMEOUT, "Timeout"),

@@ -8,6 +8,7 @@
 //! | `read`, `write` | The verbs, once for every kind |
 //! | `admission` | The rules that depend on other objects |
 //! | `special` | What isn't plain storage: reviews, tokens, `scale`, and the streams of a node |
+//! | `operations` | Fair shares, the audit log, metrics and health |
 //! | `discovery` | What clients ask before anything else |
 
 mod access;
@@ -19,6 +20,7 @@ mod convert;
 mod discovery;
 mod failure;
 mod http;
+mod operations;
 mod outbound;
 mod read;
 mod route;

@@ -15,6 +15,7 @@ use crate::call::{Call, Notes};
 use crate::catalog::Resource;
 use crate::failure::Failure;
 use crate::http::{Body, Query, Request, Response, Target, respond};
+use crate::operations::{self, Exchange};
 use crate::server::Server;
 use crate::{discovery, read, special, write};
 
@@ -48,9 +49,14 @@ pub(crate) async fn attempt(
 ) -> Result<Response, Failure> {
     let is_read = request.method() == Method::GET;
     let answering = async move {
-        let guarded = AssertUnwindSafe(answer(server, &caller, request, notes)).catch_unwind();
-        let outcome = tokio::time::timeout(TIME_LIMIT, guarded).await.map_err(|_| Failure::Timeout)?;
-        outcome.map_err(|_| Failure::internal("the request met a bug; the server's log has the details"))?
+        let mut exchange = Exchange::begin(&server, &caller, &request);
+        let guarded = AssertUnwindSafe(answer(server.clone(), &mut exchange, request, notes.clone())).catch_unwind();
+        let outcome = match tokio::time::timeout(TIME_LIMIT, guarded).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(_)) => Err(Failure::internal("the request met a bug; the server's log has the details")),
+            Err(_) => Err(Failure::Timeout),
+        };
+        exchange.end(&notes, outcome)
     };
     // A write is a task of its own, so that a client that hangs up can't stop it halfway.
     match is_read {
@@ -61,20 +67,24 @@ pub(crate) async fn attempt(
 
 async fn answer(
     server: Arc<Server>,
-    caller: &Caller,
+    exchange: &mut Exchange<'_>,
     request: Request,
     notes: Arc<Notes>,
 ) -> Result<Response, Failure> {
     let (mut parts, body) = request.into_parts();
-    let user = access::identify(&server, caller, &parts.headers)?;
+    let user = exchange.identify(&parts.headers)?;
     let query = Query::parse(parts.uri.query().unwrap_or_default());
     let Some(target) = Target::parse(parts.uri.path())? else {
         let method = parts.method.as_str().to_lowercase();
-        access::require(&server, &user, &Action::on_url(&method, parts.uri.path()))?;
+        exchange.admit(&user, access::authorize(&server, &user, &Action::on_url(&method, parts.uri.path()))?).await?;
+        if let Some(response) = operations::answer(&server, &parts, &query).await {
+            return Ok(response);
+        }
         return discovery::answer(&server, &parts);
     };
     let verb = Verb::of(&parts.method, &target, &query)?;
-    access::require_for(&server, &user, verb, &target, &query)?;
+    exchange.aim(verb, &target);
+    exchange.admit(&user, access::require_for(&server, &user, verb, &target, &query)?).await?;
     let upgrade = parts.extensions.remove();
     let (resource, subresource) = resolve(&server, verb, &target)?;
     let Target { namespace, name, .. } = target;

@@ -16,6 +16,7 @@ use crate::access::User;
 use crate::bootstrap;
 use crate::catalog::Catalog;
 use crate::http::{LocalService, listener};
+use crate::operations::Operations;
 use crate::outbound::Pool;
 use crate::stored::Summary;
 
@@ -25,6 +26,8 @@ const DRAIN_TIME: Duration = Duration::from_secs(5);
 pub struct Config {
     /// The SQLite file.
     pub store: PathBuf,
+    /// Older parts of the log are kept beside it.
+    pub audit_log: PathBuf,
     /// Signs service account tokens.
     pub signing_key: SigningKey,
     /// How the server connects to nodes, for logs and exec.
@@ -66,6 +69,7 @@ pub(crate) struct Server {
     pub(crate) config: Config,
     pub(crate) store: Store<Summary>,
     pub(crate) catalog: Catalog,
+    pub(crate) operations: Operations,
     pub(crate) outbound: Pool,
     /// Held from choosing a Service's address and ports until they are stored.
     pub(crate) allocating: tokio::sync::Mutex<()>,
@@ -84,6 +88,7 @@ impl ApiServer {
     pub async fn start(config: Config) -> Result<Self, StartError> {
         let server = Arc::new(Server {
             store: Store::open(&config.store)?,
+            operations: Operations::new(&config.audit_log),
             config,
             catalog: Catalog::built_in(),
             outbound: Pool::default(),
@@ -114,5 +119,6 @@ impl ApiServer {
             tracing::warn!("{} connections were still busy when the API server stopped", self.0.connections.len());
         }
         self.0.store.close().await;
+        self.0.operations.flush().await;
     }
 }

@@ -3,6 +3,7 @@
 //! Each is a pure function from observed objects and the time to a plan, and a `run` that feeds it from the caches and
 //! writes the plan. `runner` holds what those share.
 
+mod account_tokens;
 mod deployment;
 mod discovery;
 mod endpoints;
@@ -37,13 +38,14 @@ pub struct Config {
     pub node_prefix_len: u8,
 }
 
-const CONTROLLERS: [(&str, Start); 10] = [
+const CONTROLLERS: &[(&str, Start)] = &[
     ("namespace defaults", |cluster, config| namespace_defaults::run(cluster, config).boxed()),
     ("nodes", |cluster, config| nodes::run(cluster, config).boxed()),
     ("deployments", |cluster, _| deployment::run(cluster).boxed()),
     ("replica sets", |cluster, _| replica_set::run(cluster).boxed()),
     ("endpoints", |cluster, _| endpoints::run(cluster).boxed()),
     ("role aggregation", |cluster, _| role_aggregation::run(cluster).boxed()),
+    ("account tokens", |cluster, config| account_tokens::run(cluster, config).boxed()),
     ("namespace deletion", |cluster, _| namespace_deletion::run(cluster).boxed()),
     ("garbage collection", |cluster, _| garbage::run(cluster).boxed()),
     ("lost pods", |cluster, _| lost_pods::run(cluster).boxed()),
@@ -53,7 +55,7 @@ const CONTROLLERS: [(&str, Start); 10] = [
 /// Runs every controller, each in a task of its own, until dropped.
 pub async fn run(cluster: Cluster, config: Config) {
     let mut tasks = JoinSet::new();
-    for (name, start) in CONTROLLERS {
+    for (name, start) in CONTROLLERS.iter().copied() {
         tasks.spawn(runner::keep_running(name, start, cluster.clone(), config.clone()));
     }
     while tasks.join_next().await.is_some() {}

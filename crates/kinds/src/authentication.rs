@@ -29,11 +29,7 @@ impl Rules for SelfSubjectReview {}
 
 struct TokenReview;
 
-impl Rules for TokenReview {
-    fn validate(&self, review: &At) {
-        review.get("spec.token").need();
-    }
-}
+impl Rules for TokenReview {}
 
 struct TokenRequest;
 

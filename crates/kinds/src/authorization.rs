@@ -33,6 +33,10 @@ impl Rules for AccessReview {
         if !self.about_self && review["spec"]["user"].is_blank() && review["spec"]["groups"].is_blank() {
             review.get("spec.user").invalid("a user or a group must be given");
         }
+        ["fieldSelector", "labelSelector"].iter().filter_map(|it| resource.some(it)).for_each(|it| check_selector(&it));
+        if review["metadata"].entries().any(|(field, _)| field != "namespace" && field != "managedFields") {
+            review.get("metadata").invalid("must be empty, apart from a local review's namespace");
+        }
         // Only the local review has a namespace, and whoever may create it may ask about that namespace alone.
         if let Some(namespace) = review.some("metadata.namespace") {
             if !other.is_null() {
@@ -46,8 +50,21 @@ impl Rules for AccessReview {
 
 struct RulesReview;
 
-impl Rules for RulesReview {
-    fn validate(&self, review: &At) {
-        review.get("spec.namespace").need();
+impl Rules for RulesReview {}
+
+/// A selector that narrows the question: as text, or as requirements.
+fn check_selector(selector: &At) {
+    match (selector.some("rawSelector"), selector["requirements"].is_blank()) {
+        (None, true) => selector.get("requirements").required("either requirements or rawSelector is needed"),
+        (Some(raw), false) => raw.invalid("may not be given together with requirements"),
+        _ => {}
+    }
+    for requirement in selector.each("requirements") {
+        requirement.get("key").need();
+        match (requirement["operator"].text(), requirement.get("values")) {
+            ("In" | "NotIn", values) => drop(values.need()),
+            ("Exists" | "DoesNotExist", values) => values.absent("the operator takes no values"),
+            _ => {}
+        }
     }
 }

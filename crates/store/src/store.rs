@@ -67,6 +67,10 @@ impl<D: Send + Sync + 'static> Store<D> {
         self.state.read().get(collection, key)
     }
 
+    pub fn count(&self, collection: &str) -> usize {
+        self.state.read().collections.get(collection).map_or(0, |it| it.entries.len())
+    }
+
     /// The current entries whose keys start with `prefix`.
     pub fn list(&self, collection: &str, prefix: &str) -> Snapshot<D> {
         let state = self.state.read();
@@ -96,6 +100,25 @@ impl<D: Send + Sync + 'static> Store<D> {
     pub async fn write(&self, write: Write) -> Result<Arc<Entry<D>>, WriteError> {
         let (reply, outcome) = oneshot::channel();
         self.jobs.send(Job::Write(write, reply)).await.map_err(|_| WriteError::Closed)?;
+        outcome.await.map_err(|_| WriteError::Closed)?
+    }
+
+    /// As [`Self::write`], for several in one commit. Each still succeeds or conflicts by itself.
+    pub async fn write_together(&self, writes: Vec<Write>) -> Vec<Result<Arc<Entry<D>>, WriteError>> {
+        let (replies, pending): (Vec<_>, Vec<_>) = writes.iter().map(|_| oneshot::channel()).unzip();
+        // If the store is closed, the replies are dropped, which says so below.
+        let _ = self.jobs.send(Job::Writes(writes.into_iter().zip(replies).collect())).await;
+        let mut outcomes = Vec::new();
+        for outcome in pending {
+            outcomes.push(outcome.await.unwrap_or(Err(WriteError::Closed)));
+        }
+        outcomes
+    }
+
+    /// Waits for the writes that are queued, and fails if the latest commit did.
+    pub async fn check(&self) -> Result<(), WriteError> {
+        let (reply, outcome) = oneshot::channel();
+        self.jobs.send(Job::Check(reply)).await.map_err(|_| WriteError::Closed)?;
         outcome.await.map_err(|_| WriteError::Closed)?
     }
 

@@ -77,8 +77,10 @@ async fn a_write_that_the_disk_refuses_is_never_seen() {
     let store = Store::start(Box::new(Unreliable(failing.clone())), state).unwrap();
     assert!(matches!(store.write(put("k", None, "1")).await, Err(WriteError::Disk(_))));
     assert!(store.get("c", "k").is_none());
+    assert!(matches!(store.check().await, Err(WriteError::Disk(_))));
     failing.store(false, Ordering::SeqCst);
     assert_eq!(store.write(put("k", None, "2")).await.unwrap().revision, 2);
+    store.check().await.unwrap();
 }
 
 #[tokio::test]

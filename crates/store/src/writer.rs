@@ -17,20 +17,31 @@ type Outcome<D> = Result<Arc<Entry<D>>, WriteError>;
 
 pub(crate) enum Job<D> {
     Write(Write, oneshot::Sender<Outcome<D>>),
+    Writes(Vec<(Write, oneshot::Sender<Outcome<D>>)>),
+    Check(oneshot::Sender<Result<(), WriteError>>),
     Close,
 }
 
 pub(crate) fn run<D>(mut disk: Box<dyn Disk<D>>, state: &RwLock<State<D>>, mut queue: mpsc::Receiver<Job<D>>) {
-    let (mut jobs, mut closing) = (Vec::new(), false);
+    let (mut jobs, mut closing, mut health) = (Vec::new(), false, Ok(()));
     while !closing && queue.blocking_recv_many(&mut jobs, MAX_GROUP) > 0 {
-        let (mut group, mut replies) = (Group::default(), Vec::new());
+        let (mut group, mut replies, mut checks) = (Group::default(), Vec::new(), Vec::new());
         for job in jobs.drain(..) {
             match job {
                 Job::Write(write, reply) => replies.push((reply, group.add(write, &state.read()))),
+                Job::Writes(all) => {
+                    replies.extend(all.into_iter().map(|(write, reply)| (reply, group.add(write, &state.read()))));
+                }
+                Job::Check(reply) => checks.push(reply),
                 Job::Close => closing = true,
             }
         }
+        let tries_disk = !group.changes.is_empty();
         let committed = group.commit(disk.as_mut(), state);
+        if tries_disk {
+            health = committed.clone();
+        }
+        checks.into_iter().for_each(|reply| drop(reply.send(health.clone())));
         for (reply, outcome) in replies {
             // The caller may have stopped waiting.
             let _ = reply.send(committed.clone().and(outcome));

@@ -1,5 +1,6 @@
 //! From a connection's certificate or a request's token to a user.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use evenkeel_pki::Peer;
@@ -15,6 +16,8 @@ use crate::server::Server;
 
 /// What is known of the other end of a connection.
 pub(crate) struct Caller {
+    pub(crate) address: Option<IpAddr>,
+    local: bool,
     /// With the time, in Unix seconds, at which its proof runs out.
     known: Option<(Arc<User>, i64)>,
     /// A client sends the same token again and again, so its signature is checked once a connection.
@@ -23,16 +26,21 @@ pub(crate) struct Caller {
 
 impl Caller {
     pub(crate) fn local(user: User) -> Self {
-        Self { known: Some((Arc::new(user), i64::MAX)), last_token: Mutex::default() }
+        Self { address: None, local: true, known: Some((Arc::new(user), i64::MAX)), last_token: Mutex::default() }
     }
 
     pub(crate) fn remote(certificate: Option<Peer>) -> Self {
         let known = certificate.map(|peer| (Arc::new(User::authenticated(peer.user, peer.groups)), peer.expires));
-        Self { known, last_token: Mutex::default() }
+        Self { address: None, local: false, known, last_token: Mutex::default() }
+    }
+
+    /// Whether it is a part of the platform, in this process.
+    pub(crate) fn is_local(&self) -> bool {
+        self.local
     }
 
     /// Credentials that are wrong are refused. Only a request without any is anonymous.
-    pub(super) fn authenticate(&self, server: &Server, headers: &HeaderMap) -> Result<Arc<User>, Failure> {
+    pub(crate) fn authenticate(&self, server: &Server, headers: &HeaderMap) -> Result<Arc<User>, Failure> {
         let now = Timestamp::now();
         if let Some((user, expires)) = &self.known {
             return if now.as_second() <= *expires { Ok(user.clone()) } else { Err(Failure::Unauthorized) };

@@ -13,7 +13,7 @@ use crate::server::Server;
 const VERB: &str = "impersonate";
 const AUTHENTICATION: &str = "authentication.k8s.io";
 
-pub(super) fn apply(server: &Server, real: Arc<User>, headers: &HeaderMap) -> Result<Arc<User>, Failure> {
+pub(crate) fn apply(server: &Server, real: Arc<User>, headers: &HeaderMap) -> Result<Arc<User>, Failure> {
     let asked = headers.iter().filter_map(|(name, value)| Some((name.as_str().strip_prefix("impersonate-")?, value)));
     let asked: Vec<(&str, String)> =
         asked.map(|(part, it)| (part, String::from_utf8_lossy(it.as_bytes()).into())).collect();

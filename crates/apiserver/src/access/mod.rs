@@ -3,16 +3,13 @@
 mod action;
 mod authenticate;
 pub(crate) mod escalation;
-mod impersonate;
+pub(crate) mod impersonate;
 mod policy;
 pub(crate) mod rbac;
 pub(crate) mod token;
 mod user;
 
-use std::sync::Arc;
-
 use evenkeel_kinds::selector::Selector;
-use http::HeaderMap;
 
 pub(crate) use action::{Action, Verb};
 pub(crate) use authenticate::Caller;
@@ -23,19 +20,19 @@ use crate::failure::{Failure, Subject};
 use crate::http::{Query, Target};
 use crate::server::Server;
 
-/// The user that a request acts as.
-pub(crate) fn identify(server: &Server, caller: &Caller, headers: &HeaderMap) -> Result<Arc<User>, Failure> {
-    impersonate::apply(server, caller.authenticate(server, headers)?, headers)
-}
-
 /// What allows `user` to do this, if anything does.
 pub(crate) fn grant(server: &Server, user: &User, action: &Action) -> Option<String> {
     if user.is_administrator() { Some(String::new()) } else { rbac::grant(server, user, action) }
 }
 
 pub(crate) fn require(server: &Server, user: &User, action: &Action) -> Result<(), Failure> {
-    if grant(server, user, action).is_some() {
-        return Ok(());
+    authorize(server, user, action).map(drop)
+}
+
+/// As [`require`], and says what allows it.
+pub(crate) fn authorize(server: &Server, user: &User, action: &Action) -> Result<String, Failure> {
+    if let Some(reason) = grant(server, user, action) {
+        return Ok(reason);
     }
     let kind = action.url.unwrap_or(action.resource).to_owned();
     let subject = Subject { group: action.group.into(), kind, name: action.name.into() };
@@ -49,7 +46,7 @@ pub(crate) fn require_for(
     verb: Verb,
     target: &Target,
     query: &Query,
-) -> Result<(), Failure> {
+) -> Result<String, Failure> {
     let mut action = Action {
         subresource: &target.subresource,
         namespace: &target.namespace,
@@ -69,5 +66,5 @@ pub(crate) fn require_for(
     if target.subresource == "exec" {
         action.verb = Verb::Create.name();
     }
-    require(server, user, &action)
+    authorize(server, user, &action)
 }

@@ -5,7 +5,7 @@ use evenkeel_kinds::rbac::GROUP;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::user::account_user_name;
+use super::user::{account_of, account_user_name};
 use super::{Action, User};
 use crate::catalog::Resource;
 
@@ -87,6 +87,15 @@ impl Binding {
         }
         let role = &object["roleRef"];
         Self { role: role["name"].text().to_owned(), cluster_role: role["kind"] == "ClusterRole", users, groups }
+    }
+
+    /// The subject by which it includes `user`.
+    pub(super) fn describe(&self, user: &User) -> String {
+        match (self.groups.iter().find(|group| user.groups.contains(group)), account_of(&user.name)) {
+            (Some(group), _) => format!("Group {group:?}"),
+            (None, Some((namespace, name))) => format!("ServiceAccount \"{name}/{namespace}\""),
+            (None, None) => format!("User {:?}", user.name),
+        }
     }
 
     pub(crate) fn includes(&self, user: &User) -> bool {

@@ -5,20 +5,22 @@ use super::{Action, Policy, User};
 use crate::server::Server;
 use crate::stored::{Summarized, split_key};
 
-const ROLES: &str = "roles.rbac.authorization.k8s.io";
-const CLUSTER_ROLES: &str = "clusterroles.rbac.authorization.k8s.io";
-const BINDINGS: &str = "rolebindings.rbac.authorization.k8s.io";
-const CLUSTER_BINDINGS: &str = "clusterrolebindings.rbac.authorization.k8s.io";
+pub(crate) const ROLES: &str = "roles.rbac.authorization.k8s.io";
+pub(crate) const CLUSTER_ROLES: &str = "clusterroles.rbac.authorization.k8s.io";
+pub(crate) const BINDINGS: &str = "rolebindings.rbac.authorization.k8s.io";
+pub(crate) const CLUSTER_BINDINGS: &str = "clusterrolebindings.rbac.authorization.k8s.io";
 
 /// The binding that allows the action, in words.
 pub(super) fn grant(server: &Server, user: &User, action: &Action) -> Option<String> {
     let allows = |role: &Summarized| rules_in(role).iter().any(|rule| rule.allows(action));
-    let (binding, role) = roles_of(server, user, action.namespace).find(|(_, role)| allows(role))?;
-    let describe = |object: &Summarized, kind: &str| match split_key(&object.entry.key) {
-        ("", name) => format!("Cluster{kind} {name:?}"),
-        (_, name) => format!("{kind} {name:?}"),
-    };
-    Some(format!("RBAC: allowed by {} of {}", describe(&binding, "RoleBinding"), describe(&role, "Role")))
+    let (binding, _) = roles_of(server, user, action.namespace).find(|(_, role)| allows(role))?;
+    let Some(Policy::Binding(subjects)) = binding.policy.as_deref() else { return None };
+    let (role_kind, subject) = (if subjects.cluster_role { "ClusterRole" } else { "Role" }, subjects.describe(user));
+    let role = format_args!("{role_kind} {:?} to {subject}", subjects.role);
+    Some(match split_key(&binding.entry.key) {
+        ("", name) => format!("RBAC: allowed by ClusterRoleBinding {name:?} of {role}"),
+        (namespace, name) => format!("RBAC: allowed by RoleBinding \"{name}/{namespace}\" of {role}"),
+    })
 }
 
 /// Every rule that `user` has in `namespace`, or across the cluster if that is empty.

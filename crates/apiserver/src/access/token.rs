@@ -31,6 +31,15 @@ pub(crate) enum Refusal {
     Unbound(&'static str),
 }
 
+/// What OpenID Connect discovery says of this issuer, so that others can check its tokens.
+pub(crate) fn issuer_configuration(server: &Server) -> Value {
+    let keys_at = server.config.advertised.map_or(ISSUER.into(), |address| format!("https://{address}"));
+    json!({
+        "issuer": ISSUER, "jwks_uri": format!("{keys_at}/openid/v1/jwks"), "response_types_supported": ["id_token"],
+        "subject_types_supported": ["public"], "id_token_signing_alg_values_supported": ["ES256"],
+    })
+}
+
 /// Signs a token for `account`. `bound` holds further objects, each as its claim's name and its metadata.
 pub(crate) fn issue(
     server: &Server,

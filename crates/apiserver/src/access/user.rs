@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use evenkeel_kinds::check::names;
-use evenkeel_kinds::json::Json;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 pub(super) const ANONYMOUS: &str = "system:anonymous";
@@ -12,12 +12,19 @@ pub(super) const UNAUTHENTICATED: &str = "system:unauthenticated";
 /// Its members may do anything, whatever the roles say.
 const ADMINISTRATORS: &str = "system:masters";
 const ACCOUNT_PREFIX: &str = "system:serviceaccount:";
+const NODES: &str = "system:nodes";
+const NODE_PREFIX: &str = "system:node:";
 
-#[derive(Clone, Debug, Default)]
+/// Its serialized form is a `UserInfo`.
+#[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct User {
+    #[serde(rename = "username", skip_serializing_if = "String::is_empty")]
     pub(crate) name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) uid: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) groups: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) extra: BTreeMap<String, Vec<String>>,
 }
 
@@ -46,12 +53,15 @@ impl User {
         self.groups.iter().any(|group| group == ADMINISTRATORS)
     }
 
+    /// The name of the node that this user is.
+    pub(crate) fn node(&self) -> Option<&str> {
+        let name = self.name.strip_prefix(NODE_PREFIX)?;
+        (!name.is_empty() && self.groups.iter().any(|group| group == NODES)).then_some(name)
+    }
+
     /// As a `UserInfo`.
     pub(crate) fn to_json(&self) -> Value {
-        let mut info = json!({"username": self.name, "groups": self.groups});
-        info.set("uid", Some(self.uid.as_str()).filter(|uid| !uid.is_empty()));
-        info.set("extra", (!self.extra.is_empty()).then(|| json!(self.extra)));
-        info
+        json!(self)
     }
 }
 

@@ -35,8 +35,9 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
     let classes = SYSTEM_CLASSES.map(|(name, value)| {
         ("priorityclasses.scheduling.k8s.io", json!({"metadata": {"name": name}, "value": value}))
     });
+    let changed_roles = roles::seed(server).await.map_err(|cause| StartError::Bootstrap(cause.into()))?;
     // Each stage's objects are written together, so that they share a commit.
-    for stage in [[&namespaces[..], &classes].concat(), [api_service(server), roles::all()].concat()] {
+    for stage in [[&namespaces[..], &classes].concat(), [api_service(server), changed_roles].concat()] {
         for unmended in
             join_all(stage.iter().map(|wanted| ensure(server, wanted))).await.into_iter().filter_map(Result::err)
         {

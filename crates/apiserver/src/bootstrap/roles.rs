@@ -1,25 +1,63 @@
-//! Reads the default roles and their bindings from `roles.txt`.
+//! The default roles and their bindings, which `roles.txt` holds.
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::rbac::GROUP;
+use evenkeel_schema::time;
+use evenkeel_store::Write;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{AUTO_UPDATE, Wanted};
+use crate::access::rbac::{BINDINGS, CLUSTER_BINDINGS, CLUSTER_ROLES, ROLES};
+use crate::failure::Failure;
+use crate::server::Server;
+use crate::stored;
 
 const TEXT: &str = include_str!("roles.txt");
 const READ: [&str; 3] = ["get", "list", "watch"];
 const WRITE: [&str; 5] = ["create", "delete", "deletecollection", "patch", "update"];
 
-pub(super) fn all() -> Vec<Wanted> {
-    let blocks = TEXT.split("\n\n").map(|block| block.lines().filter(|line| !line.starts_with('#')));
-    blocks.filter_map(|mut lines| Some(read_role(lines.next()?, lines))).flatten().collect()
+/// Stores those that are absent, and returns those that need mending.
+///
+/// They are many, and written in their final form, so they go straight to the store, in one commit.
+pub(super) async fn seed(server: &Server) -> Result<Vec<Wanted>, Failure> {
+    let (mut absent, mut changed, now) = (Vec::new(), Vec::new(), time::format(Timestamp::now()));
+    for (collection, mut object) in all() {
+        let key = stored::key(object["metadata"]["namespace"].text(), object["metadata"]["name"].text());
+        if let Some(existing) = server.store.get(collection, &key) {
+            changed.extend((!holds(&stored::decode(&existing)?, &object)).then_some((collection, object)));
+            continue;
+        }
+        object["metadata"].set("uid", uuid::Uuid::new_v4().to_string());
+        object["metadata"].set("creationTimestamp", now.as_str());
+        let value = stored::encode(&object)?;
+        absent.push(Write { collection: collection.into(), key: key.into(), expected: None, value, delete: false });
+    }
+    server.store.write_together(absent).await.into_iter().try_for_each(|it| it.map(drop)).map_err(Failure::internal)?;
+    Ok(changed)
 }
 
-fn read_role<'t>(name: &str, lines: impl Iterator<Item = &'t str>) -> Vec<Wanted> {
-    let metadata = json!({"name": name, "labels": {"kubernetes.io/bootstrapping": "rbac-defaults"}, "annotations": {AUTO_UPDATE: "true"}});
-    let mut role = json!({"metadata": metadata});
-    let mut binding =
-        json!({"metadata": metadata, "roleRef": {"apiGroup": GROUP, "kind": "ClusterRole", "name": name}});
+/// Whether `existing` has all that `wanted` has. It may have more fields, and more items in a list.
+fn holds(existing: &Value, wanted: &Value) -> bool {
+    match wanted {
+        Value::Null => true,
+        Value::Object(fields) => fields.iter().all(|(key, wanted)| holds(&existing[key], wanted)),
+        Value::Array(items) => items.iter().all(|item| existing.items().contains(item)),
+        _ => existing == wanted,
+    }
+}
+
+fn all() -> impl Iterator<Item = Wanted> {
+    let blocks = TEXT.split("\n\n").map(|block| block.lines().filter(|line| !line.starts_with('#')));
+    blocks.filter_map(|mut lines| Some(read_role(lines.next()?, lines))).flatten()
+}
+
+fn read_role<'t>(key: &str, lines: impl Iterator<Item = &'t str>) -> Vec<Wanted> {
+    let (namespace, name) = stored::split_key(key);
+    let (kind, roles, bindings) =
+        if namespace.is_empty() { ("ClusterRole", CLUSTER_ROLES, CLUSTER_BINDINGS) } else { ("Role", ROLES, BINDINGS) };
+    let (mut role, mut binding_name, mut subjects) = (blank(kind, namespace, name), None, Value::Null);
+    role["rules"] = Value::Null;
     let label = |role: &str| format!("{GROUP}/aggregate-to-{role}");
     for line in lines {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -27,24 +65,45 @@ fn read_role<'t>(name: &str, lines: impl Iterator<Item = &'t str>) -> Vec<Wanted
                 role.set("aggregationRule", json!({"clusterRoleSelectors": [{"matchLabels": {label(name): "true"}}]}))
             }
             ["part-of", other] => role["metadata"]["labels"].set(&label(other), "true"),
-            ["given-to", kind, ref names @ ..] => {
-                names
-                    .iter()
-                    .for_each(|name| binding["subjects"].push(json!({"apiGroup": GROUP, "kind": kind, "name": name})));
-            }
+            ["binding", own] => binding_name = Some(own),
+            ["given-to", kind, ref names @ ..] => names.iter().for_each(|name| subjects.push(subject(kind, name))),
             [verbs, "urls", ref urls @ ..] => {
                 role["rules"].push(json!({"verbs": expand(verbs), "nonResourceURLs": urls}))
             }
-            [verbs, group, ref resources @ ..] => {
-                let group = if group == "core" { "" } else { group };
-                role["rules"].push(json!({"verbs": expand(verbs), "apiGroups": [group], "resources": resources}));
-            }
+            [verbs, groups, ref rest @ ..] => role["rules"].push(rule(verbs, groups, rest)),
             _ => {}
         }
     }
-    let binding =
-        (!binding["subjects"].is_null()).then_some(("clusterrolebindings.rbac.authorization.k8s.io", binding));
-    [("clusterroles.rbac.authorization.k8s.io", role)].into_iter().chain(binding).collect()
+    let binding = binding_name.or((!subjects.is_null()).then_some(name)).map(|own| {
+        let mut binding = blank(&format!("{kind}Binding"), namespace, own);
+        binding.set("roleRef", json!({"apiGroup": GROUP, "kind": kind, "name": name}));
+        binding.set("subjects", subjects);
+        (bindings, binding)
+    });
+    [(roles, role)].into_iter().chain(binding).collect()
+}
+
+fn blank(kind: &str, namespace: &str, name: &str) -> Value {
+    let mut metadata = json!({
+        "name": name, "labels": {"kubernetes.io/bootstrapping": "rbac-defaults"}, "annotations": {AUTO_UPDATE: "true"},
+    });
+    metadata.set("namespace", Some(namespace).filter(|it| !it.is_empty()));
+    json!({"apiVersion": format!("{GROUP}/v1"), "kind": kind, "metadata": metadata})
+}
+
+fn subject(kind: &str, name: &str) -> Value {
+    match stored::split_key(name) {
+        ("", name) => json!({"apiGroup": GROUP, "kind": kind, "name": name}),
+        (namespace, name) => json!({"kind": kind, "name": name, "namespace": namespace}),
+    }
+}
+
+fn rule(verbs: &str, groups: &str, rest: &[&str]) -> Value {
+    let groups: Value = groups.split(',').map(|group| if group == "core" { "" } else { group }).collect();
+    let mut lists = rest.split(|word| *word == "named");
+    let mut rule = json!({"verbs": expand(verbs), "apiGroups": groups, "resources": lists.next()});
+    rule.set("resourceNames", lists.next());
+    rule
 }
 
 fn expand(verbs: &str) -> Value {
@@ -53,5 +112,24 @@ fn expand(verbs: &str) -> Value {
         "write" => WRITE.to_vec(),
         verb => vec![verb],
     };
-    verbs.split(',').flat_map(expand).collect()
+    let mut verbs: Vec<&str> = verbs.split(',').flat_map(expand).collect();
+    verbs.sort_unstable();
+    verbs.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::Catalog;
+
+    #[test]
+    fn each_default_is_valid_and_in_its_final_form() {
+        let catalog = Catalog::built_in();
+        for (collection, object) in all() {
+            let (resource, mut normal) = (catalog.collection(collection).unwrap(), object.clone());
+            assert_eq!(resource.normalize(&mut normal).unwrap(), [""; 0]);
+            assert_eq!(normal, object);
+            assert_eq!(resource.validate(&object, None, None), [], "{object}");
+        }
+    }
 }

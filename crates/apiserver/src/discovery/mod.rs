@@ -1,4 +1,4 @@
-//! The paths that aren't resources: health, version, discovery and OpenAPI.
+//! The paths that aren't resources: version, discovery and OpenAPI.
 
 mod groups;
 mod openapi;
@@ -9,6 +9,7 @@ use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use crate::KUBERNETES_VERSION;
+use crate::access::token;
 use crate::failure::Failure;
 use crate::http::{Response, accepted, respond};
 use crate::server::Server;
@@ -20,10 +21,6 @@ pub(crate) fn answer(server: &Server, request: &Parts) -> Result<Response, Failu
     let resources = &server.catalog.all();
     let document = match segments[..] {
         _ if request.method != Method::GET && request.method != Method::HEAD => return Err(Failure::MethodNotAllowed),
-        ["readyz"] if server.stopping.is_cancelled() => {
-            return Err(Failure::Unavailable("the API server is stopping".into()));
-        }
-        ["healthz" | "livez" | "readyz"] => return Ok(respond::bytes(StatusCode::OK, respond::TEXT, "ok")),
         [root @ ("api" | "apis")] if wants_aggregated(request) => {
             return Ok(respond::bytes(
                 StatusCode::OK,
@@ -33,6 +30,11 @@ pub(crate) fn answer(server: &Server, request: &Parts) -> Result<Response, Failu
         }
         [""] => Some(json!({"paths": ["/api", "/apis", "/healthz", "/livez", "/openapi/v3", "/readyz", "/version"]})),
         ["version"] => Some(version()),
+        [".well-known", "openid-configuration"] => Some(token::issuer_configuration(server)),
+        ["openid", "v1", "jwks"] => {
+            let keys = json!({"keys": [server.config.signing_key.public_jwk()]});
+            return Ok(respond::bytes(StatusCode::OK, "application/jwk-set+json", keys.to_string()));
+        }
         ["api"] => Some(groups::core_versions(server.config.advertised)),
         ["apis"] => Some(groups::list(resources)),
         ["apis", group] => groups::one(resources, group),

@@ -60,7 +60,9 @@ async fn serve(server: Arc<Server>, acceptor: TlsAcceptor, socket: TcpStream) ->
     socket2::SockRef::from(&socket).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(IDLE_TIME))?;
     let stream = tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(socket)).await??;
     let session = stream.get_ref().1;
-    let caller = Arc::new(Caller::remote(session.peer_certificates().and_then(|chain| Peer::of(chain.first()?))));
+    let mut caller = Caller::remote(session.peer_certificates().and_then(|chain| Peer::of(chain.first()?)));
+    caller.address = Some(stream.get_ref().0.peer_addr()?.ip().to_canonical());
+    let caller = Arc::new(caller);
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);
     builder.http2().timer(TokioTimer::new()).max_concurrent_streams(MAX_STREAMS).keep_alive_interval(IDLE_TIME);

@@ -1,5 +1,6 @@
 //! HTTP itself: connections, URLs, media types and responses.
 
+pub(crate) mod gzip;
 pub(crate) mod listener;
 mod local;
 mod media;

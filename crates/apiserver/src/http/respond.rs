@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, WARNING, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WARNING, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
 use http_body_util::{Full, StreamBody};
 use hyper::body::Frame;
@@ -46,7 +46,12 @@ pub(crate) fn failure(failure: &Failure) -> Response {
     if matches!(failure, Failure::Internal(_)) {
         tracing::error!("{failure}");
     }
-    json(failure.code(), &failure.status())
+    let status = failure.status();
+    let mut response = json(failure.code(), &status);
+    if let Some(seconds) = status["details"]["retryAfterSeconds"].as_u64() {
+        response.headers_mut().insert(RETRY_AFTER, seconds.into());
+    }
+    response
 }
 
 /// Warnings quote what users wrote, so they are escaped and cut to fit a header.

@@ -19,8 +19,8 @@ pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure>
     let spec = &review["spec"];
     let status = match call.resource.kind.as_str() {
         "SelfSubjectReview" => json!({"userInfo": call.user.to_json()}),
-        "TokenReview" => review_token(call, spec),
-        "SelfSubjectRulesReview" => review_rules(call, spec["namespace"].text()),
+        "TokenReview" => review_token(call, spec)?,
+        "SelfSubjectRulesReview" => review_rules(call, spec["namespace"].text())?,
         "SelfSubjectAccessReview" => review_access(call, &call.user, spec),
         _ => {
             let groups = spec["groups"].texts().map(String::from).collect();
@@ -31,25 +31,32 @@ pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure>
     conform(&mut review, &call.resource.shape).map_err(Failure::internal)?;
     // Some clients refuse an answer whose mandatory lists are null.
     if call.resource.kind == "SelfSubjectRulesReview" {
+        review.set("spec", json!({}));
         ["resourceRules", "nonResourceRules"].iter().for_each(|list| review["status"].default_to(list, json!([])));
     }
     view.respond_with_object(StatusCode::CREATED, review)
 }
 
-fn review_token(call: &Call, spec: &Value) -> Value {
+fn review_token(call: &Call, spec: &Value) -> Result<Value, Failure> {
+    if spec["token"].is_blank() {
+        return Err(Failure::bad_request("spec.token is required"));
+    }
     let asked: Vec<&str> = spec["audiences"].texts().collect();
     let audiences = if asked.is_empty() { &[token::ISSUER] } else { &asked[..] };
     let reviewed = Token::verify(&call.server, spec["token"].text()).and_then(|token| {
         let user = token.user(&call.server, audiences, Timestamp::now())?;
         Ok(json!({"authenticated": true, "user": user.to_json(), "audiences": token.audiences(audiences)}))
     });
-    reviewed.unwrap_or_else(|refusal| json!({"error": refusal.to_string()}))
+    Ok(reviewed.unwrap_or_else(|refusal| json!({"error": format!("invalid bearer token: {refusal}")})))
 }
 
-fn review_rules(call: &Call, namespace: &str) -> Value {
+fn review_rules(call: &Call, namespace: &str) -> Result<Value, Failure> {
+    if namespace.is_empty() {
+        return Err(Failure::bad_request("spec.namespace is required"));
+    }
     let rules = rbac::rules_of(&call.server, &call.user, namespace);
     let (on_resources, on_urls): (Vec<_>, Vec<_>) = rules.into_iter().partition(|rule| rule.urls.is_empty());
-    json!({"resourceRules": on_resources, "nonResourceRules": on_urls})
+    Ok(json!({"resourceRules": on_resources, "nonResourceRules": on_urls}))
 }
 
 fn review_access(call: &Call, user: &User, spec: &Value) -> Value {

@@ -13,12 +13,17 @@ use crate::failure::{Failure, Subject};
 use crate::http::{Body, Response};
 use crate::read::View;
 
+const REPLACED: &str = "its UID is not the one asked for: it was deleted and made again";
 const EXTENDED_LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
 
 pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure> {
     let view = View::negotiate(call, call.body_kind())?;
     let (mut request, options) = super::read_request(call, body).await?;
-    let (account, now, spec) = (call.object().await?, Timestamp::now(), &mut request["spec"]);
+    let account = call.object().await?;
+    if request["metadata"].get("uid").is_some_and(|uid| *uid != account["metadata"]["uid"]) {
+        return Err(Failure::Conflict(call.subject(&call.name), REPLACED.into()));
+    }
+    let (now, spec) = (Timestamp::now(), &mut request["spec"]);
     spec.default_to("audiences", json!([token::ISSUER]));
     let bound = Some(&spec["boundObjectRef"])
         .filter(|it| !it.is_null())
@@ -33,6 +38,7 @@ pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure>
     let valid_until = if automatic { now.checked_add(EXTENDED_LIFE).unwrap_or(expires) } else { expires };
     let token = token::issue(&call.server, &account, &bound.unwrap_or_default(), &spec["audiences"], valid_until)?;
     let token = if options.dry_run { String::new() } else { token };
+    request["metadata"].copy_from(&account["metadata"], "uid");
     request["metadata"].set("creationTimestamp", time::format(now));
     request.set("status", json!({"token": token, "expirationTimestamp": time::format(expires)}));
     view.respond_with_object(StatusCode::CREATED, request)
@@ -51,10 +57,7 @@ fn bound_objects(call: &Call, reference: &Value) -> Result<Vec<(&'static str, Va
         return Err(Failure::NotFound(subject));
     };
     if reference.get("uid").is_some_and(|uid| *uid != object["metadata"]["uid"]) {
-        return Err(Failure::Conflict(
-            subject,
-            "its UID is not the one asked for: it was deleted and made again".into(),
-        ));
+        return Err(Failure::Conflict(subject, REPLACED.into()));
     }
     let mut bound = vec![(claim, object.unset("metadata"))];
     if claim == "pod" {

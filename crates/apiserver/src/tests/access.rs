@@ -95,3 +95,32 @@ async fn a_default_that_no_update_can_mend_is_replaced() {
     let api = api.restart().await;
     assert_eq!(api.get(&format!("{bindings}/system:discovery")).await["roleRef"]["name"], "system:discovery");
 }
+
+#[tokio::test]
+async fn upstreams_components_have_their_rights() {
+    let api = Api::start().await;
+    let account = "system:serviceaccount:kube-system:replicaset-controller";
+    for (user, verb, resource, name, allowed) in [
+        ("system:kube-scheduler", "get", "configmaps", "extension-apiserver-authentication", true),
+        ("system:kube-scheduler", "get", "secrets", "a", false),
+        ("system:kube-controller-manager", "list", "secrets", "", true),
+        ("system:kube-controller-manager", "create", "pods", "", false),
+        (account, "create", "pods", "", true),
+    ] {
+        let asked = json!({"verb": verb, "resource": resource, "namespace": "kube-system", "name": name});
+        let review = json!({"spec": {"user": user, "resourceAttributes": asked}});
+        let review = api.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review).await;
+        assert_eq!(review["status"]["allowed"], allowed, "{review}");
+    }
+}
+
+#[tokio::test]
+async fn accounts_may_read_the_issuers_keys() {
+    let api = Api::start().await;
+    let account = [("impersonate-user", "system:serviceaccount:default:default")];
+    let issuer = api.ok("GET /.well-known/openid-configuration", &account, &Value::Null).await;
+    assert_eq!(issuer["jwks_uri"], "https://192.0.2.1:6443/openid/v1/jwks");
+    let keys = api.ok("GET /openid/v1/jwks", &account, &Value::Null).await;
+    assert_eq!(keys["keys"][0], api.server.0.config.signing_key.public_jwk());
+    assert_eq!(api.code("GET /openid/v1/jwks", &[("authorization", "")]).await, 403);
+}

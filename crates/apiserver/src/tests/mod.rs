@@ -1,6 +1,7 @@
 //! Whole requests against a server with a real store, without the network.
 
 mod access;
+mod operations;
 mod reads;
 mod writes;
 
@@ -36,6 +37,7 @@ impl Api {
         let authority = Authority::generate("test").unwrap();
         let config = Config {
             store: folder.path().join("store.db"),
+            audit_log: folder.path().join("audit.log"),
             signing_key: SigningKey::load(&SigningKey::generate().unwrap()).unwrap(),
             node_tls: Arc::new(evenkeel_pki::client_config(authority.certificate(), None).unwrap()),
             front_proxy: FrontProxy {

@@ -56,6 +56,7 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
     }
     let config = evenkeel_apiserver::Config {
         store: orders.folder.join(STORE_FILE),
+        audit_log: orders.folder.join("audit.log"),
         signing_key: SigningKey::load(&orders.signing_key)?,
         node_tls: Arc::new(client_config(&orders.authority, Some(&orders.node_client))?),
         front_proxy: FrontProxy {

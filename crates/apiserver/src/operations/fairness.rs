@@ -1,0 +1,125 @@
+//! Each user's share of the server.
+//!
+//! Seats bound what a user has under way, and so the memory that it holds: a request that finds none gets 429. Turns
+//! bound the user's share of the processors: costly work waits for one, behind that user's own work only. Nothing that
+//! waits for a client holds a turn, so a slow reader delays nobody, not even its own user.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use crate::access::User;
+use crate::failure::Failure;
+
+/// A user with more than this many plain requests under way takes turns with those too.
+const UNHINDERED: usize = 64;
+/// A body takes a seat for each of these that it may hold.
+const SEAT_BYTES: u64 = 1 << 20;
+const MOST_SEATS: u64 = 3;
+/// Idle users are forgotten once there are this many.
+const REMEMBERED: usize = 256;
+
+static TURNS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lane {
+    Plain,
+    Lists,
+    Streams,
+}
+
+impl Lane {
+    pub(super) const ALL: [Self; 3] = [Self::Plain, Self::Lists, Self::Streams];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "requests",
+            Self::Lists => "lists",
+            Self::Streams => "watches",
+        }
+    }
+
+    fn seats(self, user: &User) -> usize {
+        // A node speaks for hundreds of pods, and many tools share the administrator's certificate.
+        let share = if user.is_administrator() || user.node().is_some() { 4 } else { 1 };
+        match self {
+            Self::Plain => 256 * share,
+            Self::Lists => 128,
+            Self::Streams => 1000 * share,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Flows {
+    by_user: Mutex<HashMap<String, Arc<Flow>>>,
+    refused: [AtomicUsize; 3],
+}
+
+struct Flow {
+    taken: [AtomicUsize; 3],
+    turns: Semaphore,
+}
+
+pub(super) struct Seat {
+    flow: Arc<Flow>,
+    lane: Lane,
+    weight: usize,
+}
+
+impl Flows {
+    /// `body_bytes` is `None` for a body of unknown length.
+    pub(super) fn seat(&self, user: &User, lane: Lane, body_bytes: Option<u64>) -> Result<Seat, Failure> {
+        let weight = body_bytes.map_or(MOST_SEATS, |bytes| bytes.div_ceil(SEAT_BYTES).clamp(1, MOST_SEATS));
+        let seat = Seat { flow: self.flow(&user.name), lane, weight: weight.try_into().unwrap_or(1) };
+        let seats = lane.seats(user);
+        if seat.flow.taken[lane as usize].fetch_add(seat.weight, Relaxed) + seat.weight > seats {
+            self.refused[lane as usize].fetch_add(1, Relaxed);
+            let (user, what) = (&user.name, lane.name());
+            return Err(Failure::Throttled(format!("user {user:?} may have only {seats} {what} under way at once")));
+        }
+        Ok(seat)
+    }
+
+    pub(super) fn refused(&self, lane: Lane) -> usize {
+        self.refused[lane as usize].load(Relaxed)
+    }
+
+    fn flow(&self, user: &str) -> Arc<Flow> {
+        let mut flows = self.by_user.lock();
+        if let Some(flow) = flows.get(user) {
+            return flow.clone();
+        }
+        if flows.len() >= REMEMBERED {
+            flows.retain(|_, flow| Arc::strong_count(flow) > 1);
+        }
+        let flow = Arc::new(Flow { taken: Default::default(), turns: Semaphore::new(*TURNS) });
+        flows.insert(user.to_owned(), flow.clone());
+        flow
+    }
+}
+
+impl Seat {
+    pub(super) fn must_wait(&self) -> bool {
+        self.lane != Lane::Plain || self.flow.taken[Lane::Plain as usize].load(Relaxed) > UNHINDERED
+    }
+
+    /// Lets everybody else's work go first. Only a few of a user's tasks are ever in the runtime's queue this way,
+    /// however many it has.
+    pub(super) fn turn(&self) -> impl Future<Output = ()> + use<> {
+        let flow = self.flow.clone();
+        async move {
+            let _turn = flow.turns.acquire().await;
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.flow.taken[self.lane as usize].fetch_sub(self.weight, Relaxed);
+    }
+}

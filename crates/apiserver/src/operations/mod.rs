@@ -1,0 +1,49 @@
+//! What surrounds every request, and what operators ask: fair shares, the audit log, metrics and health.
+
+mod audit;
+mod exchange;
+mod fairness;
+mod health;
+mod log_file;
+mod metrics;
+mod process;
+
+use std::path::Path;
+
+use http::Method;
+use http::request::Parts;
+
+pub(crate) use exchange::Exchange;
+
+use crate::http::{Query, Response};
+use crate::server::Server;
+
+pub(crate) struct Operations {
+    audit: log_file::LogFile,
+    flows: fairness::Flows,
+    metrics: metrics::Metrics,
+}
+
+impl Operations {
+    pub(crate) fn new(audit_log: &Path) -> Self {
+        let audit = log_file::LogFile::new(audit_log, audit::FILE_BYTES);
+        Self { audit, flows: fairness::Flows::default(), metrics: metrics::Metrics::default() }
+    }
+
+    /// Writes out what the audit log still holds in memory.
+    pub(crate) async fn flush(&self) {
+        self.audit.flush().await;
+    }
+}
+
+/// `None` for a path that is none of this module's.
+pub(crate) async fn answer(server: &Server, request: &Parts, query: &Query) -> Option<Response> {
+    let path = request.uri.path().trim_matches('/');
+    match path.split_once('/').unwrap_or((path, "")) {
+        _ if request.method != Method::GET && request.method != Method::HEAD => None,
+        (probe @ ("healthz" | "livez" | "readyz"), "") => Some(health::all(server, probe, query).await),
+        (probe @ ("healthz" | "livez" | "readyz"), check) => health::one(server, probe, check).await,
+        ("metrics", "") => Some(metrics::answer(server)),
+        _ => None,
+    }
+}
