@@ -33,6 +33,8 @@ const CONDA: &[&str] = &[
     "kubernetes-server=1.34.3",
     "openshift-cli=4.20",
     "kubernetes-helm=4",
+    "k9s",
+    "python-kubernetes",
     "cni-plugins",
     "runc",
 ];
