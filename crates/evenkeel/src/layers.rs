@@ -4,14 +4,15 @@ use std::fs;
 use std::path::Path;
 
 /// Each crate, with all that it may use of the others. A crate may name only those listed before it.
-const ALLOWED: [(&str, &str); 17] = [
+const ALLOWED: [(&str, &str); 18] = [
     // Data
     ("schema", ""),
+    ("cel", "schema"),
     ("store", ""),
     ("pki", ""),
     ("streams", ""),
     // Rules
-    ("kinds", "schema"),
+    ("kinds", "schema cel"),
     ("placement", "schema"),
     ("cluster", "schema"),
     // Machine
@@ -19,7 +20,7 @@ const ALLOWED: [(&str, &str); 17] = [
     ("runtime", ""),
     ("netfilter", ""),
     // Parts
-    ("apiserver", "schema store pki streams kinds"),
+    ("apiserver", "schema cel store pki streams kinds"),
     ("controllers", "schema placement cluster"),
     ("scheduler", "schema placement cluster"),
     ("node", "schema streams placement cluster images runtime netfilter"),

@@ -20,6 +20,8 @@ pub mod rbac;
 pub mod scheduling;
 pub mod selector;
 pub mod table;
+#[expect(dead_code, reason = "no kind has a webhook yet")]
+mod webhook;
 
 pub use kind::{Context, Conversion, Kind, Rules, Subresource, Traits};
 

@@ -72,6 +72,15 @@ impl Quantity {
         Self { nanos: divide_up(self.nanos, NANO / 1000).saturating_mul(NANO / 1000), ..self }
     }
 
+    /// The nearest floating-point number.
+    pub fn approximate(self) -> f64 {
+        self.nanos as f64 / NANO as f64
+    }
+
+    pub fn negated(self) -> Self {
+        Self { nanos: self.nanos.saturating_neg(), ..self }
+    }
+
     pub fn is_zero(self) -> bool {
         self.nanos == 0
     }
