@@ -80,7 +80,7 @@ async fn answer(
         if let Some(response) = operations::answer(&server, &parts, &query).await {
             return Ok(response);
         }
-        return discovery::answer(&server, &parts);
+        return discovery::answer(&server, &parts).await;
     };
     let verb = Verb::of(&parts.method, &target, &query)?;
     exchange.aim(verb, &target);

@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 use crate::access::User;
 use crate::bootstrap;
 use crate::catalog::Catalog;
+use crate::discovery::Documents;
 use crate::http::{LocalService, listener};
 use crate::operations::Operations;
 use crate::outbound::Pool;
@@ -69,6 +70,7 @@ pub(crate) struct Server {
     pub(crate) config: Config,
     pub(crate) store: Store<Summary>,
     pub(crate) catalog: Catalog,
+    pub(crate) openapi: Documents,
     pub(crate) operations: Operations,
     pub(crate) outbound: Pool,
     /// Held from choosing a Service's address and ports until they are stored.
@@ -91,6 +93,7 @@ impl ApiServer {
             operations: Operations::new(&config.audit_log),
             config,
             catalog: Catalog::built_in(),
+            openapi: Documents::default(),
             outbound: Pool::default(),
             allocating: tokio::sync::Mutex::default(),
             closing_namespace: tokio::sync::RwLock::default(),

@@ -39,6 +39,10 @@ impl SigningKey {
         Ok(Self { pair, id })
     }
 
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
     pub fn sign(&self, claims: &Value) -> Result<String, Error> {
         let encode = |json: &Value| URL_SAFE_NO_PAD.encode(json.to_string());
         let signed = format!("{}.{}", encode(&json!({"alg": "ES256", "kid": self.id})), encode(claims));

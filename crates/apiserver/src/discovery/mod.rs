@@ -8,15 +8,30 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
+pub(crate) use openapi::Documents;
+
 use crate::KUBERNETES_VERSION;
 use crate::access::token;
 use crate::failure::Failure;
 use crate::http::{Response, accepted, respond};
 use crate::server::Server;
 
+const PATHS: &[&str] = &[
+    "/.well-known/openid-configuration",
+    "/api",
+    "/apis",
+    "/healthz",
+    "/livez",
+    "/metrics",
+    "/openapi/v2",
+    "/openapi/v3",
+    "/openid/v1/jwks",
+    "/readyz",
+    "/version",
+];
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
-pub(crate) fn answer(server: &Server, request: &Parts) -> Result<Response, Failure> {
+pub(crate) async fn answer(server: &Server, request: &Parts) -> Result<Response, Failure> {
     let segments: Vec<&str> = request.uri.path().trim_matches('/').split('/').collect();
     let resources = &server.catalog.all();
     let document = match segments[..] {
@@ -28,7 +43,7 @@ pub(crate) fn answer(server: &Server, request: &Parts) -> Result<Response, Failu
                 groups::aggregated(resources, root == "api").to_string(),
             ));
         }
-        [""] => Some(json!({"paths": ["/api", "/apis", "/healthz", "/livez", "/openapi/v3", "/readyz", "/version"]})),
+        [""] => Some(json!({"paths": PATHS})),
         ["version"] => Some(version()),
         [".well-known", "openid-configuration"] => Some(token::issuer_configuration(server)),
         ["openid", "v1", "jwks"] => {
@@ -40,8 +55,9 @@ pub(crate) fn answer(server: &Server, request: &Parts) -> Result<Response, Failu
         ["apis", group] => groups::one(resources, group),
         ["api", version] => groups::resources(resources, "", version),
         ["apis", group, version] => groups::resources(resources, group, version),
-        ["openapi", "v3"] => Some(openapi::index(resources)),
-        ["openapi", "v3", ..] => openapi::document(resources, &format!("/{}", segments[2..].join("/"))),
+        ["openapi", "v2"] => return openapi::v2(server, request).await,
+        ["openapi", "v3"] => Some(openapi::index(server)),
+        ["openapi", "v3", ..] => return openapi::v3(server, request, format!("/{}", segments[2..].join("/"))).await,
         _ => None,
     };
     Ok(respond::json(StatusCode::OK, &document.ok_or(Failure::NoSuchPath)?))

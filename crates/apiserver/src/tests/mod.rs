@@ -1,6 +1,7 @@
 //! Whole requests against a server with a real store, without the network.
 
 mod access;
+mod openapi;
 mod operations;
 mod reads;
 mod writes;

@@ -1,14 +1,23 @@
 //! OpenAPI schemas for shapes.
 
+mod custom;
+mod descriptions;
+pub mod gnostic;
+pub mod v2;
+
 use serde_json::{Value, json};
 
+use self::descriptions::Descriptions;
 use crate::{Field, ListType, Object, Shape, Struct};
 
 const META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1";
 
 /// The named schemas of one OpenAPI v3 document, collected as they are referred to.
 #[derive(Default)]
-pub struct Components(Object);
+pub struct Components {
+    schemas: Object,
+    descriptions: Descriptions,
+}
 
 impl Components {
     /// The schema to use for a value of this shape. Whatever it refers to is added to the components.
@@ -43,11 +52,12 @@ impl Components {
 
     /// A reference to the schema `name`, which is made only the first time.
     pub fn define(&mut self, name: &str, make: impl FnOnce(&mut Self) -> Value) -> Value {
-        if !self.0.contains_key(name) {
+        if !self.schemas.contains_key(name) {
             // Taking the name first ends the recursion of types that hold themselves.
-            self.0.insert(name.to_owned(), Value::Null);
-            let schema = make(self);
-            self.0.insert(name.to_owned(), schema);
+            self.schemas.insert(name.to_owned(), Value::Null);
+            let mut schema = make(self);
+            self.descriptions.add(&mut schema, name, "");
+            self.schemas.insert(name.to_owned(), schema);
         }
         json!({"$ref": format!("#/components/schemas/{name}")})
     }
@@ -55,13 +65,13 @@ impl Components {
     /// Says which kind the schema behind `reference` is, which is how clients find it.
     pub fn mark_kind(&mut self, reference: &Value, group_version_kind: Value) {
         let name = reference["$ref"].as_str().and_then(|reference| reference.rsplit('/').next());
-        if let Some(Value::Object(schema)) = name.and_then(|name| self.0.get_mut(name)) {
+        if let Some(Value::Object(schema)) = name.and_then(|name| self.schemas.get_mut(name)) {
             schema.insert("x-kubernetes-group-version-kind".into(), json!([group_version_kind]));
         }
     }
 
     pub fn into_schemas(self) -> Object {
-        self.0
+        self.schemas
     }
 
     /// A reference may have no siblings, so one that may get some is wrapped.
@@ -74,7 +84,8 @@ impl Components {
         if layout.union {
             return json!({});
         }
-        let properties: Object = layout.fields.iter().map(|it| (it.name.to_string(), self.property(it))).collect();
+        let properties: Object =
+            layout.fields.iter().map(|it| (it.name.to_string(), self.property(layout, it))).collect();
         let required: Vec<&str> = layout.fields.iter().filter(|it| it.required).map(|it| it.name.as_ref()).collect();
         let mut schema = json!({"type": "object", "properties": properties});
         if !required.is_empty() {
@@ -86,8 +97,9 @@ impl Components {
         schema
     }
 
-    fn property(&mut self, field: &Field) -> Value {
+    fn property(&mut self, owner: &Struct, field: &Field) -> Value {
         let mut schema = self.nested(&field.shape);
+        self.descriptions.add(&mut schema, &owner.openapi_name, &field.name);
         let (list_type, keys) = match &field.list_type {
             None => (None, None),
             Some(ListType::Atomic) => (Some("atomic"), None),
@@ -124,6 +136,7 @@ mod tests {
         let ports = &schemas["io.k8s.api.core.v1.Container"]["properties"]["ports"];
         assert_eq!(ports["x-kubernetes-patch-merge-key"], "containerPort");
         assert_eq!(ports["x-kubernetes-list-map-keys"], json!(["containerPort", "protocol"]));
+        assert!(ports["description"].as_str().unwrap().contains("\"0.0.0.0\""));
         for reference in schemas.to_string().split("#/components/schemas/").skip(1) {
             assert!(schemas[reference.split('"').next().unwrap()].is_object(), "{reference:.60}");
         }
