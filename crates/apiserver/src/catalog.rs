@@ -28,6 +28,8 @@ pub(crate) struct Custom {
     pub(crate) storage_version: String,
     /// The `webhook` that converts between versions. Without one, only `apiVersion` differs.
     pub(crate) converter: Option<Arc<Value>>,
+    /// For a deprecated version: what each request is told.
+    pub(crate) warning: Option<String>,
     /// Objects that were stored after this revision already fit the schema.
     pub(crate) since: Revision,
     /// Ends watches when the definition changes or goes.
@@ -42,6 +44,10 @@ impl Resource {
             Some(group) => format!("{}.{group}", kind.plural),
         };
         Self { api_version: kind.api_version(), collection: collection.into(), kind, custom: None }
+    }
+
+    pub(crate) fn custom(kind: Kind, custom: Custom) -> Self {
+        Self { custom: Some(custom), ..Self::new(kind) }
     }
 
     pub(crate) fn verbs(&self) -> &'static [&'static str] {
@@ -109,9 +115,12 @@ impl Catalog {
         self.changed.send_replace(());
     }
 
-    #[expect(dead_code, reason = "nothing changes the catalog yet")]
     pub(crate) fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
+    }
+
+    pub(crate) fn is_built_in(&self, collection: &str) -> bool {
+        self.built_in.iter().any(|it| *it.collection == *collection || it.resource() == collection)
     }
 
     pub(crate) fn all(&self) -> Arc<[Arc<Resource>]> {

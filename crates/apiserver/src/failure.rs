@@ -34,7 +34,9 @@ pub(crate) enum Failure {
     NoSuchPath,
     #[error("the server does not allow this method on the requested resource")]
     MethodNotAllowed,
-    #[error("only the following media types are accepted: application/json, application/yaml")]
+    #[error(
+        "only the following media types are accepted: application/json, application/yaml and, for a built-in kind, application/vnd.kubernetes.protobuf"
+    )]
     NotAcceptable,
     #[error("{0} already exists")]
     AlreadyExists(Subject),

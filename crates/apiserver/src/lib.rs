@@ -9,19 +9,23 @@
 //! | `admission` | The rules that depend on other objects |
 //! | `special` | What isn't plain storage: reviews, tokens, `scale`, and the streams of a node |
 //! | `operations` | Fair shares, the audit log, metrics and health |
+//! | `definitions`, `aggregation` | The kinds that users add: served here, or by another server |
 //! | `discovery` | What clients ask before anything else |
 
 mod access;
 mod admission;
+mod aggregation;
 mod bootstrap;
 mod call;
 mod catalog;
 mod convert;
+mod definitions;
 mod discovery;
 mod failure;
 mod http;
 mod operations;
 mod outbound;
+mod own;
 mod read;
 mod route;
 mod server;

@@ -17,7 +17,7 @@ use crate::failure::Failure;
 use crate::http::{Body, Query, Request, Response, Target, respond};
 use crate::operations::{self, Exchange};
 use crate::server::Server;
-use crate::{discovery, read, special, write};
+use crate::{aggregation, discovery, read, special, write};
 
 /// The longest that a request may take until its answer begins. Watches and streams go on after that.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -80,15 +80,22 @@ async fn answer(
         if let Some(response) = operations::answer(&server, &parts, &query).await {
             return Ok(response);
         }
-        return discovery::answer(&server, &parts).await;
+        return match server.remotes.for_path(parts.uri.path()) {
+            Some(remote) => aggregation::forward(&server, &remote, &user, parts, body).await,
+            None => discovery::answer(&server, &parts).await,
+        };
     };
     let verb = Verb::of(&parts.method, &target, &query)?;
     exchange.aim(verb, &target);
     exchange.admit(&user, access::require_for(&server, &user, verb, &target, &query)?).await?;
+    if let Some(remote) = server.remotes.for_path(parts.uri.path()) {
+        return aggregation::forward(&server, &remote, &user, parts, body).await;
+    }
     let upgrade = parts.extensions.remove();
     let (resource, subresource) = resolve(&server, verb, &target)?;
     let Target { namespace, name, .. } = target;
     let call = Call { server, user, resource, subresource, namespace, name, query, headers: parts.headers, notes };
+    call.warn(call.resource.custom.as_ref().and_then(|custom| custom.warning.clone()));
     dispatch(&call, verb, body, upgrade).await
 }
 

@@ -13,8 +13,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::User;
+use crate::aggregation::{self, Remotes};
 use crate::bootstrap;
 use crate::catalog::Catalog;
+use crate::definitions::{self, Definitions};
 use crate::discovery::Documents;
 use crate::http::{LocalService, listener};
 use crate::operations::Operations;
@@ -72,14 +74,23 @@ pub(crate) struct Server {
     pub(crate) catalog: Catalog,
     pub(crate) openapi: Documents,
     pub(crate) operations: Operations,
+    pub(crate) definitions: Definitions,
+    pub(crate) remotes: Remotes,
     pub(crate) outbound: Pool,
     /// Held from choosing a Service's address and ports until they are stored.
     pub(crate) allocating: tokio::sync::Mutex<()>,
-    /// Read while an object is being created in a namespace, and written while a namespace is being marked as deleted.
-    /// So once a namespace is seen to be terminating, nothing more appears in it.
+    /// Read while an object is being created, and written while a namespace or a definition is being marked as deleted.
+    /// So once one is seen to be terminating, nothing more appears in it.
     pub(crate) closing_namespace: tokio::sync::RwLock<()>,
     pub(crate) stopping: CancellationToken,
     pub(crate) connections: TaskTracker,
+}
+
+impl Server {
+    /// Runs `task` until the server stops.
+    pub(crate) fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
 }
 
 #[derive(Clone)]
@@ -94,13 +105,18 @@ impl ApiServer {
             config,
             catalog: Catalog::built_in(),
             openapi: Documents::default(),
+            definitions: Definitions::default(),
+            remotes: Remotes::default(),
             outbound: Pool::default(),
             allocating: tokio::sync::Mutex::default(),
             closing_namespace: tokio::sync::RwLock::default(),
             stopping: CancellationToken::new(),
             connections: TaskTracker::new(),
         });
-        bootstrap::run(&server).await?;
+        definitions::load(&server);
+        tokio::join!(bootstrap::run(&server), aggregation::register(&server)).0?;
+        server.spawn(definitions::run(server.clone()));
+        aggregation::start(&server);
         Ok(Self(server))
     }
 

@@ -1,6 +1,7 @@
 //! The kinds that the API serves, and their live objects.
 
 use evenkeel_cluster::{Cluster, Error, Kind, Metadata, Object};
+use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList, ObjectMeta};
 use serde::de::DeserializeOwned;
 
@@ -19,8 +20,9 @@ pub(crate) async fn discover(cluster: &Cluster) -> Result<Served, Error> {
         versions.extend(group.versions.into_iter().map(|version| ("apis", version.group_version)));
     }
     let mut served = Served::default();
-    for (root, version) in versions {
-        match get(cluster, &format!("/{root}/{version}")).await {
+    let ask = async |(root, version): (&str, String)| (get(cluster, &format!("/{root}/{version}")).await, version);
+    for (answer, version) in join_all(versions.into_iter().map(ask)).await {
+        match answer {
             Ok(list) => served.add(&version, list),
             Err(error) => served.failures.push((version, error)),
         }

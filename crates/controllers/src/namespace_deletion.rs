@@ -6,6 +6,7 @@ use std::time::Duration;
 use evenkeel_cluster::conditions::{self, Condition};
 use evenkeel_cluster::{Cache, Cluster, Error, Key, Kind, Queue, now};
 use futures::FutureExt;
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::{Namespace, NamespaceCondition, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
@@ -34,6 +35,13 @@ impl Remains {
         *self.resources.entry(format!("{}.{}", kind.plural, kind.group())).or_default() += 1;
         for finalizer in object.finalizers.iter().flatten() {
             *self.finalizers.entry(finalizer.clone()).or_default() += 1;
+        }
+    }
+
+    fn note(&mut self, kind: &Kind, left: Result<Vec<ObjectMeta>, Error>) {
+        match left {
+            Ok(left) => left.iter().for_each(|object| self.add(kind, object)),
+            Err(error) => self.undeleted.push(format!("{}: {error}", kind.plural)),
         }
     }
 
@@ -129,22 +137,17 @@ async fn empty(cluster: &Cluster, namespace: &str) -> Result<Remains, Error> {
     let mut remains = Remains::default();
     // Pods go first, so that none runs without the policies and credentials that it was given.
     let pods = Kind::of::<Pod>();
-    sweep(cluster, &pods, namespace, &mut remains).await;
+    remains.note(&pods, delete_all(cluster, &pods, namespace).await);
     if remains.is_empty() {
         let served = discovery::discover(cluster).await?;
         remains.undiscovered.extend(served.failures.iter().map(|(version, error)| format!("{version}: {error}")));
-        for kind in served.kinds.iter().filter(|kind| kind.namespaced) {
-            sweep(cluster, kind, namespace, &mut remains).await;
+        // Side by side, so that a kind that doesn't answer keeps no other from being emptied.
+        let kinds = served.kinds.iter().filter(|kind| kind.namespaced);
+        for (kind, left) in join_all(kinds.map(async |kind| (kind, delete_all(cluster, kind, namespace).await))).await {
+            remains.note(kind, left);
         }
     }
     Ok(remains)
-}
-
-async fn sweep(cluster: &Cluster, kind: &Kind, namespace: &str, remains: &mut Remains) {
-    match delete_all(cluster, kind, namespace).await {
-        Ok(left) => left.iter().for_each(|object| remains.add(kind, object)),
-        Err(error) => remains.undeleted.push(format!("{}: {error}", kind.plural)),
-    }
 }
 
 /// Returns what is still there afterwards.

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::check::{At, Fault, names};
+use crate::custom::ScalePaths;
 use crate::table::Column;
 use crate::{autoscaling, defaults, meta};
 
@@ -16,6 +17,7 @@ pub struct Kind {
     pub group: String,
     pub version: String,
     pub kind: String,
+    pub list_kind: String,
     pub plural: String,
     pub singular: String,
     pub short_names: Vec<String>,
@@ -136,6 +138,11 @@ pub trait Rules: Send + Sync {
         None
     }
 
+    /// For a custom resource, where `scale` finds its values.
+    fn scale_paths(&self) -> Option<&ScalePaths> {
+        None
+    }
+
     /// The columns that follow Name.
     fn columns(&self) -> Vec<Column> {
         vec![Column::created_at()]
@@ -150,6 +157,7 @@ impl Kind {
             group: group.into(),
             version: package.rsplit('/').next().unwrap_or_default().into(),
             kind: kind.into(),
+            list_kind: format!("{kind}List"),
             plural: plural.into(),
             singular: kind.to_lowercase(),
             short_names: Vec::new(),

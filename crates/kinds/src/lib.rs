@@ -4,6 +4,8 @@
 //! every kind. Objects are JSON values in [canonical form](evenkeel_schema::conform), so an empty optional field is
 //! always absent, and a struct that is held by value is always there.
 
+pub mod apiextensions;
+pub mod apiregistration;
 mod apps;
 mod authentication;
 mod authorization;
@@ -11,6 +13,7 @@ mod autoscaling;
 pub mod check;
 mod coordination;
 pub mod core;
+pub mod custom;
 mod defaults;
 mod discovery;
 pub mod json;
@@ -20,7 +23,6 @@ pub mod rbac;
 pub mod scheduling;
 pub mod selector;
 pub mod table;
-#[expect(dead_code, reason = "no kind has a webhook yet")]
 mod webhook;
 
 pub use kind::{Context, Conversion, Kind, Rules, Subresource, Traits};
@@ -29,10 +31,12 @@ pub use kind::{Context, Conversion, Kind, Rules, Subresource, Traits};
 pub fn built_in() -> Vec<Kind> {
     let groups = [
         core::kinds(),
+        apiregistration::kinds(),
         apps::kinds(),
         authentication::kinds(),
         authorization::kinds(),
         rbac::kinds(),
+        apiextensions::kinds(),
         scheduling::kinds(),
         coordination::kinds(),
         discovery::kinds(),

@@ -21,12 +21,23 @@ pub struct Column {
     pub cell_type: &'static str,
     /// Above 0, it is shown only with `-o wide`.
     pub priority: i64,
+    pub format: String,
+    pub description: String,
     cell: Arc<Cell>,
 }
 
 impl Column {
     pub fn name() -> Self {
-        Self::field("Name", "/metadata/name", "")
+        Self { format: "name".into(), ..Self::field("Name", "/metadata/name", "") }
+    }
+
+    pub(crate) fn new(
+        name: &str,
+        cell_type: &'static str,
+        cell: impl Fn(&Value, Timestamp) -> Value + Send + Sync + 'static,
+    ) -> Self {
+        let (format, description) = Default::default();
+        Self { name: name.into(), cell_type, priority: 0, format, description, cell: Arc::new(cell) }
     }
 
     pub fn cell(&self, object: &Value, now: Timestamp) -> Value {
@@ -35,8 +46,7 @@ impl Column {
 
     /// A column whose text depends on the time.
     pub(crate) fn timed(name: &str, cell: impl Fn(&Value, Timestamp) -> String + Send + Sync + 'static) -> Self {
-        let cell = Arc::new(move |object: &Value, now| cell(object, now).into());
-        Self { name: name.into(), cell_type: "string", priority: 0, cell }
+        Self::new(name, "string", move |object, now| cell(object, now).into())
     }
 
     pub(crate) fn text(name: &str, cell: impl Fn(&Value) -> String + Send + Sync + 'static) -> Self {
@@ -49,18 +59,12 @@ impl Column {
     }
 
     pub(crate) fn count(name: &str, cell: impl Fn(&Value) -> usize + Send + Sync + 'static) -> Self {
-        Self {
-            name: name.into(),
-            cell_type: "integer",
-            priority: 0,
-            cell: Arc::new(move |object, _| cell(object).into()),
-        }
+        Self::new(name, "integer", move |object, _| cell(object).into())
     }
 
     /// The integer at a JSON pointer.
     pub(crate) fn number(name: &str, pointer: &'static str) -> Self {
-        let cell = Arc::new(move |object: &Value, _| object.pointer(pointer).map_or(0, Json::int).into());
-        Self { name: name.into(), cell_type: "integer", priority: 0, cell }
+        Self::new(name, "integer", move |object, _| object.pointer(pointer).map_or(0, Json::int).into())
     }
 
     pub(crate) fn age() -> Self {

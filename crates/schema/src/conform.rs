@@ -5,7 +5,7 @@ use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use serde_json::Value;
 
 use crate::path::Path;
-use crate::{Field, Object, Quantity, Shape, Struct, time};
+use crate::{Declared, Field, Object, Quantity, Shape, Struct, time};
 
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&base64::alphabet::STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
@@ -44,8 +44,11 @@ pub fn zero(shape: &Shape) -> Value {
     }
 }
 
-/// Calls `visit` on each struct within `value`, outermost first. What `visit` adds is visited too.
+/// Calls `visit` on each built-in struct within `value`, outermost first. What `visit` adds is visited too.
 pub fn visit_structs(value: &mut Value, shape: &Shape, visit: &mut dyn FnMut(&Struct, &mut Value)) {
+    if matches!(shape, Shape::Declared(_)) {
+        return;
+    }
     if let Some(layout) = shape.as_struct().filter(|layout| !layout.union && value.is_object()) {
         visit(layout, value);
     }
@@ -60,6 +63,9 @@ pub fn visit_structs(value: &mut Value, shape: &Shape, visit: &mut dyn FnMut(&St
 }
 
 fn conform_at(value: &mut Value, shape: &Shape, path: &Path, unknown: &mut Vec<String>) -> Result<(), Mismatch> {
+    if let Shape::Declared(declared) = shape {
+        return prune(value, declared, path, unknown);
+    }
     if value.is_null() {
         *value = if matches!(shape, Shape::Bytes) { "".into() } else { zero(shape) };
         return Ok(());
@@ -104,6 +110,32 @@ fn conform_struct(
     outcome
 }
 
+/// Drops what isn't declared, and leaves the rest as it was sent.
+fn prune(value: &mut Value, declared: &Declared, path: &Path, unknown: &mut Vec<String>) -> Result<(), Mismatch> {
+    let mut outcome = Ok(());
+    match (value, &declared.item) {
+        (Value::Object(object), _) => object.retain(|key, value| {
+            let path = Path::Field(path, key);
+            let shape = declared.layout.field(key).map(|field| &field.shape).or(declared.others.as_ref());
+            match shape {
+                Some(shape) if outcome.is_ok() && !value.is_null() => {
+                    outcome = conform_at(value, shape, &path, unknown)
+                }
+                Some(_) => {}
+                None => path.report_to(unknown),
+            }
+            shape.is_some()
+        }),
+        (Value::Array(items), Some(shape)) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                conform_at(item, shape, &Path::Index(path, index), unknown)?;
+            }
+        }
+        _ => {}
+    }
+    outcome
+}
+
 /// Whether a field's value says no more than its absence would.
 fn is_unset(value: &Value, field: &Field) -> bool {
     match (value, &field.shape) {
@@ -135,9 +167,9 @@ fn add_mandatory(object: &mut Object, layout: &Struct) {
 
 fn conform_scalar(value: &mut Value, shape: &Shape) -> Option<()> {
     *value = match (shape, &*value) {
-        (Shape::String | Shape::IntOrString, Value::String(_))
-        | (Shape::Bool, Value::Bool(_))
-        | (Shape::Float64, Value::Number(_)) => return Some(()),
+        (Shape::String | Shape::IntOrString, Value::String(_)) | (Shape::Bool, Value::Bool(_)) => return Some(()),
+        // Go writes a whole number without a fraction.
+        (Shape::Float64, Value::Number(_)) => integer(value).map_or_else(|| value.clone(), Value::from),
         (Shape::Int32 | Shape::IntOrString, _) => i32::try_from(integer(value)?).ok()?.into(),
         (Shape::Int64, _) => integer(value)?.into(),
         (Shape::Quantity, Value::String(text)) => Quantity::parse(text.trim()).ok()?.to_string().into(),
@@ -178,7 +210,7 @@ fn mismatch(value: &Value, shape: &Shape, path: &Path) -> Mismatch {
         Shape::Quantity => "a quantity such as 100m, 2 or 1.5Gi",
         Shape::IntOrString => "a 32-bit integer or a string",
         Shape::List(_) | Shape::Strings => "a list",
-        Shape::Raw | Shape::Map(_) | Shape::Named(_) => "an object",
+        Shape::Raw | Shape::Map(_) | Shape::Named(_) | Shape::Declared(_) => "an object",
     };
     let found = match value {
         Value::Object(_) => "an object".to_owned(),

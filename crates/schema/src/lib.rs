@@ -17,7 +17,7 @@ pub mod time;
 
 pub use conform::{Mismatch, conform, visit_structs, zero};
 pub use quantity::{Quantity, QuantityError};
-pub use shape::{Field, ListType, Shape, Struct};
+pub use shape::{Declared, Field, ListType, Shape, Struct};
 pub use table::shape_of;
 
 /// A JSON object.

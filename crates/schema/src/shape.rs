@@ -1,6 +1,7 @@
 //! How a type is described.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -28,12 +29,24 @@ pub enum Shape {
     Map(Box<Shape>),
     /// A struct of the generated table. It is an index because types refer to each other in circles.
     Named(usize),
+    Declared(Arc<Declared>),
+}
+
+/// A type that a user's schema declares. It says what is kept and how it merges; validation judges the rest.
+#[derive(Debug, Default)]
+pub struct Declared {
+    pub layout: Struct,
+    /// What the keys that `layout` doesn't name hold. Without it they are dropped.
+    pub others: Option<Shape>,
+    pub item: Option<Shape>,
+    pub list_type: Option<ListType>,
 }
 
 impl Shape {
     pub fn as_struct(&self) -> Option<&Struct> {
         match self {
             Self::Named(index) => table::get().structs.get(*index),
+            Self::Declared(declared) => Some(&declared.layout),
             _ => None,
         }
     }
@@ -43,6 +56,7 @@ impl Shape {
         match self {
             Self::List(item) => Some(item),
             Self::Strings => Some(&Self::String),
+            Self::Declared(declared) => declared.item.as_ref(),
             _ => None,
         }
     }
@@ -54,9 +68,11 @@ impl Shape {
 
     /// The shape of what a struct or a map holds under `key`. What isn't declared can be anything.
     pub fn child(&self, key: &str) -> &Shape {
-        match self {
-            Self::Map(value) => value,
-            _ => self.field(key).map_or(&Self::Raw, |field| &field.shape),
+        match (self.field(key), self) {
+            (Some(field), _) => &field.shape,
+            (None, Self::Map(value)) => value,
+            (None, Self::Declared(declared)) => declared.others.as_ref().unwrap_or(&Self::Raw),
+            (None, _) => &Self::Raw,
         }
     }
 }
@@ -79,6 +95,11 @@ pub struct Struct {
 }
 
 impl Struct {
+    pub fn of(mut fields: Vec<Field>, atomic: bool) -> Self {
+        fields.sort_by(|a, b| a.name.cmp(&b.name));
+        Self { fields, atomic, ..Self::default() }
+    }
+
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields.binary_search_by(|field| field.name.as_ref().cmp(name)).ok().map(|index| &self.fields[index])
     }

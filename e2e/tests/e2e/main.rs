@@ -2,11 +2,14 @@
 //! its own. Run them with `cargo xtask test e2e`.
 
 mod access;
+mod aggregation;
+mod clients;
 mod cluster;
 mod commands;
 mod confinement;
 mod deletion;
 mod deployments;
+mod extension;
 mod failures;
 mod images;
 mod network;

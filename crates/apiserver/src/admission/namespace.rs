@@ -1,15 +1,23 @@
-//! Nothing is created in a namespace that is absent or going, and the cluster's own namespaces stay.
+//! Nothing is created in a namespace or under a definition that is absent or going. The cluster's own namespaces stay.
 
 use evenkeel_kinds::json::Json;
 use serde_json::Value;
 use tokio::sync::{RwLockReadGuard, RwLockWriteGuard};
 
 use crate::call::Call;
+use crate::definitions;
 use crate::failure::{Failure, Subject};
 
 const IMMORTAL: [&str; 3] = ["default", "kube-system", "kube-public"];
 
 pub(super) fn check_open(call: &Call, object: &Value) -> Result<(), Failure> {
+    if call.resource.custom.is_some() {
+        let definition = call.server.summary(definitions::COLLECTION, "", &call.resource.collection);
+        if definition.ok_or(Failure::NoSuchPath)?.deleted.is_some() {
+            let why = "create not allowed while custom resource definition is terminating";
+            return Err(call.forbidden(object["metadata"]["name"].text(), why));
+        }
+    }
     if call.namespace.is_empty() {
         return Ok(());
     }
@@ -31,10 +39,10 @@ pub(crate) async fn hold_namespace_open<'c>(
     check_open(call, object).map(|()| guard)
 }
 
-/// For a namespace, the guard must be held until its deletion is stored.
+/// For a namespace or a definition, the guard must be held until its deletion is stored.
 pub(crate) async fn hold_back_creations(call: &Call) -> Option<RwLockWriteGuard<'_, ()>> {
     match &*call.resource.collection {
-        "namespaces" => Some(call.server.closing_namespace.write().await),
+        "namespaces" | definitions::COLLECTION => Some(call.server.closing_namespace.write().await),
         _ => None,
     }
 }

@@ -4,25 +4,20 @@ mod roles;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::scheduling::SYSTEM_CLASSES;
 use futures::future::join_all;
 use http::Request;
-use http::header::{CONTENT_TYPE, USER_AGENT};
-use http_body_util::Full;
+use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use crate::access::{Caller, User};
 use crate::failure::Failure;
-use crate::http::boxed;
+use crate::own::{RETRY_PAUSE, send};
 use crate::server::{Server, StartError};
-use crate::{route, stored};
+use crate::{aggregation, stored};
 
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
-
-const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 /// An administrator sets this to `false` on a default role or binding to keep it as they left it.
 const AUTO_UPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
@@ -37,7 +32,10 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
     });
     let changed_roles = roles::seed(server).await.map_err(|cause| StartError::Bootstrap(cause.into()))?;
     // Each stage's objects are written together, so that they share a commit.
-    for stage in [[&namespaces[..], &classes].concat(), [api_service(server), changed_roles].concat()] {
+    for stage in [
+        [&namespaces[..], &classes].concat(),
+        [api_service(server), vec![aggregation::trust(server)], changed_roles].concat(),
+    ] {
         for unmended in
             join_all(stage.iter().map(|wanted| ensure(server, wanted))).await.into_iter().filter_map(Result::err)
         {
@@ -48,9 +46,8 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
             }
         }
     }
-    for wanted in namespaces.into_iter().chain(api_service(server)) {
-        let keeping = keep(server.clone(), wanted, server.store.revision());
-        tokio::spawn(server.stopping.clone().run_until_cancelled_owned(keeping));
+    for wanted in namespaces.into_iter().chain(api_service(server)).chain([aggregation::trust(server)]) {
+        server.spawn(keep(server.clone(), wanted, server.store.revision()));
     }
     Ok(())
 }
@@ -135,10 +132,4 @@ fn keeping_additions(mut wanted: Value, existing: &Value) -> Value {
         wanted.set(list, (!all.is_empty()).then_some(all));
     }
     wanted
-}
-
-async fn send(server: &Arc<Server>, request: http::request::Builder, body: &Value) -> Result<(), Failure> {
-    let request = request.header(USER_AGENT, "evenkeel").body(boxed(Full::from(body.to_string())));
-    let caller = Arc::new(Caller::local(User::administrator("system:apiserver")));
-    route::attempt(server.clone(), caller, request.map_err(Failure::internal)?, Arc::default()).await.map(drop)
 }

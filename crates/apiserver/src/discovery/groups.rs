@@ -1,17 +1,39 @@
-//! Which groups, versions and resources there are.
+//! Which groups, versions and resources there are, here and on aggregated servers.
 
+use std::cmp::Reverse;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use evenkeel_kinds::apiextensions::version_order;
 use evenkeel_kinds::json::Json;
 use serde_json::{Value, json};
 
+use crate::aggregation::{CUSTOM_PRIORITY, Remote};
 use crate::catalog::Resource;
+use crate::server::Server;
 
-type Resources = [Arc<Resource>];
+/// The groups in the order of preference, and so each group's versions.
+pub(super) struct Groups(Vec<Group>);
+
+struct Group {
+    name: String,
+    priority: i64,
+    versions: Vec<Version>,
+}
+
+struct Version {
+    name: String,
+    priority: i64,
+    source: Source,
+}
+
+enum Source {
+    Local(Vec<Arc<Resource>>),
+    Remote(Arc<Remote>),
+}
 
 /// Each value once, in the order of first occurrence, which is the order of preference.
-pub(super) fn distinct<T: PartialEq>(values: impl Iterator<Item = T>) -> Vec<T> {
+fn distinct<T: PartialEq>(values: impl Iterator<Item = T>) -> Vec<T> {
     values.fold(Vec::new(), |mut seen, value| {
         if !seen.contains(&value) {
             seen.push(value);
@@ -20,101 +42,155 @@ pub(super) fn distinct<T: PartialEq>(values: impl Iterator<Item = T>) -> Vec<T> 
     })
 }
 
-fn group_names(all: &Resources) -> Vec<&str> {
-    distinct(all.iter().map(|resource| resource.group.as_str()))
-}
-
-fn versions<'r>(all: &'r Resources, group: &str) -> Vec<&'r str> {
-    distinct(all.iter().filter(|resource| resource.group == group).map(|resource| resource.version.as_str()))
-}
-
-fn members<'r>(all: &'r Resources, group: &str, version: &str) -> impl Iterator<Item = &'r Arc<Resource>> {
-    all.iter().filter(move |resource| resource.group == group && resource.version == version)
-}
-
 pub(super) fn core_versions(address: Option<SocketAddr>) -> Value {
     let addresses = address.map(|address| json!({"clientCIDR": "0.0.0.0/0", "serverAddress": address.to_string()}));
     json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": Vec::from_iter(addresses)})
 }
 
-pub(super) fn list(all: &Resources) -> Value {
-    let groups: Value = group_names(all).into_iter().filter_map(|name| group(all, name)).collect();
-    json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups})
-}
-
-pub(super) fn one(all: &Resources, name: &str) -> Option<Value> {
-    let mut group = group(all, name)?;
-    group.set("kind", "APIGroup");
-    group.set("apiVersion", "v1");
-    Some(group)
-}
-
-fn group(all: &Resources, name: &str) -> Option<Value> {
-    let describe = |version: &str| json!({"groupVersion": format!("{name}/{version}"), "version": version});
-    let versions: Vec<Value> = versions(all, name).into_iter().map(describe).collect();
-    let preferred = versions.first().filter(|_| !name.is_empty())?;
-    Some(json!({"name": name, "versions": versions, "preferredVersion": preferred}))
-}
-
-pub(super) fn resources(all: &Resources, group: &str, version: &str) -> Option<Value> {
-    let mut listed = Vec::new();
-    for resource in members(all, group, version) {
-        let describe = |name: String, singular: &str, kind: &str, verbs: &[&str]| json!({"name": name, "singularName": singular, "namespaced": !resource.traits.cluster_scoped, "kind": kind, "verbs": verbs});
-        listed.push(with_aliases(
-            describe(resource.plural.clone(), &resource.singular, &resource.kind, resource.verbs()),
-            resource,
-        ));
-        for subresource in &resource.subresources {
-            let (name, body) = (format!("{}/{}", resource.plural, subresource.name()), resource.body_of(*subresource));
-            let mut entry =
-                describe(name, "", body.as_ref().map_or(&resource.kind, |body| &body.kind), subresource.verbs());
-            if let Some(body) = body.filter(|body| body.group != group) {
-                entry.set("group", body.group);
-                entry.set("version", body.version);
+impl Groups {
+    pub(super) fn of(server: &Server) -> Self {
+        let mut groups = Self(Vec::new());
+        for resource in server.catalog.all().iter() {
+            let priority = if resource.custom.is_some() { CUSTOM_PRIORITY } else { i64::MAX };
+            if let Source::Local(members) = &mut groups.slot(&resource.group, priority, &resource.version).source {
+                members.push(resource.clone());
             }
-            listed.push(entry);
+        }
+        for remote in server.remotes.all() {
+            let spec = &remote.spec;
+            let version = groups.slot(spec["group"].text(), spec["groupPriorityMinimum"].int(), spec["version"].text());
+            (version.priority, version.source) = (spec["versionPriority"].int(), Source::Remote(remote.clone()));
+        }
+        // The built-in groups stay first, in the catalog's order.
+        groups.0.sort_by_cached_key(|it| (Reverse(it.priority), (it.priority != i64::MAX).then(|| it.name.clone())));
+        for group in &mut groups.0 {
+            group.versions.sort_by_cached_key(|it| (Reverse(it.priority), version_order(&it.name)));
+        }
+        groups
+    }
+
+    fn slot(&mut self, group: &str, priority: i64, version: &str) -> &mut Version {
+        let index = self.0.iter().rposition(|it| it.name == group).unwrap_or_else(|| {
+            self.0.push(Group { name: group.into(), priority, versions: Vec::new() });
+            self.0.len() - 1
+        });
+        let Group { priority: highest, versions, .. } = &mut self.0[index];
+        *highest = priority.max(*highest);
+        let index = versions.iter().position(|it| it.name == version).unwrap_or_else(|| {
+            versions.push(Version { name: version.into(), priority: 100, source: Source::Local(Vec::new()) });
+            versions.len() - 1
+        });
+        &mut versions[index]
+    }
+
+    pub(super) fn list(&self) -> Value {
+        let groups: Value = self.0.iter().filter(|group| !group.name.is_empty()).map(Group::describe).collect();
+        json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups})
+    }
+
+    pub(super) fn one(&self, name: &str) -> Option<Value> {
+        let mut group = self.0.iter().find(|group| group.name == name)?.describe();
+        group.set("kind", "APIGroup");
+        group.set("apiVersion", "v1");
+        Some(group)
+    }
+
+    pub(super) fn resources(&self, group: &str, version: &str) -> Option<Value> {
+        let found = self.0.iter().find(|it| it.name == group)?.versions.iter().find(|it| it.name == version)?;
+        let name = if group.is_empty() { version.into() } else { format!("{group}/{version}") };
+        Some(
+            json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": name, "resources": found.resources()}),
+        )
+    }
+
+    /// All of the above in one document: for the core group, or for all the others.
+    pub(super) fn aggregated(&self, core: bool) -> Value {
+        let describe = |group: &Group| {
+            let versions: Value = group.versions.iter().map(|version| version.aggregated(&group.name)).collect();
+            json!({"metadata": if core { json!({}) } else { json!({"name": group.name}) }, "versions": versions})
+        };
+        let items: Value = self.0.iter().filter(|group| group.name.is_empty() == core).map(describe).collect();
+        json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items})
+    }
+}
+
+impl Group {
+    fn describe(&self) -> Value {
+        let describe = |it: &Version| json!({"groupVersion": format!("{}/{}", self.name, it.name), "version": it.name});
+        let versions: Vec<Value> = self.versions.iter().map(describe).collect();
+        json!({"name": self.name, "preferredVersion": versions.first(), "versions": versions})
+    }
+}
+
+impl Version {
+    /// The entries of its `APIResourceList`.
+    fn resources(&self) -> Vec<Value> {
+        match &self.source {
+            Source::Local(members) => members.iter().flat_map(|resource| entries(resource)).collect(),
+            Source::Remote(remote) => remote.health.read().resources["resources"].items().to_vec(),
         }
     }
-    let api_version = &members(all, group, version).next()?.api_version;
-    Some(json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": listed}))
-}
 
-/// All of the above in one document: for the core group, or for all the others.
-pub(super) fn aggregated(all: &Resources, core: bool) -> Value {
-    let groups = group_names(all).into_iter().filter(|name| name.is_empty() == core).map(|name| {
-        let versions = versions(all, name).into_iter().map(|version| {
-            let resources: Value = members(all, name, version).map(|resource| aggregated_resource(resource)).collect();
-            json!({"version": version, "resources": resources, "freshness": "Current"})
-        });
-        json!({"metadata": if core { json!({}) } else { json!({"name": name}) }, "versions": versions.collect::<Value>()})
-    });
-    let items: Value = groups.collect();
-    json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items})
-}
-
-fn aggregated_resource(resource: &Resource) -> Value {
-    let mut entry = json!({
-        "resource": resource.plural,
-        "singularResource": resource.singular,
-        "responseKind": group_version_kind(resource),
-        "scope": if resource.traits.cluster_scoped { "Cluster" } else { "Namespaced" },
-        "verbs": resource.verbs(),
-    });
-    for subresource in &resource.subresources {
-        let kind = group_version_kind(resource.body_of(*subresource).as_ref().unwrap_or(resource));
-        entry["subresources"]
-            .push(json!({"subresource": subresource.name(), "responseKind": kind, "verbs": subresource.verbs()}));
+    fn aggregated(&self, group: &str) -> Value {
+        let mut all = self.resources();
+        all.retain(Value::is_object);
+        let response_kind = |entry: &Value| {
+            let (group, version) =
+                (entry["group"].as_str().unwrap_or(group), entry["version"].as_str().unwrap_or(&self.name));
+            json!({"group": group, "version": version, "kind": entry["kind"].text()})
+        };
+        let verbs = |entry: &Value| entry["verbs"].texts().collect::<Value>();
+        let resource = |name: &str| {
+            let mut resource = json!({"resource": name, "singularResource": "", "verbs": []});
+            for entry in all.iter().filter(|entry| split_name(entry).0 == name) {
+                resource.set("scope", if entry["namespaced"] == true { "Namespaced" } else { "Cluster" });
+                if let Some(name) = split_name(entry).1 {
+                    let subresource =
+                        json!({"subresource": name, "responseKind": response_kind(entry), "verbs": verbs(entry)});
+                    resource["subresources"].push(subresource);
+                    continue;
+                }
+                resource.set("singularResource", entry["singularName"].text());
+                resource.set("responseKind", response_kind(entry));
+                resource.set("verbs", verbs(entry));
+                for aliases in ["shortNames", "categories"].into_iter().filter(|it| !entry[it].is_blank()) {
+                    resource.set(aliases, entry[aliases].texts().collect::<Value>());
+                }
+            }
+            resource
+        };
+        let resources: Value =
+            distinct(all.iter().map(|entry| split_name(entry).0)).into_iter().map(resource).collect();
+        let is_stale = matches!(&self.source, Source::Remote(remote) if remote.health.read().fault.is_some());
+        json!({"version": self.name, "resources": resources, "freshness": if is_stale { "Stale" } else { "Current" }})
     }
-    with_aliases(entry, resource)
 }
 
-pub(super) fn group_version_kind(kind: &evenkeel_kinds::Kind) -> Value {
-    json!({"group": kind.group, "version": kind.version, "kind": kind.kind})
+/// The resource and the subresource that an entry describes.
+fn split_name(entry: &Value) -> (&str, Option<&str>) {
+    let name = entry["name"].text();
+    name.split_once('/').map_or((name, None), |(resource, subresource)| (resource, Some(subresource)))
 }
 
-fn with_aliases(mut entry: Value, resource: &Resource) -> Value {
+/// One for the resource, and one for each of its subresources.
+fn entries(resource: &Resource) -> Vec<Value> {
+    let describe = |name: &str, singular: &str, kind: &str, verbs: &[&str]| {
+        let namespaced = !resource.traits.cluster_scoped;
+        json!({"name": name, "singularName": singular, "namespaced": namespaced, "kind": kind, "verbs": verbs})
+    };
+    let mut listed = vec![describe(&resource.plural, &resource.singular, &resource.kind, resource.verbs())];
     for (field, names) in [("shortNames", &resource.short_names), ("categories", &resource.categories)] {
-        entry.set(field, (!names.is_empty()).then(|| names.clone()));
+        listed[0].set(field, (!names.is_empty()).then(|| names.clone()));
     }
-    entry
+    for subresource in &resource.subresources {
+        let (name, body) = (format!("{}/{}", resource.plural, subresource.name()), resource.body_of(*subresource));
+        let mut entry =
+            describe(&name, "", body.as_ref().map_or(&resource.kind, |body| &body.kind), subresource.verbs());
+        if let Some(body) = body.filter(|body| body.group != resource.group) {
+            entry.set("group", body.group);
+            entry.set("version", body.version);
+        }
+        listed.push(entry);
+    }
+    listed
 }

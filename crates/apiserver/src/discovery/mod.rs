@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 pub(crate) use openapi::Documents;
 
+use self::groups::Groups;
 use crate::KUBERNETES_VERSION;
 use crate::access::token;
 use crate::failure::Failure;
@@ -33,14 +34,13 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 
 pub(crate) async fn answer(server: &Server, request: &Parts) -> Result<Response, Failure> {
     let segments: Vec<&str> = request.uri.path().trim_matches('/').split('/').collect();
-    let resources = &server.catalog.all();
     let document = match segments[..] {
         _ if request.method != Method::GET && request.method != Method::HEAD => return Err(Failure::MethodNotAllowed),
         [root @ ("api" | "apis")] if wants_aggregated(request) => {
             return Ok(respond::bytes(
                 StatusCode::OK,
                 AGGREGATED,
-                groups::aggregated(resources, root == "api").to_string(),
+                Groups::of(server).aggregated(root == "api").to_string(),
             ));
         }
         [""] => Some(json!({"paths": PATHS})),
@@ -51,10 +51,10 @@ pub(crate) async fn answer(server: &Server, request: &Parts) -> Result<Response,
             return Ok(respond::bytes(StatusCode::OK, "application/jwk-set+json", keys.to_string()));
         }
         ["api"] => Some(groups::core_versions(server.config.advertised)),
-        ["apis"] => Some(groups::list(resources)),
-        ["apis", group] => groups::one(resources, group),
-        ["api", version] => groups::resources(resources, "", version),
-        ["apis", group, version] => groups::resources(resources, group, version),
+        ["apis"] => Some(Groups::of(server).list()),
+        ["apis", group] => Groups::of(server).one(group),
+        ["api", version] => Groups::of(server).resources("", version),
+        ["apis", group, version] => Groups::of(server).resources(group, version),
         ["openapi", "v2"] => return openapi::v2(server, request).await,
         ["openapi", "v3"] => Some(openapi::index(server)),
         ["openapi", "v3", ..] => return openapi::v3(server, request, format!("/{}", segments[2..].join("/"))).await,

@@ -7,6 +7,7 @@ mod media;
 mod query;
 pub(crate) mod respond;
 mod target;
+pub(crate) mod tunnel;
 
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;

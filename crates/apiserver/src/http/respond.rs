@@ -36,10 +36,13 @@ pub(crate) fn json(code: StatusCode, value: &Value) -> Response {
     bytes(code, JSON, format!("{value}\n"))
 }
 
-/// A JSON body that is made as the client reads it. A failure cuts the response short.
-pub(crate) fn stream(chunks: impl Stream<Item = Result<Vec<u8>, Failure>> + Send + 'static) -> Response {
+/// A body that is made as the client reads it. A failure cuts the response short.
+pub(crate) fn stream(
+    content_type: &'static str,
+    chunks: impl Stream<Item = Result<Vec<u8>, Failure>> + Send + 'static,
+) -> Response {
     let frames = chunks.map(|chunk| chunk.map(|chunk| Frame::data(Bytes::from(chunk))));
-    with_body(StatusCode::OK, JSON, boxed(StreamBody::new(frames)))
+    with_body(StatusCode::OK, content_type, boxed(StreamBody::new(frames)))
 }
 
 pub(crate) fn failure(failure: &Failure) -> Response {

@@ -45,7 +45,6 @@ impl Destination {
     }
 
     /// From the `spec` of an APIService.
-    #[expect(dead_code, reason = "APIServices aren't served yet")]
     pub(crate) fn of_api_service(spec: &Value) -> Self {
         let destination = Self::of_service(spec);
         let authorities = destination.authorities.filter(|_| spec["insecureSkipTLSVerify"] != true);

@@ -10,6 +10,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::view::Encoding;
 use super::{Filter, View, asked_revision};
 use crate::call::Call;
 use crate::failure::Failure;
@@ -85,11 +86,11 @@ pub(crate) fn respond_with_list(view: View, metadata: &Value, entries: Vec<Arc<E
     head.pop();
     head.extend(format!(",\"{field}\":[").bytes());
     let mut chunks = Chunks { head: Some(head), items: Some(entries.into_iter().enumerate()), view };
-    if chunks.view.yaml {
+    if chunks.view.encoding != Encoding::Json {
         let json = chunks.by_ref().collect::<Result<Vec<_>, _>>()?.concat();
         return chunks.view.respond_with_json(StatusCode::OK, json);
     }
-    Ok(respond::stream(futures::stream::iter(chunks)))
+    Ok(respond::stream(respond::JSON, futures::stream::iter(chunks)))
 }
 
 struct Chunks {

@@ -1,9 +1,10 @@
-//! The forms in which objects are shown: whole, as metadata only, or as a table's rows; in JSON or YAML.
+//! The forms in which objects are shown: whole, as metadata only, or as a table's rows; in JSON, YAML or protobuf.
 
 use std::sync::Arc;
 
 use evenkeel_kinds::table::Column;
-use evenkeel_schema::codec::write_yaml;
+use evenkeel_schema::codec::{write_protobuf, write_protobuf_event, write_protobuf_list, write_yaml};
+use evenkeel_schema::{Shape, shape_of};
 use http::StatusCode;
 use http::header::ACCEPT;
 use jiff::Timestamp;
@@ -17,13 +18,21 @@ use crate::stored::{self, Entry};
 
 const META_GROUP: &str = "meta.k8s.io";
 const YAML: &str = "application/yaml";
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 pub(crate) struct View {
     resource: Arc<Resource>,
     form: Form,
     /// Of the metadata and table forms.
     meta_version: &'static str,
-    pub(super) yaml: bool,
+    pub(super) encoding: Encoding,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Encoding {
+    Json,
+    Yaml,
+    Protobuf,
 }
 
 enum Form {
@@ -41,9 +50,21 @@ impl View {
                     && media.parameter("g") == Some(META_GROUP)
                     && matches!(media.parameter("v"), Some("v1" | "v1beta1"))
             });
-            known_form && (media.is_json() || media.essence() == YAML)
+            let has_protobuf = || media.parameter("as").map_or(resource.custom.is_none(), |form| form != "Table");
+            known_form
+                && (media.is_json() || media.essence() == YAML || (media.essence() == PROTOBUF && has_protobuf()))
         };
-        let media = accepted(call.header(ACCEPT)).into_iter().find(servable).ok_or(Failure::NotAcceptable)?;
+        let offers: Vec<_> = accepted(call.header(ACCEPT)).into_iter().filter(servable).collect();
+        let first = *offers.first().ok_or(Failure::NotAcceptable)?;
+        // Objects rest as JSON, so protobuf costs more, and is only for a client that takes nothing else.
+        let is_cheaper =
+            |it: &MediaType| first.essence() == PROTOBUF && it.is_json() && it.parameter("as") == first.parameter("as");
+        let media = offers.into_iter().find(is_cheaper).unwrap_or(first);
+        let encoding = match media.essence() {
+            YAML => Encoding::Yaml,
+            PROTOBUF => Encoding::Protobuf,
+            _ => Encoding::Json,
+        };
         let form = match media.parameter("as") {
             None => Form::Whole,
             Some("Table") => table_form(&resource, call.query.text("includeObject"))?,
@@ -51,7 +72,7 @@ impl View {
         };
         let meta_version =
             if media.parameter("v") == Some("v1beta1") { "meta.k8s.io/v1beta1" } else { "meta.k8s.io/v1" };
-        Ok(Self { resource, form, meta_version, yaml: media.essence() == YAML })
+        Ok(Self { resource, form, meta_version, encoding })
     }
 
     pub(crate) fn respond_with_entry(&self, code: StatusCode, entry: &Entry) -> Result<Response, Failure> {
@@ -65,15 +86,38 @@ impl View {
     }
 
     pub(super) fn respond_with_json(&self, code: StatusCode, mut json: Vec<u8>) -> Result<Response, Failure> {
-        if self.yaml {
-            return Ok(respond::bytes(
-                code,
-                YAML,
-                write_yaml(&serde_json::from_slice(&json)?).map_err(Failure::internal)?,
-            ));
+        if self.encoding == Encoding::Json {
+            json.push(b'\n');
+            return Ok(respond::bytes(code, respond::JSON, json));
         }
-        json.push(b'\n');
-        Ok(respond::bytes(code, respond::JSON, json))
+        let value: Value = serde_json::from_slice(&json)?;
+        Ok(match self.encoding {
+            Encoding::Yaml => respond::bytes(code, YAML, write_yaml(&value).map_err(Failure::internal)?),
+            _ if value["items"].is_array() => {
+                respond::bytes(code, PROTOBUF, write_protobuf_list(&value, &self.shape()))
+            }
+            _ => respond::bytes(code, PROTOBUF, write_protobuf(&value, &self.shape())),
+        })
+    }
+
+    /// Turns a watch's events from lines of JSON into this view's encoding.
+    pub(super) fn encode_events(&self, lines: Vec<u8>) -> Result<Vec<u8>, Failure> {
+        if self.encoding == Encoding::Json {
+            return Ok(lines);
+        }
+        let mut frames = Vec::new();
+        for event in serde_json::Deserializer::from_slice(&lines).into_iter::<Value>() {
+            let event = event?;
+            let status = shape_of("meta/v1.Status").filter(|_| event["type"] == "ERROR");
+            let sort = event["type"].as_str().unwrap_or_default();
+            frames.extend(write_protobuf_event(sort, &event["object"], &status.unwrap_or_else(|| self.shape())));
+        }
+        Ok(frames)
+    }
+
+    fn shape(&self) -> Shape {
+        let metadata = shape_of("meta/v1.PartialObjectMetadata").filter(|_| matches!(self.form, Form::Metadata));
+        metadata.unwrap_or_else(|| self.resource.shape.clone())
     }
 
     /// Appends an object that stands alone, as it does in a get or a watch event.
@@ -100,7 +144,7 @@ impl View {
     pub(super) fn empty_list(&self, metadata: &Value) -> (Value, &'static str) {
         let list = |kind: &str, version: &str| json!({"kind": kind, "apiVersion": version, "metadata": metadata});
         match &self.form {
-            Form::Whole => (list(&format!("{}List", self.resource.kind), &self.resource.api_version), "items"),
+            Form::Whole => (list(&self.resource.list_kind, &self.resource.api_version), "items"),
             Form::Metadata => (list("PartialObjectMetadataList", self.meta_version), "items"),
             Form::Table { columns, .. } => {
                 let mut table = list("Table", self.meta_version);
@@ -164,6 +208,6 @@ fn table_form(resource: &Resource, include: &str) -> Result<Form, Failure> {
 }
 
 fn define(column: &Column) -> Value {
-    let format = if column.name == "Name" { "name" } else { "" };
-    json!({"name": column.name, "type": column.cell_type, "format": format, "description": "", "priority": column.priority})
+    let Column { name, cell_type, format, description, priority, .. } = column;
+    json!({"name": name, "type": cell_type, "format": format, "description": description, "priority": priority})
 }

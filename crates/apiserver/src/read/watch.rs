@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::list::CHUNK_BYTES;
+use super::view::Encoding;
 use super::{Filter, View, asked_revision};
 use crate::call::Call;
 use crate::catalog::Resource;
@@ -27,9 +28,11 @@ const MAX_SECONDS: u64 = 24 * 60 * 60;
 
 pub(crate) fn watch(call: &Call) -> Result<Response, Failure> {
     let (view, filter) = (View::negotiate(call, call.resource.clone())?, Filter::of(call)?);
-    if view.yaml {
-        return Err(Failure::NotAcceptable);
-    }
+    let content_type = match view.encoding {
+        Encoding::Json => respond::JSON,
+        Encoding::Protobuf => "application/vnd.kubernetes.protobuf;stream=watch",
+        Encoding::Yaml => return Err(Failure::NotAcceptable),
+    };
     let (streamed_list, asked) = (streams_list(call)?, call.query.number("resourceVersion")?.filter(|it| *it != 0));
     let (store, collection) = (&call.server.store, &call.resource.collection);
     let (revision, existing) = if streamed_list.unwrap_or(asked.is_none()) {
@@ -54,14 +57,17 @@ pub(crate) fn watch(call: &Call) -> Result<Response, Failure> {
         next_bookmark: bookmarks.then(|| Instant::now() + BOOKMARK_INTERVAL),
         deadline: Instant::now() + Duration::from_secs(seconds),
     };
-    Ok(respond::stream(futures::stream::unfold(Some(events), async |events| {
-        let (mut events, mut chunk) = (events?, Vec::new());
-        let goes_on = events.fill(&mut chunk).await.unwrap_or_else(|failure| {
-            write_event(&mut chunk, "ERROR", &failure.status());
-            false
-        });
-        Some((Ok(chunk), goes_on.then_some(events)))
-    })))
+    Ok(respond::stream(
+        content_type,
+        futures::stream::unfold(Some(events), async |events| {
+            let (mut events, mut chunk) = (events?, Vec::new());
+            let goes_on = events.fill(&mut chunk).await.unwrap_or_else(|failure| {
+                write_event(&mut chunk, "ERROR", &failure.status());
+                false
+            });
+            Some((events.view.encode_events(chunk), goes_on.then_some(events)))
+        }),
+    ))
 }
 
 /// `sendInitialEvents`, which goes with one value of `resourceVersionMatch` only.

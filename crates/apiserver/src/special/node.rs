@@ -17,7 +17,7 @@ use tokio_rustls::TlsConnector;
 use crate::admission;
 use crate::call::Call;
 use crate::failure::{Failure, Subject};
-use crate::http::{BoxError, Response, boxed, respond};
+use crate::http::{BoxError, Response, boxed, respond, tunnel};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 const MAX_ERROR_BYTES: usize = 8 << 10;
@@ -54,20 +54,8 @@ pub(crate) async fn exec(call: &Call, client: Option<OnUpgrade>) -> Result<Respo
         request = request.header(name, value);
     }
     let mut answer = accepted(ask(call, &pod, request).await?).await?;
-    let node = hyper::upgrade::on(&mut answer);
-    let stopping = call.server.stopping.clone();
-    tokio::spawn(async move {
-        if let Some(Err(cause)) = stopping.run_until_cancelled(join(client, node)).await {
-            tracing::debug!("a stream to a node ended: {cause}");
-        }
-    });
+    tunnel::spawn(&call.server, client, hyper::upgrade::on(&mut answer));
     Ok(answer.map(boxed))
-}
-
-async fn join(client: OnUpgrade, node: OnUpgrade) -> Result<(), BoxError> {
-    let (client, node) = tokio::time::timeout(CONNECT_TIME, futures::future::try_join(client, node)).await??;
-    tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(node)).await?;
-    Ok(())
 }
 
 /// The headers that set up a stream. No other is passed on, least of all the client's credentials.

@@ -1,8 +1,10 @@
 //! Whole requests against a server with a real store, without the network.
 
 mod access;
+mod definitions;
 mod openapi;
 mod operations;
+mod properties;
 mod reads;
 mod writes;
 
@@ -35,7 +37,10 @@ impl Api {
     }
 
     async fn open(folder: TempDir) -> Self {
-        let authority = Authority::generate("test").unwrap();
+        // A restart keeps it, as a real one does.
+        static AUTHORITY: std::sync::LazyLock<Authority> =
+            std::sync::LazyLock::new(|| Authority::generate("test").unwrap());
+        let authority = &*AUTHORITY;
         let config = Config {
             store: folder.path().join("store.db"),
             audit_log: folder.path().join("audit.log"),

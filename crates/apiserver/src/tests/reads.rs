@@ -1,7 +1,7 @@
 use super::*;
 
 /// Reads a watch's events until there are `count`.
-async fn events(response: &mut Response, count: usize) -> Vec<Value> {
+pub(super) async fn events(response: &mut Response, count: usize) -> Vec<Value> {
     let mut text = String::new();
     while text.lines().count() < count {
         text += std::str::from_utf8(&response.frame().await.unwrap().unwrap().into_data().unwrap()).unwrap();
@@ -76,4 +76,25 @@ async fn every_stored_kind_lists_in_every_form_and_is_in_openapi() {
         let schema = &document["components"]["schemas"][&resource.shape.as_struct().unwrap().openapi_name];
         assert_eq!(schema["x-kubernetes-group-version-kind"][0]["kind"], resource.kind);
     }
+}
+
+#[tokio::test]
+async fn protobuf_is_for_a_client_that_takes_nothing_else() {
+    use evenkeel_schema::codec::Envelope;
+    const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+    let (api, shape) = (Api::start().await, evenkeel_schema::shape_of("core/v1.ConfigMap").unwrap());
+    let created = api.create(MAPS, json!({"metadata": {"name": "a"}, "data": {"k": "v"}})).await;
+    assert_eq!(
+        api.ok(&format!("GET {MAPS}/a"), &[("accept", &format!("{PROTOBUF}, */*"))], &Value::Null).await,
+        created
+    );
+    let first_frame = async |path: &str| {
+        let mut response = api.send(&format!("GET {MAPS}{path}"), &[("accept", PROTOBUF)], "").await;
+        response.frame().await.unwrap().unwrap().into_data().unwrap()
+    };
+    let object = first_frame("/a").await;
+    assert_eq!(Envelope::open(&object).unwrap().decode(&shape).unwrap(), created);
+    assert_eq!(Envelope::open(&first_frame("").await).unwrap().kind, "ConfigMapList");
+    let event = first_frame("?watch=1").await;
+    assert!(event.ends_with(&object) && event[..4] == u32::try_from(event.len() - 4).unwrap().to_be_bytes());
 }

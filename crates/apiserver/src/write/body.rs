@@ -17,9 +17,10 @@ use crate::http::{Body, MediaType};
 pub(super) const MAX_BYTES: usize = 3 << 20;
 
 const MEDIA_TYPES: &str = "application/json, application/yaml, application/vnd.kubernetes.protobuf";
+const TEXT_TYPES: &str = "application/json, application/yaml";
 const MAX_NAMED_FIELDS: usize = 100;
 
-pub(super) async fn read_bytes(mut body: Body) -> Result<Vec<u8>, Failure> {
+pub(crate) async fn read_bytes(mut body: Body) -> Result<Vec<u8>, Failure> {
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|cause| Failure::BadRequest(format!("reading the body: {cause}")))?;
@@ -36,6 +37,7 @@ pub(super) fn decode(call: &Call, bytes: &[u8], shape: &Shape) -> Result<Documen
     match MediaType(call.header(CONTENT_TYPE)).essence() {
         "application/json" | "" => read_json(bytes).map_err(Failure::bad_request),
         "application/yaml" => read_yaml(bytes).map_err(Failure::bad_request),
+        _ if matches!(shape, Shape::Declared(_)) => Err(Failure::UnsupportedMediaType(TEXT_TYPES)),
         "application/vnd.kubernetes.protobuf" => {
             let value =
                 Envelope::open(bytes).and_then(|envelope| envelope.decode(shape)).map_err(Failure::bad_request)?;
@@ -50,6 +52,9 @@ pub(crate) async fn read_object(call: &Call, options: &Options, kind: &Resource,
     let Document { value: mut object, repeated } = decode(call, &read_bytes(body).await?, &kind.shape)?;
     let unusable =
         |why: &dyn std::fmt::Display| Failure::BadRequest(format!("the body can't be read as a {}: {why}", kind.kind));
+    if kind.custom.is_some() && (object["apiVersion"].is_blank() || object["kind"].is_blank()) {
+        return Err(unusable(&"a custom resource must state its apiVersion and kind"));
+    }
     check_type(&mut object, kind)?;
     let unknown = kind.normalize(&mut object).map_err(|mismatch| unusable(&mismatch))?;
     judge_fields(call, options, &unknown, &repeated).map_err(|why| unusable(&why))?;

@@ -16,7 +16,7 @@ use crate::failure::Failure;
 use crate::http::Response;
 use crate::read::View;
 use crate::stored::{self, Entry};
-use crate::{admission, convert};
+use crate::{admission, convert, definitions};
 
 /// An object at the size limit must still be able to go, which adds marks to it.
 const ROOM_FOR_DELETION: usize = 4 << 10;
@@ -106,6 +106,9 @@ pub(super) async fn commit(
         Ok(entry) => {
             if mode.delete && &*call.resource.collection == "services" {
                 admission::delete_endpoints(&call.server, &entry.key).await;
+            }
+            if &*call.resource.collection == definitions::COLLECTION {
+                definitions::load(&call.server);
             }
             if call.resource.is_storage_version() {
                 return Ok(Some(Written::Stored(entry)));

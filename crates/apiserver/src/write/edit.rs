@@ -18,6 +18,9 @@ use crate::http::{Body, MediaType};
 
 const PATCH_TYPES: &str = "application/json-patch+json, application/merge-patch+json, \
                            application/apply-patch+yaml, application/strategic-merge-patch+json";
+/// A definition can't say how a strategic merge treats its lists.
+const CUSTOM_PATCH_TYPES: &str =
+    "application/json-patch+json, application/merge-patch+json, application/apply-patch+yaml";
 
 pub(crate) struct Edit<'c> {
     call: &'c Call,
@@ -53,8 +56,9 @@ impl<'c> Edit<'c> {
         let style = match MediaType(call.header(CONTENT_TYPE)).essence() {
             "application/json-patch+json" => Style::Json,
             "application/merge-patch+json" => Style::Merge,
-            "application/strategic-merge-patch+json" => Style::Strategic,
             "application/apply-patch+yaml" => Style::Apply,
+            _ if kind.custom.is_some() => return Err(Failure::UnsupportedMediaType(CUSTOM_PATCH_TYPES)),
+            "application/strategic-merge-patch+json" => Style::Strategic,
             _ => return Err(Failure::UnsupportedMediaType(PATCH_TYPES)),
         };
         let refuse =

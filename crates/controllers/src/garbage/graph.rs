@@ -1,6 +1,6 @@
 //! Who owns whom, by uid.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use evenkeel_cluster::{Change, Kind, Metadata};
@@ -23,12 +23,33 @@ impl Item {
 
 #[derive(Default)]
 pub(super) struct Graph {
+    /// What is served, even if it can't be watched at the moment.
+    kinds: Vec<Arc<Kind>>,
     items: HashMap<String, Item>,
+    /// Owners that were seen to go, for as long as they have dependents. Their kind may go right after them.
+    gone: HashSet<String>,
     /// Also under owners that are gone or were never seen.
     dependents: HashMap<String, BTreeSet<String>>,
 }
 
 impl Graph {
+    pub(super) fn kinds(&self) -> &[Arc<Kind>] {
+        &self.kinds
+    }
+
+    /// Forgets the objects of other kinds. Returns the uids whose owners may only now be looked up.
+    pub(super) fn set_kinds(&mut self, kinds: Vec<Arc<Kind>>) -> Vec<String> {
+        let unserved: Vec<_> = self.items.values().filter(|item| !kinds.contains(&item.kind)).cloned().collect();
+        unserved.iter().for_each(|item| self.remove(item.meta()));
+        self.kinds = kinds;
+        let unseen = self.dependents.iter().filter(|(owner, _)| !self.items.contains_key(*owner));
+        unseen.flat_map(|(_, dependents)| dependents).cloned().collect()
+    }
+
+    pub(super) fn saw_go(&self, uid: &str) -> bool {
+        self.gone.contains(uid)
+    }
+
     pub(super) fn get(&self, uid: &str) -> Option<Item> {
         self.items.get(uid).cloned()
     }
@@ -46,8 +67,9 @@ impl Graph {
             self.remove(old);
             let waiting = |uid: &String| self.items.get(uid).is_some_and(|owner| is_deleting(owner.meta()));
             due.extend(owners(old).iter().map(|owner| owner.uid.clone()).filter(waiting));
-            if stayed.is_none() {
-                due.extend(self.dependents.get(uid(old)).into_iter().flatten().cloned());
+            if let Some(dependents) = self.dependents.get(uid(old)).filter(|_| stayed.is_none()) {
+                due.extend(dependents.iter().cloned());
+                self.gone.insert(uid(old).into());
             }
         }
         if let Some(object) = &change.new {
@@ -61,6 +83,9 @@ impl Graph {
                 due.extend(self.dependents.get(uid(new)).into_iter().flatten().cloned());
             }
         }
+        for owner in old.into_iter().flat_map(owners).filter(|owner| !self.dependents.contains_key(&owner.uid)) {
+            self.gone.remove(&owner.uid);
+        }
         due
     }
 
@@ -68,6 +93,7 @@ impl Graph {
         for owner in owners(item.meta()) {
             self.dependents.entry(owner.uid.clone()).or_default().insert(uid(item.meta()).into());
         }
+        self.gone.remove(uid(item.meta()));
         self.items.insert(uid(item.meta()).into(), item);
     }
 
@@ -117,6 +143,6 @@ mod tests {
             let change = Change { key: Key::default(), old: object(old), new: object(new) };
             assert_eq!(graph.apply(&Arc::new(Kind::of::<Pod>()), &change), expected, "{old} to {new}");
         }
-        assert!(graph.items.is_empty() && graph.dependents.is_empty());
+        assert!(graph.items.is_empty() && graph.dependents.is_empty() && graph.gone.is_empty());
     }
 }

@@ -1,86 +1,89 @@
 //! Deletes objects whose owners are gone, and carries out foreground and orphan deletion.
+//!
+//! Each kind joins when its own watch is ready, so one that doesn't answer holds up no other.
 
 mod collector;
 mod graph;
 mod plan;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_cluster::{Backoff, Cache, Cluster, Key, Kind, Metadata, Observer, Queue};
+use evenkeel_cluster::{Backoff, Cluster, Key, Kind, Queue};
 use futures::FutureExt;
-use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::collector::Collector;
 use self::graph::Graph;
 use crate::{discovery, runner};
 
-/// How long one kind that doesn't answer may hold up the others, and how soon it is tried again.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// Lets a new kind reach discovery, and joins the changes of one install.
+/// How soon, at the latest, a group that didn't answer is asked again.
+const ASK_AGAIN: Duration = Duration::from_secs(30);
+/// Joins the changes of one install.
 const REDISCOVER_AFTER: Duration = Duration::from_secs(1);
 /// Changes to these change what is served.
 const DEFINITIONS: [&str; 2] = ["CustomResourceDefinition", "APIService"];
 
-type Watched = Vec<(Arc<Kind>, Cache<Metadata>)>;
-
-pub(crate) async fn run(cluster: &Cluster) {
-    let rediscover = Queue::<()>::new(Backoff { limit: PATIENCE, ..Backoff::RECONNECT });
-    rediscover.add(());
-    let mut watched = next_kinds(cluster, &rediscover, &[]).await;
-    loop {
-        let (graph, queue) = (Arc::new(Mutex::new(Graph::default())), Queue::default());
-        let observe = |(kind, cache): &(_, _)| observe(kind, cache, &graph, &queue, &rediscover);
-        let _observers: Vec<_> = watched.iter().map(observe).collect();
-        let kinds = watched.iter().map(|(kind, _)| kind.clone()).collect();
-        let collector = Collector { cluster, kinds, graph: &graph };
-        let reconcile = |uid: Key| collector.reconcile(uid.name).boxed();
-        watched = tokio::select! {
-            () = runner::work(&queue, &reconcile) => return,
-            next = next_kinds(cluster, &rediscover, &watched) => next,
-        };
-    }
+#[derive(Clone)]
+struct Shared {
+    cluster: Cluster,
+    graph: Arc<Mutex<Graph>>,
+    /// The uids that need a look.
+    queue: Queue,
+    rediscover: Queue<()>,
 }
 
-/// Waits until the kinds that can be watched differ from those that are.
-async fn next_kinds(cluster: &Cluster, rediscover: &Queue<()>, watched: &[(Arc<Kind>, Cache<Metadata>)]) -> Watched {
+pub(crate) async fn run(cluster: &Cluster) {
+    let rediscover = Queue::new(Backoff { limit: ASK_AGAIN, ..Backoff::RECONNECT });
+    let shared = Shared { cluster: cluster.clone(), graph: Arc::default(), queue: Queue::default(), rediscover };
+    let collector = Collector { cluster, graph: &shared.graph };
+    let reconcile = |uid: Key| collector.reconcile(uid.name).boxed();
+    tokio::join!(runner::work(&shared.queue, &reconcile), follow_kinds(&shared));
+}
+
+/// Keeps a watch on each kind that is served.
+async fn follow_kinds(shared: &Shared) {
+    let mut watches: HashMap<Arc<Kind>, AbortOnDropHandle<()>> = HashMap::new();
+    shared.rediscover.add(());
     loop {
-        let job = rediscover.next().await;
-        let Ok(mut served) = discovery::discover(cluster).await else {
+        let job = shared.rediscover.next().await;
+        let Ok(mut served) = discovery::discover(&shared.cluster).await else {
             job.retry();
             continue;
         };
         // Events are many, own nothing, and expire by themselves.
         served.kinds.retain(|kind| !(kind.kind == "Event" && matches!(kind.group(), "" | "events.k8s.io")));
-        let fill = |kind: &Kind| {
-            let kind = Arc::new(kind.clone());
-            timeout(PATIENCE, cluster.metadata((*kind).clone())).map(|cache| Some((kind, cache.ok()?)))
-        };
-        let filled: Watched = join_all(served.kinds.iter().map(fill)).await.into_iter().flatten().collect();
-        if filled.len() < served.kinds.len() || !served.failures.is_empty() {
-            tracing::warn!("some kinds could not be watched; their garbage stays until they can");
-            job.retry();
+        let is_silent = |kind: &Kind| served.failures.iter().any(|(version, _)| *version == kind.api_version);
+        let before = watches.len();
+        watches.retain(|kind, _| served.kinds.contains(kind) || is_silent(kind));
+        let new: Vec<_> =
+            served.kinds.iter().filter(|kind| !watches.contains_key(*kind)).cloned().map(Arc::new).collect();
+        if watches.len() < before || !new.is_empty() {
+            shared.enqueue(shared.graph.lock().set_kinds(watches.keys().chain(&new).cloned().collect()));
+            let start = |kind: &Arc<Kind>| AbortOnDropHandle::new(tokio::spawn(shared.clone().watch(kind.clone())));
+            watches.extend(new.into_iter().map(|kind| (kind.clone(), start(&kind))));
         }
-        if !filled.iter().map(|(kind, _)| kind).eq(watched.iter().map(|(kind, _)| kind)) {
-            return filled;
+        if !served.failures.is_empty() {
+            job.retry();
         }
     }
 }
 
-fn observe(
-    kind: &Arc<Kind>,
-    cache: &Cache<Metadata>,
-    graph: &Arc<Mutex<Graph>>,
-    queue: &Queue,
-    rediscover: &Queue<()>,
-) -> Observer {
-    let (kind, graph, queue, rediscover) = (kind.clone(), graph.clone(), queue.clone(), rediscover.clone());
-    cache.on_change(move |change| {
-        graph.lock().apply(&kind, change).into_iter().for_each(|uid| queue.add(Key::global(uid)));
-        if DEFINITIONS.contains(&kind.kind.as_str()) {
-            rediscover.add_after((), REDISCOVER_AFTER);
-        }
-    })
+impl Shared {
+    fn enqueue(&self, uids: Vec<String>) {
+        uids.into_iter().for_each(|uid| self.queue.add(Key::global(uid)));
+    }
+
+    async fn watch(self, kind: Arc<Kind>) {
+        let cache = self.cluster.metadata((*kind).clone()).await;
+        let _observer = cache.on_change(move |change| {
+            self.enqueue(self.graph.lock().apply(&kind, change));
+            if DEFINITIONS.contains(&kind.kind.as_str()) {
+                self.rediscover.add_after((), REDISCOVER_AFTER);
+            }
+        });
+        std::future::pending().await
+    }
 }

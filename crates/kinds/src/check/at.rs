@@ -59,6 +59,20 @@ impl<'a> At<'a> {
         (!path.split('.').fold(self.value, |value, name| &value[name]).is_null()).then(|| self.get(path))
     }
 
+    /// The field `name`, which may itself hold dots.
+    pub fn field(&self, name: &str) -> Self {
+        Self { value: &self.value[name], ..self.under(name) }
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// What `check` finds here, without reporting it.
+    pub fn trial(&self, check: impl FnOnce(&At)) -> Vec<Fault> {
+        At::faults_of(self.value, |value| check(&value.at(&self.path)))
+    }
+
     pub fn key(&self, key: &str) -> Self {
         Self { value: &self.value[key], path: format!("{}[{key}]", self.path), faults: self.faults }
     }
@@ -108,6 +122,11 @@ impl At<'_> {
         if faults.len() < MAX_FAULTS && !faults.contains(&fault) {
             faults.push(fault);
         }
+    }
+
+    /// Reports what a trial found.
+    pub fn adopt(&self, faults: Vec<Fault>) {
+        faults.into_iter().for_each(|fault| self.at(&fault.field).report(fault.problem, fault.detail));
     }
 
     pub fn required(&self, detail: impl Into<String>) {

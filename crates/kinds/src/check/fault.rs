@@ -23,6 +23,7 @@ pub enum Problem {
     TooLong,
     TooMany,
     Invalid(Value),
+    Mistyped(Value),
     Unsupported(Value),
     Duplicate(Value),
     NotFound(Value),
@@ -42,6 +43,7 @@ impl Fault {
     pub fn message(&self) -> String {
         let mut parts = vec![self.problem.names().1.to_owned()];
         if let Problem::Invalid(value)
+        | Problem::Mistyped(value)
         | Problem::Unsupported(value)
         | Problem::Duplicate(value)
         | Problem::NotFound(value) = &self.problem
@@ -66,6 +68,7 @@ impl Problem {
             Self::TooLong => ("FieldValueTooLong", "Too long"),
             Self::TooMany => ("FieldValueTooMany", "Too many"),
             Self::Invalid(_) => ("FieldValueInvalid", "Invalid value"),
+            Self::Mistyped(_) => ("FieldValueTypeInvalid", "Invalid value"),
             Self::Unsupported(_) => ("FieldValueNotSupported", "Unsupported value"),
             Self::Duplicate(_) => ("FieldValueDuplicate", "Duplicate value"),
             Self::NotFound(_) => ("FieldValueNotFound", "Not found"),

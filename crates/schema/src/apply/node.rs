@@ -41,16 +41,23 @@ impl<'s> Node<'s> {
         self.field.is_some()
     }
 
+    fn list_type(self) -> Option<&'s ListType> {
+        match self.shape {
+            Shape::Declared(declared) => declared.list_type.as_ref(),
+            _ => self.field?.list_type.as_ref(),
+        }
+    }
+
     /// Whether `value` has parts with owners of their own.
     pub(super) fn is_divisible(self, value: &Value) -> bool {
         match value {
             Value::Object(_) => {
                 !self.field.is_some_and(|field| field.atomic) && !self.shape.as_struct().is_some_and(|it| it.atomic)
             }
-            Value::Array(_) => self.field.is_some_and(|field| match &field.list_type {
+            Value::Array(_) => match self.list_type() {
                 Some(list_type) => *list_type != ListType::Atomic,
-                None => field.has_strategy("merge"),
-            }),
+                None => self.field.is_some_and(|field| field.has_strategy("merge")),
+            },
             _ => false,
         }
     }
@@ -73,8 +80,7 @@ impl<'s> Node<'s> {
 
     /// The step to an item of this list. A key that the item omits counts as its default.
     pub(super) fn step_to(self, item: &Value) -> Option<String> {
-        let field = self.field?;
-        let keys: Vec<&str> = match (&field.list_type, field.merge_key) {
+        let keys: Vec<&str> = match (self.list_type(), self.field.and_then(|field| field.merge_key)) {
             (Some(ListType::Map(keys)), _) => keys.iter().map(AsRef::as_ref).collect(),
             (None, Some(key)) => vec![key],
             _ => return Some(format!("v:{item}")),

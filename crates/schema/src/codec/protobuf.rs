@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{MAX_DEPTH, MAX_OBJECTS, TextError, read_json};
 use crate::{Object, Shape, Struct, time};
 
-const MAGIC: &[u8] = b"k8s\0";
+pub(super) const MAGIC: &[u8] = b"k8s\0";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProtobufError {

@@ -44,7 +44,7 @@ impl Components {
             Shape::Strings => json!({"type": "array", "items": {"type": "string"}}),
             Shape::List(item) => json!({"type": "array", "items": self.nested(item)}),
             Shape::Map(value) => json!({"type": "object", "additionalProperties": self.nested(value)}),
-            Shape::Named(_) => shape.as_struct().map_or(json!({}), |layout| {
+            Shape::Named(_) | Shape::Declared(_) => shape.as_struct().map_or(json!({}), |layout| {
                 self.define(&layout.openapi_name, |components| components.describe(layout))
             }),
         }

@@ -48,7 +48,8 @@ pub(super) fn index(server: &Server) -> Value {
             json!({"serverRelativeURL": format!("/openapi/v3{root}?hash={}", hash(server, members))}),
         )
     };
-    json!({"paths": by_root.iter().map(entry).collect::<Object>()})
+    let remote = server.remotes.all().into_iter().filter_map(|remote| remote.openapi_entry());
+    json!({"paths": by_root.iter().map(entry).chain(remote).collect::<Object>()})
 }
 
 pub(super) async fn v2(server: &Server, request: &Parts) -> Result<Response, Failure> {

@@ -154,8 +154,8 @@ impl Writer<'_> {
     }
 
     fn list(&mut self, kind: &Kind, object: &Value) -> Value {
-        let list_kind = format!("{}List", kind.kind);
-        let list = self.components.define(&self.schema_name(kind, &list_kind), |components| {
+        let list_kind = &kind.list_kind;
+        let list = self.components.define(&self.schema_name(kind, list_kind), |components| {
             let mut list = json!({
                 "description": format!("A list of {}.", kind.plural), "type": "object", "required": ["items"],
                 "properties": {"items": {"type": "array", "items": object}},
@@ -163,7 +163,7 @@ impl Writer<'_> {
             components.add_object_fields(&mut list, "ListMeta");
             list
         });
-        self.components.mark_kind(&list, group_version_kind(kind, &list_kind));
+        self.components.mark_kind(&list, group_version_kind(kind, list_kind));
         list
     }
 

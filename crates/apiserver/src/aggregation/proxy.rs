@@ -1,0 +1,109 @@
+//! Passes an authorized request on to another server, saying who made it.
+
+use futures::StreamExt;
+use http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, UPGRADE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http_body_util::{BodyStream, StreamBody};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+
+use super::Remote;
+use crate::access::User;
+use crate::failure::Failure;
+use crate::http::{Body, Response, boxed, tunnel};
+use crate::outbound::{self, Destination};
+use crate::server::{FrontProxy, Server};
+use crate::write;
+
+const USER_HEADER: &str = "X-Remote-User";
+const UID_HEADER: &str = "X-Remote-Uid";
+const GROUP_HEADER: &str = "X-Remote-Group";
+const EXTRA_PREFIX: &str = "X-Remote-Extra-";
+
+/// What a header's name can't hold.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+/// These describe one connection, not the message.
+const HOP_BY_HOP: [&str; 6] =
+    ["keep-alive", "proxy-authorization", "proxy-connection", "te", "trailer", "transfer-encoding"];
+
+/// The ConfigMap from which other servers learn how to tell who is asking, with the name of its collection.
+pub(crate) fn trust(server: &Server) -> (&'static str, Value) {
+    let (proxy, list) = (&server.config.front_proxy, |item: &str| json!([item]).to_string());
+    let data = json!({
+        "client-ca-file": proxy.user_authorities,
+        "requestheader-client-ca-file": proxy.authority,
+        "requestheader-allowed-names": list(FrontProxy::USER),
+        "requestheader-username-headers": list(USER_HEADER),
+        "requestheader-uid-headers": list(UID_HEADER),
+        "requestheader-group-headers": list(GROUP_HEADER),
+        "requestheader-extra-headers-prefix": list(EXTRA_PREFIX),
+    });
+    let metadata = json!({"namespace": "kube-system", "name": "extension-apiserver-authentication"});
+    ("configmaps", json!({"metadata": metadata, "data": data}))
+}
+
+pub(crate) async fn forward(
+    server: &Server,
+    remote: &Remote,
+    user: &User,
+    mut parts: Parts,
+    body: Body,
+) -> Result<Response, Failure> {
+    let unavailable = |why: &dyn std::fmt::Display| {
+        let (group, version) = (&remote.spec["group"], &remote.spec["version"]);
+        let name = [version, group].map(|it| it.as_str().unwrap_or_default()).join(".");
+        Failure::Unavailable(format!("the server of the APIService {name} is unavailable: {why}"))
+    };
+    if let Some(fault) = &remote.health.read().fault {
+        return Err(unavailable(fault));
+    }
+    let client = parts.extensions.remove();
+    // The body is held whole, so that it can be offered to another endpoint.
+    let request =
+        http::Request::builder().method(parts.method).uri(parts.uri.path_and_query().map_or("/", |it| it.as_str()));
+    let mut request = request.body(write::read_bytes(body).await?.into()).map_err(Failure::bad_request)?;
+    *request.headers_mut() = without_credentials(&parts.headers);
+    speak_for(user, request.headers_mut()).map_err(Failure::bad_request)?;
+    let answer = outbound::send(server, &Destination::of_api_service(&remote.spec), request).await;
+    let mut answer = answer.map_err(|cause| unavailable(&cause))?;
+    if let Some(client) = client.filter(|_| answer.status() == StatusCode::SWITCHING_PROTOCOLS) {
+        tunnel::spawn(server, client, hyper::upgrade::on(&mut answer));
+        return Ok(answer.map(boxed));
+    }
+    for name in HOP_BY_HOP.into_iter().chain([CONNECTION.as_str()]) {
+        answer.headers_mut().remove(name);
+    }
+    let stopping = server.stopping.clone().cancelled_owned();
+    Ok(answer.map(|body| boxed(StreamBody::new(BodyStream::new(body).take_until(stopping)))))
+}
+
+/// The other server must learn who is asking from us alone.
+fn without_credentials(headers: &HeaderMap) -> HeaderMap {
+    let is_passed = |name: &HeaderName| {
+        ![AUTHORIZATION, CONTENT_LENGTH].contains(name)
+            && !HOP_BY_HOP.contains(&name.as_str())
+            && !["x-remote-", "impersonate-"].iter().any(|prefix| name.as_str().starts_with(prefix))
+            && name != CONNECTION
+    };
+    let mut passed: HeaderMap =
+        headers.iter().filter(|(name, _)| is_passed(name)).map(|(n, v)| (n.clone(), v.clone())).collect();
+    // A client's own `Connection` could name our headers, for the next hop to drop.
+    if passed.contains_key(UPGRADE) {
+        passed.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    }
+    passed
+}
+
+pub(super) fn speak_for(user: &User, headers: &mut HeaderMap) -> Result<(), http::Error> {
+    let own = [(USER_HEADER, &user.name), (UID_HEADER, &user.uid)].into_iter().filter(|(_, value)| !value.is_empty());
+    let plain =
+        own.chain(user.groups.iter().map(|group| (GROUP_HEADER, group))).map(|(name, it)| (name.to_owned(), it));
+    let extra = user.extra.iter().flat_map(|(key, values)| {
+        values.iter().map(move |value| (format!("{EXTRA_PREFIX}{}", utf8_percent_encode(key, ESCAPED)), value))
+    });
+    for (name, value) in plain.chain(extra) {
+        headers.try_append(HeaderName::try_from(name)?, HeaderValue::from_bytes(value.as_bytes())?)?;
+    }
+    Ok(())
+}

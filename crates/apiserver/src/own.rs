@@ -1,0 +1,60 @@
+//! Writes that the server makes for itself. They take the same path as anybody's.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_kinds::json::Json;
+use evenkeel_schema::time;
+use http::Request;
+use http::header::{CONTENT_TYPE, USER_AGENT};
+use http_body_util::Full;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::access::{Caller, User};
+use crate::failure::Failure;
+use crate::http::boxed;
+use crate::route;
+use crate::server::Server;
+
+/// How long to leave a write that failed before trying it again.
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_secs(5);
+
+pub(crate) async fn send(server: &Arc<Server>, request: http::request::Builder, body: &Value) -> Result<(), Failure> {
+    let request = request.header(USER_AGENT, "evenkeel").body(boxed(Full::from(body.to_string())));
+    let caller = Arc::new(Caller::local(User::administrator("system:apiserver")));
+    route::attempt(server.clone(), caller, request.map_err(Failure::internal)?, Arc::default()).await.map(drop)
+}
+
+/// Merges `patch` into the object at `path`, if that is still as `seen`. If it isn't, its change brings another look.
+pub(crate) async fn amend(server: &Arc<Server>, path: &str, seen: &Value, mut patch: Value) -> Result<(), Failure> {
+    patch["metadata"].copy_from(&seen["metadata"], "resourceVersion");
+    match send(server, Request::patch(path).header(CONTENT_TYPE, "application/merge-patch+json"), &patch).await {
+        Err(Failure::Conflict(..) | Failure::NotFound(_)) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+pub(crate) fn condition(name: &str, holds: bool, reason: &str, message: &str) -> Value {
+    json!({"type": name, "status": if holds { "True" } else { "False" }, "reason": reason, "message": message})
+}
+
+/// Puts a condition into a `status`. Its time changes only with its truth.
+pub(crate) fn set_condition(status: &mut Value, mut condition: Value) {
+    condition.set("lastTransitionTime", time::format(Timestamp::now()));
+    match status["conditions"].items_mut().iter_mut().find(|known| known["type"] == condition["type"]) {
+        Some(known) => {
+            if known["status"] == condition["status"] {
+                condition.copy_from(known, "lastTransitionTime");
+            }
+            *known = condition;
+        }
+        None => status["conditions"].push(condition),
+    }
+}
+
+/// Waits until there has been a change after `since` to a key of `collection` that `matters`.
+pub(crate) async fn change(server: &Server, collection: &str, since: u64, matters: impl Fn(&str) -> bool) {
+    let mut watcher = server.store.watch(&collection.into(), since);
+    while watcher.next().await.is_ok_and(|changes| !changes.iter().any(|change| matters(&change.entry.key))) {}
+}

@@ -1,0 +1,149 @@
+use super::reads::events;
+use super::*;
+
+pub(super) const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub(super) const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
+const WIDGET_DEFINITION: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.com";
+
+pub(super) fn definition() -> Value {
+    let (integer, text) = (json!({"type": "integer"}), json!({"type": "string"}));
+    let part = json!({"type": "object", "required": ["name"], "properties": {"name": text, "count": integer}});
+    let parts = json!({"type": "array", "items": part, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]});
+    let spec = json!({"size": {"type": "integer", "default": 2, "maximum": 9}, "color": text, "parts": parts});
+    let properties = json!({
+        "spec": {"type": "object", "properties": spec},
+        "status": {"type": "object", "properties": {"size": integer, "selector": text}},
+    });
+    let scale = json!({"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size", "labelSelectorPath": ".status.selector"});
+    let version = json!({
+        "name": "v1", "served": true, "storage": true,
+        "schema": {"openAPIV3Schema": {"type": "object", "properties": properties}},
+        "subresources": {"status": {}, "scale": scale},
+        "additionalPrinterColumns": [{"name": "Size", "type": "integer", "jsonPath": ".spec.size"}],
+        "selectableFields": [{"jsonPath": ".spec.color"}],
+    });
+    let names = json!({"plural": "widgets", "kind": "Widget", "shortNames": ["wg"]});
+    let spec = json!({"group": "example.com", "scope": "Namespaced", "names": names, "versions": [version]});
+    json!({"metadata": {"name": "widgets.example.com"}, "spec": spec})
+}
+
+pub(super) fn widget(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": name}, "spec": spec})
+}
+
+impl Api {
+    /// Waits until the object at `path`, or the Status in its place, is as `wanted`.
+    async fn until(&self, path: &str, wanted: impl Fn(&Value) -> bool) -> Value {
+        for _ in 0..12_000 {
+            let (_, object) = self.ask(&format!("GET {path}"), &[], &Value::Null).await;
+            if wanted(&object) {
+                return object;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        panic!("{path} stays {}", self.ask(&format!("GET {path}"), &[], &Value::Null).await.1);
+    }
+
+    async fn until_reason(&self, path: &str, reason: &str) -> Value {
+        let conditions = |object: &Value| object["status"]["conditions"].as_array().cloned().unwrap_or_default();
+        self.until(path, |object| conditions(object).iter().any(|condition| condition["reason"] == reason)).await
+    }
+}
+
+#[tokio::test]
+async fn a_new_kind_is_served_at_once_with_all_that_it_declares() {
+    let api = Api::start().await;
+    api.create(DEFINITIONS, definition()).await;
+    let created = api.create(WIDGETS, widget("a", json!({"color": "red", "smell": 1}))).await;
+    assert_eq!(created["spec"], json!({"color": "red", "size": 2}));
+    api.create(WIDGETS, widget("b", json!({}))).await;
+    let red = api.get(&format!("{WIDGETS}?fieldSelector=spec.color=red")).await;
+    assert_eq!((&red["kind"], &red["items"]), (&json!("WidgetList"), &json!([created])));
+
+    let item = format!("{WIDGETS}/a");
+    let both = json!({"spec": {"size": 3}, "status": {"size": 1, "selector": "a=b"}});
+    let reported = api.patch(&format!("{item}/status"), both).await;
+    assert_eq!((&reported["spec"]["size"], &reported["metadata"]["generation"]), (&json!(2), &json!(1)));
+    let scale = api.patch(&format!("{item}/scale"), json!({"spec": {"replicas": 5}})).await;
+    assert_eq!(scale["status"], json!({"replicas": 1, "selector": "a=b"}));
+    assert_eq!(api.ask(&format!("PATCH {item}/scale"), &[MERGE], &json!({"spec": {"replicas": 10}})).await.0, 422);
+    let strategic = ("content-type", "application/strategic-merge-patch+json");
+    assert_eq!(api.ask(&format!("PATCH {item}"), &[strategic], &json!({})).await.0, 415);
+
+    let api = api.restart().await;
+    let table = api
+        .ok(&format!("GET {item}"), &[("accept", "application/json;as=Table;v=v1;g=meta.k8s.io")], &Value::Null)
+        .await;
+    assert_eq!(table["rows"][0]["cells"], json!(["a", 5]));
+    assert_eq!(table["rows"][0]["object"]["metadata"]["generation"], 2);
+    api.until_reason("/apis/apiregistration.k8s.io/v1/apiservices/v1.example.com", "Local").await;
+}
+
+#[tokio::test]
+async fn a_changed_schema_defaults_old_objects_and_does_not_lock_them() {
+    let api = Api::start().await;
+    let mut changed = definition();
+    api.create(DEFINITIONS, changed.clone()).await;
+    api.create(WIDGETS, widget("a", json!({"size": 9}))).await;
+    let fields = changed.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties").unwrap();
+    (fields["size"]["maximum"], fields["color"]["default"]) = (json!(3), json!("grey"));
+    api.patch(WIDGET_DEFINITION, changed).await;
+    let item = format!("{WIDGETS}/a");
+    assert_eq!(api.get(&item).await["spec"], json!({"size": 9, "color": "grey"}));
+    api.patch(&item, json!({"spec": {"color": "blue"}})).await;
+    assert_eq!(api.ask(&format!("PATCH {item}"), &[MERGE], &json!({"spec": {"size": 8}})).await.0, 422);
+}
+
+#[tokio::test]
+async fn a_definition_waits_for_a_name_that_is_taken() {
+    let api = Api::start().await;
+    api.create(DEFINITIONS, definition()).await;
+    let mut rival = definition();
+    rival["metadata"]["name"] = "gadgets.example.com".into();
+    rival["spec"]["names"] = json!({"plural": "gadgets", "kind": "Gadget", "shortNames": ["wg"]});
+    api.create(DEFINITIONS, rival).await;
+    let path = format!("{DEFINITIONS}/gadgets.example.com");
+    api.until_reason(&path, "ShortNamesConflict").await;
+    assert_eq!(api.code("GET /apis/example.com/v1/gadgets", &[]).await, 404);
+    api.patch(WIDGET_DEFINITION, json!({"spec": {"names": {"shortNames": null}}})).await;
+    api.until_reason(&path, "InitialNamesAccepted").await;
+    api.get("/apis/example.com/v1/gadgets").await;
+}
+
+#[tokio::test]
+async fn a_definition_can_neither_replace_nor_delete_a_built_in_kind() {
+    let (api, leases) = (Api::start().await, "/apis/coordination.k8s.io/v1/namespaces/default/leases");
+    api.create(leases, named("kept")).await;
+    let mut thief = definition();
+    let name = "leases.coordination.k8s.io";
+    thief["metadata"] = json!({"name": name, "annotations": {"api-approved.kubernetes.io": "unapproved"}});
+    (thief["spec"]["group"], thief["spec"]["names"]["plural"]) = ("coordination.k8s.io".into(), "leases".into());
+    api.create(DEFINITIONS, thief).await;
+    api.until_reason(&format!("{DEFINITIONS}/{name}"), "PluralConflict").await;
+    api.code(&format!("DELETE {DEFINITIONS}/{name}"), &[]).await;
+    api.until(&format!("{DEFINITIONS}/{name}"), |status| status["code"] == 404).await;
+    assert_eq!(api.get(&format!("{leases}/kept")).await["kind"], "Lease");
+}
+
+#[tokio::test]
+async fn objects_go_before_their_definition() {
+    let api = Api::start().await;
+    api.create(DEFINITIONS, definition()).await;
+    api.create(WIDGETS, widget("free", json!({}))).await;
+    api.create(WIDGETS, widget("held", json!({}))).await;
+    let held = api.patch(&format!("{WIDGETS}/held"), json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    let from = held["metadata"]["resourceVersion"].as_str().unwrap();
+    let mut watch = api.send(&format!("GET {WIDGETS}?watch=1&resourceVersion={from}"), &[], "").await;
+
+    assert_eq!(api.code(&format!("DELETE {WIDGET_DEFINITION}"), &[]).await, 200);
+    assert_eq!(api.ask(&format!("POST {WIDGETS}"), &[], &widget("late", json!({}))).await.0, 403);
+    api.until_reason(WIDGET_DEFINITION, "InstanceDeletionInProgress").await;
+    api.patch(&format!("{WIDGETS}/held"), json!({"metadata": {"finalizers": null}})).await;
+    for path in [WIDGET_DEFINITION, "/apis/example.com", "/apis/apiregistration.k8s.io/v1/apiservices/v1.example.com"] {
+        api.until(path, |status| status["code"] == 404).await;
+    }
+    assert_eq!(events(&mut watch, 3).await.iter().filter(|event| event["type"] == "DELETED").count(), 2);
+    watch.into_body().collect().await.unwrap();
+    api.create(DEFINITIONS, definition()).await;
+    assert_eq!(api.get(WIDGETS).await["items"], json!([]));
+}
