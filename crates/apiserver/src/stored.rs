@@ -140,6 +140,19 @@ impl Server {
         Some(Summarized { entry, resource: self.catalog.collection(collection)? })
     }
 
+    /// As [`Self::summaries`] with a filter, for a path so hot that it must not touch what it passes over.
+    pub(crate) fn summaries_where(
+        &self,
+        collection: &str,
+        namespace: &str,
+        wanted: impl Fn(&Summary) -> bool,
+    ) -> impl Iterator<Item = Summarized> {
+        let resource = self.catalog.collection(collection);
+        let entries = self.store.select(collection, &key(namespace, ""), |it| it.derived.get().is_none_or(&wanted));
+        let all = entries.into_iter().filter_map(move |entry| Some(Summarized { entry, resource: resource.clone()? }));
+        all.filter(move |it| wanted(it))
+    }
+
     pub(crate) fn summaries(&self, collection: &str, namespace: &str) -> impl Iterator<Item = Summarized> {
         let resource = self.catalog.collection(collection);
         let entries = self.store.list(collection, &key(namespace, "")).entries;
@@ -151,6 +164,12 @@ impl Server {
 pub(crate) struct Summarized {
     pub(crate) entry: Arc<Entry>,
     resource: Arc<Resource>,
+}
+
+impl Summarized {
+    pub(crate) fn selectable(&self, field: &str) -> Option<&str> {
+        self.field(field, &self.resource)
+    }
 }
 
 impl std::ops::Deref for Summarized {

@@ -165,6 +165,10 @@ impl Api {
         query: &[(&str, &str)],
         as_metadata: &'static str,
     ) -> Result<http::Request<Vec<u8>>, Error> {
+        // The right to read within one namespace holds only if the path names it.
+        let mut fields = query.iter().filter(|(key, _)| *key == "fieldSelector").flat_map(|(_, it)| it.split(','));
+        let selected = fields.find_map(|field| field.strip_prefix("metadata.namespace="));
+        let namespace = selected.filter(|_| namespace.is_empty()).unwrap_or(namespace);
         let query = query.iter().filter(|(_, value)| !value.is_empty());
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
         let request = http::Request::get(format!("{}?{query}", self.collection(namespace)));

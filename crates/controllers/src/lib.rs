@@ -4,6 +4,7 @@
 //! writes the plan. `runner` holds what those share.
 
 mod account_tokens;
+mod certificates;
 mod deployment;
 mod discovery;
 mod endpoints;
@@ -21,17 +22,22 @@ mod runner;
 #[cfg(test)]
 mod testing;
 
+use std::sync::Arc;
+
 use evenkeel_cluster::Cluster;
+use evenkeel_pki::Authority;
 use futures::FutureExt;
 use ipnet::Ipv4Net;
 use tokio::task::JoinSet;
 
 use crate::runner::Start;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Config {
     /// The authority that pods trust the API by, published in every namespace.
     pub root_ca_pem: String,
+    /// Signs the certificates that are asked for through the API.
+    pub signer: Arc<Authority>,
     /// The range that nodes' pod ranges are cut from.
     pub pod_range: Ipv4Net,
     /// The size of each node's range: 23 gives it 512 addresses.
@@ -46,6 +52,7 @@ const CONTROLLERS: &[(&str, Start)] = &[
     ("endpoints", |cluster, _| endpoints::run(cluster).boxed()),
     ("role aggregation", |cluster, _| role_aggregation::run(cluster).boxed()),
     ("account tokens", |cluster, config| account_tokens::run(cluster, config).boxed()),
+    ("certificates", |cluster, config| certificates::run(cluster, config).boxed()),
     ("namespace deletion", |cluster, _| namespace_deletion::run(cluster).boxed()),
     ("garbage collection", |cluster, _| garbage::run(cluster).boxed()),
     ("lost pods", |cluster, _| lost_pods::run(cluster).boxed()),

@@ -109,8 +109,13 @@ mod tests {
 
     #[test]
     fn ranges_fill_the_gaps_and_run_out() {
-        let config =
-            Config { root_ca_pem: String::new(), pod_range: "10.128.0.0/21".parse().unwrap(), node_prefix_len: 23 };
+        let signer = evenkeel_pki::Authority::generate("test").unwrap().into();
+        let config = Config {
+            root_ca_pem: String::new(),
+            signer,
+            pod_range: "10.128.0.0/21".parse().unwrap(),
+            node_prefix_len: 23,
+        };
         let nodes =
             ["10.128.0.0/23", "", "10.128.5.0/24", "", ""].map(|range| from(json!({"spec": {"podCIDR": range}})));
         let given: Vec<_> = plan_ranges(&nodes, &config).into_iter().map(|(_, range)| range).collect();

@@ -12,7 +12,7 @@ const ALLOWED: [(&str, &str); 18] = [
     ("pki", ""),
     ("streams", ""),
     // Rules
-    ("kinds", "schema cel"),
+    ("kinds", "schema pki cel"),
     ("placement", "schema"),
     ("cluster", "schema"),
     // Machine
@@ -21,7 +21,7 @@ const ALLOWED: [(&str, &str); 18] = [
     ("netfilter", ""),
     // Parts
     ("apiserver", "schema cel store pki streams kinds"),
-    ("controllers", "schema placement cluster"),
+    ("controllers", "schema pki placement cluster"),
     ("scheduler", "schema placement cluster"),
     ("node", "schema streams placement cluster images runtime netfilter"),
     ("network", "cluster netfilter"),

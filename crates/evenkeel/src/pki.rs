@@ -16,6 +16,8 @@ pub(crate) struct Pki {
     pub(crate) node_clients: Authority,
     /// The only authority whose certificates aggregated API servers let speak for other users.
     pub(crate) front_proxy: Authority,
+    /// Signs CertificateSigningRequests. The control process has its key, so no client trusts it to vouch for the API.
+    pub(crate) signer: Authority,
     pub(crate) signing_key: String,
 }
 
@@ -26,6 +28,7 @@ impl Pki {
             cluster: authority(folder, "cluster")?,
             node_clients: authority(folder, "node-clients")?,
             front_proxy: authority(folder, "front-proxy")?,
+            signer: authority(folder, "signer")?,
             signing_key: read_or_make(&folder.join("tokens.key"), || Ok(SigningKey::generate()?))?,
         })
     }

@@ -61,6 +61,7 @@ pub struct Traits {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Subresource {
+    Approval,
     Binding,
     Exec,
     Finalize,
@@ -215,6 +216,7 @@ impl Kind {
     /// What `subresource` takes and answers with, if that isn't this kind itself.
     pub fn body_of(&self, subresource: Subresource) -> Option<Kind> {
         match subresource {
+            Subresource::Approval => None,
             Subresource::Binding => Some(crate::core::binding()),
             Subresource::Exec => Some(crate::core::exec_options()),
             Subresource::Scale => Some(autoscaling::scale()),
@@ -249,6 +251,7 @@ impl Kind {
 impl Subresource {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Approval => "approval",
             Self::Binding => "binding",
             Self::Exec => "exec",
             Self::Finalize => "finalize",
@@ -261,6 +264,7 @@ impl Subresource {
 
     pub fn verbs(self) -> &'static [&'static str] {
         match self {
+            Self::Approval => &["get", "patch", "update"],
             Self::Binding | Self::Token => &["create"],
             Self::Exec => &["create", "get"],
             Self::Finalize => &["update"],

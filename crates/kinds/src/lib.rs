@@ -10,6 +10,7 @@ mod apps;
 mod authentication;
 mod authorization;
 mod autoscaling;
+pub mod certificates;
 pub mod check;
 mod coordination;
 pub mod core;
@@ -35,6 +36,7 @@ pub fn built_in() -> Vec<Kind> {
         apps::kinds(),
         authentication::kinds(),
         authorization::kinds(),
+        certificates::kinds(),
         rbac::kinds(),
         apiextensions::kinds(),
         scheduling::kinds(),

@@ -52,6 +52,10 @@ impl Authority {
         &self.credential
     }
 
+    pub(crate) fn key(&self) -> &KeyPair {
+        self.issuer.key()
+    }
+
     /// What to trust, in PEM.
     pub fn certificate(&self) -> &str {
         &self.credential.certificate

@@ -2,11 +2,13 @@
 
 mod authority;
 mod peer;
+mod request;
 mod tls;
 mod token;
 
 pub use authority::{Authority, Credential, Usage};
 pub use peer::Peer;
+pub use request::{Purpose, Request, RequestError, expiry};
 pub use tls::{Clients, client_config, server_config};
 pub use token::{SigningKey, TokenError};
 

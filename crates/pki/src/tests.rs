@@ -54,3 +54,23 @@ fn only_untouched_tokens_of_this_key_verify() {
     assert_eq!(ours.verify(&format!("{}.{}.", parts[0], parts[1])), Err(TokenError::Forged));
     assert_eq!(ours.verify("nonsense"), Err(TokenError::Malformed));
 }
+
+#[test]
+fn a_signed_request_serves_only_its_purpose() {
+    let (authority, key) = (Authority::generate("ours").unwrap(), rcgen::KeyPair::generate().unwrap());
+    let mut asked = rcgen::CertificateParams::new(["10.0.0.1".into()]).unwrap();
+    asked.distinguished_name.push(rcgen::DnType::CommonName, "u");
+    let pem = asked.serialize_request(&key).unwrap().pem().unwrap();
+    let request = Request::parse(pem.as_bytes()).unwrap();
+    let [serving, client] = [true, false].map(|serves| {
+        let (purpose, hour) = (Purpose { serves, enciphers_keys: serves }, std::time::Duration::from_secs(3600));
+        Credential { certificate: authority.sign(&request, purpose, hour).unwrap(), key: key.serialize_pem() }
+    });
+    let connect = |server, client| {
+        let server = server_config(server, &Clients::Certified(authority.certificate())).unwrap();
+        handshake(server, client_config(authority.certificate(), Some(client)).unwrap())
+    };
+    assert_eq!(connect(&serving, &client).unwrap().unwrap().user, "u");
+    assert!(connect(&client, &client).is_err() && connect(&serving, &serving).is_err());
+    assert_eq!(Request::parse(authority.certificate().as_bytes()).err(), Some(RequestError::Pem));
+}

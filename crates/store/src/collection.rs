@@ -66,16 +66,18 @@ impl<D> Collection<D> {
         Ok(self.history.range(first..).map(|(_, change)| change))
     }
 
+    pub(crate) fn under(&self, prefix: &str) -> impl Iterator<Item = &Arc<Entry<D>>> {
+        let from_prefix = self.entries.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        from_prefix.take_while(move |(key, _)| key.starts_with(prefix)).map(|(_, entry)| entry)
+    }
+
     /// The entries whose keys start with `prefix`, as they were at `revision`, found by undoing the changes since.
     pub(crate) fn entries_at(&self, revision: Revision, prefix: &str) -> Result<Vec<Arc<Entry<D>>>, ReadError> {
         let mut undone = BTreeMap::new();
         for change in self.changes_after(revision)?.filter(|change| change.entry.key.starts_with(prefix)) {
             undone.entry(&change.entry.key).or_insert(&change.previous);
         }
-        let from_prefix = self.entries.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        let current = from_prefix.take_while(|(key, _)| key.starts_with(prefix));
-        let mut entries: Vec<_> =
-            current.filter(|(key, _)| !undone.contains_key(key)).map(|(_, it)| it.clone()).collect();
+        let mut entries: Vec<_> = self.under(prefix).filter(|it| !undone.contains_key(&it.key)).cloned().collect();
         if !undone.is_empty() {
             entries.extend(undone.into_values().flatten().cloned());
             entries.sort_by(|a, b| a.key.cmp(&b.key));

@@ -78,7 +78,14 @@ impl<D: Send + Sync + 'static> Store<D> {
         Snapshot { revision: state.revision, entries: entries.unwrap_or_default() }
     }
 
-    /// The same, as they were at an earlier revision.
+    /// Those of the current entries under `prefix` that `wanted` picks. Writes wait meanwhile, so it must be quick.
+    pub fn select(&self, collection: &str, prefix: &str, wanted: impl Fn(&Entry<D>) -> bool) -> Vec<Arc<Entry<D>>> {
+        let state = self.state.read();
+        let entries = state.collections.get(collection).into_iter().flat_map(|it| it.under(prefix));
+        entries.filter(|entry| wanted(entry)).cloned().collect()
+    }
+
+    /// The entries under `prefix`, as they were at an earlier revision.
     pub fn list_at(&self, collection: &str, prefix: &str, revision: Revision) -> Result<Snapshot<D>, ReadError> {
         let state = self.state.read();
         if revision > state.revision {

@@ -60,6 +60,8 @@ pub(crate) struct Action<'a> {
     pub(crate) subresource: &'a str,
     pub(crate) namespace: &'a str,
     pub(crate) name: &'a str,
+    /// The one `spec.nodeName` that a list or a watch selects.
+    pub(crate) selected_node: &'a str,
 }
 
 impl<'a> Action<'a> {

@@ -4,6 +4,7 @@ mod action;
 mod authenticate;
 pub(crate) mod escalation;
 pub(crate) mod impersonate;
+pub(crate) mod node;
 mod policy;
 pub(crate) mod rbac;
 pub(crate) mod token;
@@ -22,7 +23,10 @@ use crate::server::Server;
 
 /// What allows `user` to do this, if anything does.
 pub(crate) fn grant(server: &Server, user: &User, action: &Action) -> Option<String> {
-    if user.is_administrator() { Some(String::new()) } else { rbac::grant(server, user, action) }
+    if user.is_administrator() || user.node().is_some_and(|name| node::allows(server, name, action)) {
+        return Some(String::new());
+    }
+    rbac::grant(server, user, action)
 }
 
 pub(crate) fn require(server: &Server, user: &User, action: &Action) -> Result<(), Failure> {
@@ -57,6 +61,7 @@ pub(crate) fn require_for(
     let selector = Selector::fields(query.text("fieldSelector")).unwrap_or_default();
     if matches!(verb, Verb::List | Verb::Watch) && target.name.is_empty() {
         action.name = selector.exactly("metadata.name").unwrap_or_default();
+        action.selected_node = selector.exactly("spec.nodeName").unwrap_or_default();
     }
     // A namespace counts as being within itself.
     if target.group.is_empty() && target.plural == "namespaces" && target.namespace.is_empty() {

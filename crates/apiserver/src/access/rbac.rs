@@ -3,7 +3,7 @@
 use super::policy::{Binding, Rule};
 use super::{Action, Policy, User};
 use crate::server::Server;
-use crate::stored::{Summarized, split_key};
+use crate::stored::{Summarized, Summary, split_key};
 
 pub(crate) const ROLES: &str = "roles.rbac.authorization.k8s.io";
 pub(crate) const CLUSTER_ROLES: &str = "clusterroles.rbac.authorization.k8s.io";
@@ -46,10 +46,13 @@ pub(super) fn rules_in(role: &Summarized) -> &[Rule] {
 
 /// Each binding that includes the user, with its role.
 fn roles_of(server: &Server, user: &User, namespace: &str) -> impl Iterator<Item = (Summarized, Summarized)> {
-    let local = (!namespace.is_empty()).then(|| server.summaries(BINDINGS, namespace));
-    server.summaries(CLUSTER_BINDINGS, "").chain(local.into_iter().flatten()).filter_map(move |stored| {
-        let Some(Policy::Binding(binding)) = stored.policy.as_deref() else { return None };
-        let role = binding.includes(user).then(|| role_of(server, binding, namespace))??;
-        Some((stored, role))
-    })
+    let includes = |it: &Summary| matches!(it.policy.as_deref(), Some(Policy::Binding(it)) if it.includes(user));
+    let local = (!namespace.is_empty()).then(|| server.summaries_where(BINDINGS, namespace, includes));
+    server.summaries_where(CLUSTER_BINDINGS, "", includes).chain(local.into_iter().flatten()).filter_map(
+        move |stored| {
+            let Some(Policy::Binding(binding)) = stored.policy.as_deref() else { return None };
+            let role = role_of(server, binding, namespace)?;
+            Some((stored, role))
+        },
+    )
 }

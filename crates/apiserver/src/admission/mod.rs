@@ -1,12 +1,15 @@
 //! The rules that depend on other objects, and so can't be a kind's pure functions.
 
+mod certificate;
 mod namespace;
+pub(crate) mod node_restriction;
 mod pod;
 mod priority;
 mod service;
 
 use serde_json::Value;
 
+pub(crate) use certificate::name_requester;
 pub(crate) use namespace::{hold_back_creations, hold_namespace_open};
 pub(crate) use service::{Allocated, allocate, delete_endpoints};
 
@@ -27,11 +30,14 @@ pub(crate) async fn mutate(call: &Call, object: &mut Value, old: Option<&Value>)
 
 /// Runs last, on an object that is valid in itself.
 pub(crate) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
+    node_restriction::check(call, object, old)?;
+    certificate::check(call, object, old)?;
     priority::check_one_default(call, object)?;
     escalation::check(call, object, old)
 }
 
 pub(crate) async fn validate_deletion(call: &Call, object: &Value) -> Result<(), Failure> {
+    node_restriction::check_deletion(call, object)?;
     namespace::check_mortal(call, object)?;
     priority::check_mortal(call, object)
 }

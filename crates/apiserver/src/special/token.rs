@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::access::token;
+use crate::admission::node_restriction;
 use crate::call::Call;
 use crate::failure::{Failure, Subject};
 use crate::http::{Body, Response};
@@ -23,6 +24,7 @@ pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure>
     if request["metadata"].get("uid").is_some_and(|uid| *uid != account["metadata"]["uid"]) {
         return Err(Failure::Conflict(call.subject(&call.name), REPLACED.into()));
     }
+    node_restriction::check_token(call, &request)?;
     let (now, spec) = (Timestamp::now(), &mut request["spec"]);
     spec.default_to("audiences", json!([token::ISSUER]));
     let bound = Some(&spec["boundObjectRef"])

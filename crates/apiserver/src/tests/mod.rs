@@ -1,7 +1,9 @@
 //! Whole requests against a server with a real store, without the network.
 
 mod access;
+mod certificates;
 mod definitions;
+mod nodes;
 mod openapi;
 mod operations;
 mod properties;

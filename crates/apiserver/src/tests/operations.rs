@@ -1,6 +1,6 @@
 use std::io::Read;
 
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 
 use super::*;
 
@@ -173,10 +173,10 @@ async fn bodies_that_never_end_hold_only_their_users_seats() {
     let mut stalled: futures::stream::FuturesUnordered<_> = stalled.collect();
     // Each takes three of the 256 seats.
     for _ in 0..100 - 256 / 3 {
-        assert_eq!(futures::StreamExt::next(&mut stalled).await.unwrap().unwrap().status(), 429);
+        assert_eq!(stalled.next().await.unwrap().unwrap().status(), 429);
     }
     api.ok(&format!("POST {MAPS}"), &[MODEST], &named("a")).await;
-    assert!(futures::StreamExt::next(&mut stalled).now_or_never().is_none());
+    assert!(stalled.next().now_or_never().is_none());
 }
 
 #[tokio::test]

@@ -52,6 +52,7 @@ pub(super) fn prepare(call: &Call, object: &mut Value, old: Option<&Value>) -> R
             object.copy_from(old, "spec");
             kind.rules.prepare_status(object, old);
         }
+        (Some(Subresource::Approval), Some(old)) => evenkeel_kinds::certificates::prepare_approval(object, old),
         (Some(Subresource::Binding), _) => {}
         (Some(Subresource::Finalize), Some(old)) => object.copy_from(old, "status"),
         _ => {

@@ -51,6 +51,7 @@ fn named(mut object: Value, prefix: Option<&str>) -> Value {
 pub(super) async fn insert(call: &Call, options: &Options, mut object: Value) -> Result<Option<Written>, Failure> {
     object["metadata"]["name"].text().clone_into(&mut call.notes.created.lock());
     admission::mutate(call, &mut object, None).await?;
+    admission::name_requester(call, &mut object);
     let metadata = &mut object["metadata"];
     for field in ["resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
         metadata.unset(field);

@@ -31,6 +31,7 @@ impl<'c> Ownership<'c> {
     pub(super) fn new(call: &'c Call, kind: &'c Resource, options: &'c Options) -> Self {
         let ignored = match call.subresource {
             Some(Subresource::Status) => [&["spec"], kind.rules.unowned_by_status()].concat(),
+            Some(Subresource::Approval) => vec!["spec", "status.certificate"],
             _ if kind.has(Subresource::Status) || call.subresource.is_some() => vec!["status"],
             _ => Vec::new(),
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use evenkeel_apiserver::{ApiServer, FrontProxy};
 use evenkeel_cluster::{Cluster, Key};
-use evenkeel_pki::{Clients, Credential, SigningKey, Usage, client_config, server_config};
+use evenkeel_pki::{Authority, Clients, Credential, SigningKey, Usage, client_config, server_config};
 use evenkeel_supervisor::{Link, expose_folder};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,7 @@ pub(super) struct Orders {
     node_client: Credential,
     front_proxy: Credential,
     front_proxy_authority: String,
+    signer: Credential,
     signing_key: String,
 }
 
@@ -43,6 +44,7 @@ impl Orders {
                 .issue(&Usage::Client { user: "system:apiserver", group: "system:masters" })?,
             front_proxy: pki.front_proxy.issue(&Usage::Client { user: FrontProxy::USER, group: "evenkeel" })?,
             front_proxy_authority: pki.front_proxy.certificate().into(),
+            signer: pki.signer.credential().clone(),
             signing_key: pki.signing_key.clone(),
         })
     }
@@ -54,22 +56,24 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
         orders.folder = expose_folder(&orders.folder, CONTROL_ID)?.into();
         link.drop_privilege(CONTROL_ID)?;
     }
+    let trusted = [orders.authority.as_str(), &orders.signer.certificate].concat();
+    let signer = Arc::new(Authority::load(orders.signer)?);
     let config = evenkeel_apiserver::Config {
         store: orders.folder.join(STORE_FILE),
         audit_log: orders.folder.join("audit.log"),
         signing_key: SigningKey::load(&orders.signing_key)?,
-        node_tls: Arc::new(client_config(&orders.authority, Some(&orders.node_client))?),
+        node_tls: Arc::new(client_config(&trusted, Some(&orders.node_client))?),
         front_proxy: FrontProxy {
             tls: client_config(&orders.authority, Some(&orders.front_proxy))?,
             authority: orders.front_proxy_authority,
-            user_authorities: orders.authority.clone(),
+            user_authorities: trusted.clone(),
         },
         advertised: plan.advertised(),
         service_range: plan.fixed.service_range,
         reserved_addresses: vec![plan.ranges().dns],
         node_ports: 30000..=32767,
     };
-    let tls = server_config(&orders.serving, &Clients::Any(&orders.authority))?;
+    let tls = server_config(&orders.serving, &Clients::Any(&trusted))?;
     let listener: std::net::TcpListener = sockets.take(API)?;
     runner::block_on(link, workers, async |mut parts| {
         let api = ApiServer::start(config).await?;
@@ -82,18 +86,18 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
             }
         });
         let cluster = Cluster::new(kube::Client::new(api.local("system:kube-controller-manager"), "default"));
-        keep_clients(&mut parts, plan, &cluster, orders.authority);
+        keep_clients(&mut parts, plan, &cluster, orders.authority, signer);
         let outcome = parts.run(takes_pods(plan, &cluster)).await;
         api.stop().await;
         outcome
     })
 }
 
-fn keep_clients(parts: &mut Parts, plan: &Plan, cluster: &Cluster, root_ca_pem: String) {
+fn keep_clients(parts: &mut Parts, plan: &Plan, cluster: &Cluster, root_ca_pem: String, signer: Arc<Authority>) {
     if plan.has(Part::Controllers) {
         let (pod_range, node_prefix_len) = (plan.fixed.pod_range, plan.fixed.node_prefix_len());
         let (cluster, config) =
-            (cluster.clone(), evenkeel_controllers::Config { root_ca_pem, pod_range, node_prefix_len });
+            (cluster.clone(), evenkeel_controllers::Config { root_ca_pem, signer, pod_range, node_prefix_len });
         parts.keep("controllers", move || runner::endless(evenkeel_controllers::run(cluster.clone(), config.clone())));
     }
     if plan.has(Part::Scheduler) {

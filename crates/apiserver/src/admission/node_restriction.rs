@@ -1,0 +1,128 @@
+//! What a node may write, whatever roles it has: nothing that would draw other pods or their Secrets to it.
+
+use evenkeel_kinds::Subresource;
+use evenkeel_kinds::certificates::request_in;
+use evenkeel_kinds::json::Json;
+use serde_json::Value;
+
+use crate::access::node::{LEASE_NAMESPACE, values_at};
+use crate::access::{self, Action, token};
+use crate::call::Call;
+use crate::failure::Failure;
+
+/// The labels in Kubernetes' own domains that a node may give itself, besides those under [`OWN_DOMAINS`].
+const OWN_LABELS: [&str; 10] = [
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
+const OWN_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
+
+type Verdict = Result<(), String>;
+
+fn require(holds: bool, otherwise: &str) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+fn judge(call: &Call, object: &Value, rule: impl FnOnce(&str) -> Verdict) -> Result<(), Failure> {
+    let Some(node) = call.user.node() else { return Ok(()) };
+    rule(node).map_err(|why| call.forbidden(object["metadata"]["name"].text(), format!("node {node:?} {why}")))
+}
+
+pub(super) fn check(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
+    judge(call, object, |node| {
+        check_ownership(call, node, old.unwrap_or(object))?;
+        match (&*call.resource.collection, old) {
+            ("nodes", _) => check_node(object, old),
+            ("pods", None) => Err("may not create pods".into()),
+            ("pods", Some(old)) => require(
+                call.subresource == Some(Subresource::Status)
+                    && object["metadata"]["labels"] == old["metadata"]["labels"],
+                "may change only a pod's status",
+            ),
+            ("persistentvolumeclaims", Some(old)) => check_claim(call, object, old),
+            ("certificatesigningrequests.certificates.k8s.io", None) => require(
+                !object["spec"]["signerName"].text().contains("kubelet")
+                    || request_in(object).is_ok_and(|request| request.common_name == call.user.name),
+                "may ask for a node's certificate only in its own name",
+            ),
+            _ => Ok(()),
+        }
+    })
+}
+
+pub(super) fn check_deletion(call: &Call, object: &Value) -> Result<(), Failure> {
+    judge(call, object, |node| check_ownership(call, node, object))
+}
+
+pub(crate) fn check_token(call: &Call, request: &Value) -> Result<(), Failure> {
+    judge(call, request, |node| {
+        let bound = &request["spec"]["boundObjectRef"];
+        let pod = call.server.object("pods", &call.namespace, bound["name"].text()).ok().flatten();
+        let is_bound = |pod: &&Value| bound["kind"] == "Pod" && pod["metadata"]["uid"] == bound["uid"];
+        let pod = pod.as_ref().filter(is_bound).filter(|pod| pod["spec"]["nodeName"] == node);
+        let pod = pod.ok_or("may ask only for a token that is bound to one of its own pods, by name and UID")?;
+        let projected = values_at(pod, &["spec.volumes.*.projected.sources.*.serviceAccountToken.audience"]);
+        let is_allowed = |audience: &str| {
+            let action = Action::on("request-serviceaccounts-token-audience", "", audience);
+            audience == token::ISSUER
+                || projected.iter().any(|it| *it == audience)
+                || access::grant(
+                    &call.server,
+                    &call.user,
+                    &Action { namespace: &call.namespace, name: &call.name, ..action },
+                )
+                .is_some()
+        };
+        require(request["spec"]["audiences"].texts().all(is_allowed), "may ask only for audiences that the pod names")
+    })
+}
+
+fn check_ownership(call: &Call, node: &str, object: &Value) -> Verdict {
+    let is_named = object["metadata"]["name"] == node;
+    match &*call.resource.collection {
+        "pods" => require(object["spec"]["nodeName"] == node, "may write only its own pods"),
+        "nodes" | "csinodes.storage.k8s.io" => require(is_named, "may write only the object of its own name"),
+        "leases.coordination.k8s.io" => {
+            require(is_named && call.namespace == LEASE_NAMESPACE, "may write only its own lease")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_node(object: &Value, old: Option<&Value>) -> Verdict {
+    let before = old.unwrap_or(&Value::Null);
+    for (part, field) in [("spec", "taints"), ("spec", "configSource"), ("metadata", "ownerReferences")] {
+        require(old.is_none() || object[part][field] == before[part][field], &format!("may not change its {field}"))?;
+    }
+    let [labels, old_labels] = [object, before].map(|it| &it["metadata"]["labels"]);
+    let mut changed = labels.entries().chain(old_labels.entries()).filter(|(key, _)| labels[key] != old_labels[key]);
+    match changed.find(|(key, _)| !may_set(key, old.is_none())) {
+        Some((key, _)) => Err(format!("may not set or remove the label {key}")),
+        None => Ok(()),
+    }
+}
+
+/// A node states its roles when it registers.
+fn may_set(label: &str, registering: bool) -> bool {
+    let domain = label.split_once('/').unwrap_or_default().0;
+    let within = |parent: &&str| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    !["kubernetes.io", "k8s.io"].iter().any(within)
+        || OWN_LABELS.contains(&label)
+        || OWN_DOMAINS.iter().any(within)
+        || (registering && domain == "node-role.kubernetes.io")
+}
+
+fn check_claim(call: &Call, claim: &Value, old: &Value) -> Verdict {
+    let same = |part: &str, field: &str| claim[part][field] == old[part][field];
+    let is_resizing = ["phase", "accessModes"].iter().all(|field| same("status", field))
+        && ["labels", "annotations", "finalizers", "ownerReferences"].iter().all(|field| same("metadata", field));
+    require(call.subresource == Some(Subresource::Status) && is_resizing, "may report only a claim's size")
+}
