@@ -17,6 +17,8 @@ use crate::http::Query;
 use crate::server::Server;
 use crate::stored::{self, Entry};
 
+const MAX_ANNOTATIONS: usize = 64;
+
 pub(crate) struct Call {
     pub(crate) server: Arc<Server>,
     pub(crate) user: Arc<User>,
@@ -97,6 +99,14 @@ impl Call {
     pub(crate) fn body_kind(&self) -> Arc<Resource> {
         let other = self.subresource.and_then(|subresource| self.resource.body_of(subresource));
         other.map_or_else(|| self.resource.clone(), |kind| Arc::new(Resource::new(kind)))
+    }
+
+    /// Adds to the request's line in the audit log.
+    pub(crate) fn annotate(&self, key: String, value: String) {
+        let mut annotations = self.notes.annotations.lock();
+        if annotations.len() < MAX_ANNOTATIONS {
+            annotations.insert(key, value);
+        }
     }
 
     pub(crate) fn warn(&self, warnings: impl IntoIterator<Item = String>) {

@@ -137,6 +137,13 @@ impl Catalog {
             .cloned()
     }
 
+    /// The served resources that show the same objects.
+    pub(crate) fn versions_of(&self, resource: &Resource) -> Vec<Arc<Resource>> {
+        let index = self.current.read();
+        let namesakes = index.by_plural.get(&resource.plural).into_iter().flatten();
+        namesakes.filter(|it| it.collection == resource.collection && is_served(it)).cloned().collect()
+    }
+
     /// The resource in its storage version.
     pub(crate) fn collection(&self, name: &str) -> Option<Arc<Resource>> {
         self.current.read().by_collection.get(name).cloned()

@@ -88,6 +88,16 @@ pub(crate) async fn to_stored(server: &Server, resource: &Resource, object: Valu
     Ok(settle(&storage, objects)?.pop().unwrap_or_default())
 }
 
+/// An object of one version of a resource, in another.
+pub(crate) async fn between(server: &Server, from: &Resource, to: &Resource, object: Value) -> Result<Value, Failure> {
+    if from.api_version == to.api_version {
+        return Ok(object);
+    }
+    // A definition's webhook converts between any two versions.
+    let object = if from.custom.is_some() { object } else { to_stored(server, from, object).await? };
+    Ok(from_stored(server, to, vec![object]).await?.pop().unwrap_or_default())
+}
+
 async fn from_stored(server: &Server, resource: &Resource, mut objects: Vec<Value>) -> Result<Vec<Value>, Failure> {
     if let Some(custom) = &resource.custom {
         change_version(server, resource, custom, &mut objects).await?;

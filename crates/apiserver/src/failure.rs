@@ -60,7 +60,6 @@ pub(crate) enum Failure {
     Throttled(String),
     /// Another server's or a policy's refusal: a Status with at least `code` and `message`.
     #[error("{}", .0["message"].text())]
-    #[expect(dead_code, reason = "no other server is asked yet")]
     Relayed(Value),
     #[error("Internal error occurred: {0}")]
     Internal(#[source] Box<dyn std::error::Error + Send + Sync>),

@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use evenkeel_pki::SigningKey;
@@ -82,6 +83,8 @@ pub(crate) struct Server {
     /// Read while an object is being created, and written while a namespace or a definition is being marked as deleted.
     /// So once one is seen to be terminating, nothing more appears in it.
     pub(crate) closing_namespace: tokio::sync::RwLock<()>,
+    /// Whether the objects that every cluster has are in place.
+    pub(crate) started: AtomicBool,
     pub(crate) stopping: CancellationToken,
     pub(crate) connections: TaskTracker,
 }
@@ -110,13 +113,16 @@ impl ApiServer {
             outbound: Pool::default(),
             allocating: tokio::sync::Mutex::default(),
             closing_namespace: tokio::sync::RwLock::default(),
+            started: AtomicBool::new(false),
             stopping: CancellationToken::new(),
             connections: TaskTracker::new(),
         });
         definitions::load(&server);
         tokio::join!(bootstrap::run(&server), aggregation::register(&server)).0?;
+        server.started.store(true, Ordering::Relaxed);
         server.spawn(definitions::run(server.clone()));
         aggregation::start(&server);
+
         Ok(Self(server))
     }
 

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::access::Policy;
-use crate::admission::Allocated;
+use crate::admission::{Allocated, Configuration};
 use crate::catalog::Resource;
 use crate::failure::Failure;
 use crate::server::Server;
@@ -83,6 +83,7 @@ pub(crate) struct Summary {
     labels: Box<[(Box<str>, Box<str>)]>,
     /// The values of the kind's selectable fields, in their order.
     fields: Box<[Box<str>]>,
+    pub(crate) admission: Option<Box<Configuration>>,
     pub(crate) policy: Option<Box<Policy>>,
     pub(crate) allocated: Option<Box<Allocated>>,
 }
@@ -98,6 +99,7 @@ impl Summary {
         Self {
             uid: metadata["uid"].text().into(),
             deleted: time::parse(metadata["deletionTimestamp"].text()),
+            admission: Configuration::of(&object, &resource.collection).map(Box::new),
             labels: metadata["labels"].entries().map(|(key, it)| (key.as_str().into(), it.text().into())).collect(),
             fields: resource.selectable.iter().map(|(_, pointers)| field_text(&object, pointers, resource)).collect(),
             policy: Policy::of(&object, resource).map(Box::new),

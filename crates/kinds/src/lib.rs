@@ -4,6 +4,7 @@
 //! every kind. Objects are JSON values in [canonical form](evenkeel_schema::conform), so an empty optional field is
 //! always absent, and a struct that is held by value is always there.
 
+pub mod admission;
 pub mod apiextensions;
 pub mod apiregistration;
 mod apps;
@@ -20,6 +21,7 @@ mod discovery;
 pub mod json;
 mod kind;
 pub mod meta;
+pub mod pod_security;
 pub mod rbac;
 pub mod scheduling;
 pub mod selector;
@@ -39,6 +41,7 @@ pub fn built_in() -> Vec<Kind> {
         certificates::kinds(),
         rbac::kinds(),
         apiextensions::kinds(),
+        admission::kinds(),
         scheduling::kinds(),
         coordination::kinds(),
         discovery::kinds(),

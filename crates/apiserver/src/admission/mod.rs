@@ -1,15 +1,18 @@
 //! The rules that depend on other objects, and so can't be a kind's pure functions.
 
 mod certificate;
+mod dynamic;
 mod namespace;
 pub(crate) mod node_restriction;
 mod pod;
+mod pod_security;
 mod priority;
 mod service;
 
 use serde_json::Value;
 
 pub(crate) use certificate::name_requester;
+pub(crate) use dynamic::{Configuration, admit_request};
 pub(crate) use namespace::{hold_back_creations, hold_namespace_open};
 pub(crate) use service::{Allocated, allocate, delete_endpoints};
 
@@ -19,6 +22,12 @@ use crate::failure::Failure;
 
 /// Runs before the kind's own rules, and may change the object.
 pub(crate) async fn mutate(call: &Call, object: &mut Value, old: Option<&Value>) -> Result<(), Failure> {
+    complete(call, object, old).await?;
+    dynamic::mutate(call, object, old).await
+}
+
+/// The built-in changes. They are made again after a webhook's, so each must leave its own result as it is.
+async fn complete(call: &Call, object: &mut Value, old: Option<&Value>) -> Result<(), Failure> {
     if old.is_none() {
         namespace::check_open(call, object)?;
     }
@@ -33,18 +42,23 @@ pub(crate) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -
     node_restriction::check(call, object, old)?;
     certificate::check(call, object, old)?;
     priority::check_one_default(call, object)?;
-    escalation::check(call, object, old)
+    pod_security::check(call, object, old)?;
+    escalation::check(call, object, old)?;
+    dynamic::check_access(call, object, old)?;
+    dynamic::validate(call, object, old).await
 }
 
-pub(crate) async fn validate_deletion(call: &Call, object: &Value) -> Result<(), Failure> {
+/// `options` is the `DeleteOptions`.
+pub(crate) async fn validate_deletion(call: &Call, object: &Value, options: &Value) -> Result<(), Failure> {
     node_restriction::check_deletion(call, object)?;
     namespace::check_mortal(call, object)?;
-    priority::check_mortal(call, object)
+    priority::check_mortal(call, object)?;
+    dynamic::admit_deletion(call, object, options).await
 }
 
 /// Runs before a stream to a pod is opened. `options` is such as a `PodExecOptions`.
-pub(crate) async fn validate_connection(_call: &Call, _options: &Value) -> Result<(), Failure> {
-    Ok(())
+pub(crate) async fn validate_connection(call: &Call, options: &Value) -> Result<(), Failure> {
+    dynamic::admit_connection(call, options).await
 }
 
 /// Five characters to make a name unique. Without vowels, they spell no words.

@@ -21,7 +21,8 @@ pub(super) async fn mutate(call: &Call, pod: &mut Value, old: Option<&Value>) ->
         rules::keep_priority(pod, old);
         return Ok(());
     }
-    let (name, account_name) = (pod["metadata"]["name"].text().to_owned(), rules::account_name(pod));
+    let name = pod["metadata"]["name"].as_str().unwrap_or(pod["metadata"]["generateName"].text()).to_owned();
+    let account_name = rules::account_name(pod);
     let Some(account) = find_account(call, account_name).await? else {
         let why = format!("error looking up service account {}/{account_name}: it doesn't exist", call.namespace);
         return Err(call.forbidden(&name, why));

@@ -15,6 +15,8 @@ pub(crate) const JSON: &str = "application/json";
 pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
 
 const MAX_WARNINGS: usize = 32;
+/// Warnings that are longer than this together are each cut short.
+const MAX_UNCUT_BYTES: usize = 4 << 10;
 const MAX_WARNING_CHARS: usize = 256;
 
 pub(crate) fn with_body(code: StatusCode, content_type: &'static str, body: Body) -> Response {
@@ -60,9 +62,10 @@ pub(crate) fn failure(failure: &Failure) -> Response {
 /// Warnings quote what users wrote, so they are escaped and cut to fit a header.
 pub(crate) fn add_warnings(response: &mut Response, warnings: &[String]) {
     let mut sent = Vec::new();
+    let fit = warnings.iter().map(String::len).sum::<usize>() <= MAX_UNCUT_BYTES;
     for warning in warnings.iter().take(MAX_WARNINGS) {
         let printable = warning.chars().map(|c| if c.is_ascii_graphic() { c } else { ' ' });
-        let text: String = printable.take(MAX_WARNING_CHARS).collect();
+        let text: String = printable.take(if fit { MAX_UNCUT_BYTES } else { MAX_WARNING_CHARS }).collect();
         if let Ok(value) = HeaderValue::try_from(format!("299 - {text:?}"))
             && !sent.contains(&value)
         {

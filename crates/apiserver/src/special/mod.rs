@@ -9,6 +9,7 @@ pub(crate) mod token;
 use evenkeel_kinds::json::Json;
 use serde_json::Value;
 
+use crate::admission;
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::http::Body;
@@ -17,7 +18,8 @@ use crate::write::{Options, read_object};
 /// The valid body of a create that stores no object of the body's kind.
 async fn read_request(call: &Call, body: Body) -> Result<(Value, Options), Failure> {
     let (kind, options) = (call.body_kind(), Options::of(call, "CreateOptions")?);
-    let request = read_object(call, &options, &kind, body).await?;
+    let mut request = read_object(call, &options, &kind, body).await?;
+    admission::admit_request(call, &mut request).await?;
     call.refuse(&kind, request["metadata"]["name"].text(), kind.validate(&request, None, None))?;
     Ok((request, options))
 }

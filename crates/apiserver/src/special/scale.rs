@@ -35,7 +35,7 @@ pub(crate) async fn update(call: &Call, verb: Verb, body: Body) -> Result<Respon
         let scale = edit.result(Some(&current))?;
         call.refuse(&kind, &call.name, kind.validate(&scale, None, None))?;
         let mut workload = old.clone();
-        put(&mut workload, &wanted, scale["spec"]["replicas"].int().into());
+        set_replicas(&call.resource, &mut workload, &scale);
         workload["metadata"].copy_from(&scale["metadata"], "uid");
         if let Some(version) = scale["metadata"].get("resourceVersion") {
             workload["metadata"].set("resourceVersion", version.clone());
@@ -68,7 +68,11 @@ fn put(object: &mut Value, path: &[&str], value: Value) {
     }
 }
 
-fn scale_of(resource: &Resource, workload: &Value) -> Value {
+pub(crate) fn set_replicas(resource: &Resource, workload: &mut Value, scale: &Value) {
+    put(workload, &wanted_path(resource), scale["spec"]["replicas"].int().into());
+}
+
+pub(crate) fn scale_of(resource: &Resource, workload: &Value) -> Value {
     let (present, selector) = match resource.rules.scale_paths() {
         Some(paths) => {
             (find(workload, &paths.present), paths.selector.as_ref().map(|it| find(workload, it).text().into()))

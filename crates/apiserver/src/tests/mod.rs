@@ -3,11 +3,15 @@
 mod access;
 mod certificates;
 mod definitions;
+mod hook;
 mod nodes;
 mod openapi;
 mod operations;
+mod pod_security;
+mod policies;
 mod properties;
 mod reads;
+mod webhooks;
 mod writes;
 
 use std::sync::Arc;
@@ -89,6 +93,15 @@ impl Api {
         let (code, answer) = self.ask(line, headers, body).await;
         assert!((200..300).contains(&code), "{line}: {answer}");
         answer
+    }
+
+    /// The code, and the refusal's message or else the warnings.
+    async fn told(&self, line: &str, headers: &[(&str, &str)], body: &Value) -> (u16, String) {
+        let (head, body) = self.send(line, headers, body.to_string()).await.into_parts();
+        let answer: Value = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap();
+        let warnings = head.headers.get_all("warning").iter();
+        let warnings: Vec<String> = warnings.map(|it| serde_json::from_slice(&it.as_bytes()[6..]).unwrap()).collect();
+        (head.status.as_u16(), answer["message"].as_str().map_or_else(|| warnings.join("\n"), String::from))
     }
 
     async fn get(&self, path: &str) -> Value {

@@ -63,7 +63,7 @@ pub(crate) async fn read_object(call: &Call, options: &Options, kind: &Resource,
 }
 
 /// An object need not say what it is, but must not say that it is something else.
-pub(super) fn check_type(object: &mut Value, kind: &Resource) -> Result<(), Failure> {
+pub(crate) fn check_type(object: &mut Value, kind: &Resource) -> Result<(), Failure> {
     if !object.is_object() {
         return Err(Failure::BadRequest(format!("the body must be an object of kind {}", kind.kind)));
     }
@@ -77,7 +77,7 @@ pub(super) fn check_type(object: &mut Value, kind: &Resource) -> Result<(), Fail
 }
 
 /// The object must be the one that the URL names.
-pub(super) fn check_address(call: &Call, object: &mut Value) -> Result<(), Failure> {
+pub(crate) fn check_address(call: &Call, object: &mut Value) -> Result<(), Failure> {
     let metadata = &mut object["metadata"];
     if call.namespace.is_empty() {
         metadata.unset("namespace");

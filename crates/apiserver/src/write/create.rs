@@ -27,30 +27,30 @@ pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure>
         return Err(Failure::bad_request("resourceVersion should not be set on objects to be created"));
     }
     Ownership::new(call, &call.resource, &options).update(None, &mut object);
-    let prefix =
-        object["metadata"]["generateName"].as_str().filter(|_| object["metadata"]["name"].is_null()).map(String::from);
-    for _ in 1..prefix.as_ref().map_or(0, |_| NAME_TRIES) {
-        if let Some(written) = insert(call, &options, named(object.clone(), prefix.as_deref())).await? {
+    for _ in 1..name_prefix(&object).map_or(0, |_| NAME_TRIES) {
+        if let Some(written) = insert(call, &options, object.clone()).await? {
             return written.respond(&view, StatusCode::CREATED);
         }
     }
-    let object = named(object, prefix.as_deref());
-    let taken = Failure::AlreadyExists(call.subject(object["metadata"]["name"].text()));
-    insert(call, &options, object).await?.ok_or(taken)?.respond(&view, StatusCode::CREATED)
+    let taken = || Failure::AlreadyExists(call.subject(&call.notes.created.lock()));
+    insert(call, &options, object).await?.ok_or_else(taken)?.respond(&view, StatusCode::CREATED)
 }
 
-fn named(mut object: Value, prefix: Option<&str>) -> Value {
-    if let Some(prefix) = prefix {
-        let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)];
-        object["metadata"].set("name", format!("{prefix}{}", admission::random_suffix()));
-    }
-    object
+/// For an object whose name is to be generated.
+fn name_prefix(object: &Value) -> Option<&str> {
+    let prefix = object["metadata"]["generateName"].as_str().filter(|_| object["metadata"]["name"].is_null())?;
+    Some(&prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)])
 }
 
 /// Stores a new object. `None` if its name is taken.
 pub(super) async fn insert(call: &Call, options: &Options, mut object: Value) -> Result<Option<Written>, Failure> {
+    // The name is generated only afterwards, since a webhook may choose it or its prefix.
+    let admitted = admission::mutate(call, &mut object, None).await;
+    if let Some(name) = name_prefix(&object).map(|prefix| format!("{prefix}{}", admission::random_suffix())) {
+        object["metadata"].set("name", name);
+    }
     object["metadata"]["name"].text().clone_into(&mut call.notes.created.lock());
-    admission::mutate(call, &mut object, None).await?;
+    admitted?;
     admission::name_requester(call, &mut object);
     let metadata = &mut object["metadata"];
     for field in ["resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {

@@ -28,6 +28,8 @@ struct Options {
     grace_seconds: Option<i64>,
     /// `Some(None)` asks for background deletion, which needs no finalizer.
     finalizer: Option<Option<&'static str>>,
+    /// As a `DeleteOptions`, for webhooks and policies.
+    stated: Value,
     preconditions: Value,
 }
 
@@ -70,7 +72,7 @@ async fn delete_one(call: &Call, options: &Options, key: &str) -> Result<(Writte
             let why = format!("Precondition failed: the object's {field} is {}, not {wanted}", old["metadata"][field]);
             return Err(Failure::Conflict(subject(), why));
         }
-        admission::validate_deletion(call, &old).await?;
+        admission::validate_deletion(call, &old, &options.stated).await?;
         let _closed = admission::hold_back_creations(call).await;
         let marked = mark(call, &old, options, Timestamp::now());
         let gone = is_released(call, &marked);
@@ -141,11 +143,12 @@ impl Options {
             (policy, Some(_)) => return invalid(policy, "can't be given together with orphanDependents"),
             (policy, None) => return invalid(policy, "must be Foreground, Background or Orphan"),
         };
-        Ok(Self {
-            dry_run: is_dry_run(OPTIONS, sent["dryRun"].texts().chain(query.all("dryRun")))?,
-            grace_seconds: sent["gracePeriodSeconds"].as_i64().or(query.number("gracePeriodSeconds")?),
-            finalizer,
-            preconditions: sent.unset("preconditions"),
-        })
+        let dry_run = is_dry_run(OPTIONS, sent["dryRun"].texts().chain(query.all("dryRun")))?;
+        let grace_seconds = sent["gracePeriodSeconds"].as_i64().or(query.number("gracePeriodSeconds")?);
+        sent.set("dryRun", dry_run.then(|| json!(["All"])));
+        sent.set("gracePeriodSeconds", grace_seconds);
+        sent.set("orphanDependents", orphan);
+        sent.default_to("propagationPolicy", query.all("propagationPolicy").next());
+        Ok(Self { dry_run, grace_seconds, finalizer, preconditions: sent["preconditions"].clone(), stated: sent })
     }
 }

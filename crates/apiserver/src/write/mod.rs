@@ -12,7 +12,7 @@ mod options;
 mod ownership;
 mod update;
 
-pub(crate) use body::{read_bytes, read_object};
+pub(crate) use body::{check_address, check_type, read_bytes, read_object};
 pub(crate) use commit::Written;
 pub(crate) use create::create;
 pub(crate) use delete::{delete, delete_collection};

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::check::{At, names};
 use crate::json::Json;
 use crate::table::Column;
-use crate::{Context, Rules, meta};
+use crate::{Context, Rules, meta, pod_security};
 
 /// Holds a deleted namespace until the controller has emptied it.
 const FINALIZER: &str = "kubernetes";
@@ -35,6 +35,7 @@ impl Rules for Namespace {
     }
 
     fn validate(&self, namespace: &At) {
+        pod_security::validate_labels(&namespace.get("metadata.labels"));
         let finalizers = namespace.get("spec.finalizers");
         for name in finalizers.texts() {
             finalizers.check_text(name, |name| names::qualified(name).and(meta::finalizer_domain(name)));
