@@ -33,7 +33,7 @@ pub(super) fn widget(name: &str, spec: Value) -> Value {
 
 impl Api {
     /// Waits until the object at `path`, or the Status in its place, is as `wanted`.
-    async fn until(&self, path: &str, wanted: impl Fn(&Value) -> bool) -> Value {
+    pub(super) async fn until(&self, path: &str, wanted: impl Fn(&Value) -> bool) -> Value {
         for _ in 0..12_000 {
             let (_, object) = self.ask(&format!("GET {path}"), &[], &Value::Null).await;
             if wanted(&object) {

@@ -1,3 +1,4 @@
+use super::definitions::{DEFINITIONS, definition};
 use super::*;
 
 /// Every `$ref` in `document` leads somewhere.
@@ -45,4 +46,27 @@ async fn v2_comes_as_json_and_as_protobuf() {
     let bytes = response.into_body().collect().await.unwrap().to_bytes();
     assert!(bytes.windows(5).take(64).any(|field| field == b"\x0a\x032.0"));
     assert_eq!(api.code("GET /openapi/v2", &[("accept", "text/html")]).await, 406);
+}
+
+#[tokio::test]
+async fn custom_resources_are_in_both_and_follow_their_definition() {
+    let (api, group) = (Api::start().await, "apis/example.com/v1");
+    api.create(DEFINITIONS, definition()).await;
+    let before = api.until("/openapi/v3", |index| index["paths"][group].is_object()).await;
+    let document = api.get(&format!("/openapi/v3/{group}")).await;
+    assert_whole(&document);
+    let widget = &document["components"]["schemas"]["com.example.v1.Widget"]["properties"];
+    assert!(widget["kind"]["description"].is_string() && widget["metadata"]["allOf"].is_array());
+    let patch = &document["paths"]["/apis/example.com/v1/namespaces/{namespace}/widgets/{name}"]["patch"];
+    assert!(patch["requestBody"]["content"].as_object().unwrap().keys().all(|media| !media.contains("strategic")));
+    let size = "/definitions/com.example.v1.Widget/properties/spec/properties/size";
+    assert_eq!(api.get("/openapi/v2").await.pointer(size), Some(&json!({"type": "integer", "maximum": 9})));
+
+    let path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/size/maximum";
+    let (line, patch) =
+        (format!("PATCH {DEFINITIONS}/widgets.example.com"), json!([{"op": "replace", "path": path, "value": 7}]));
+    api.ok(&line, &[("content-type", "application/json-patch+json")], &patch).await;
+    let after = api.until("/openapi/v3", |index| index["paths"][group] != before["paths"][group]).await;
+    api.until("/openapi/v2", |document| document.pointer(size).unwrap()["maximum"] == 7).await;
+    assert_eq!(after["paths"]["api/v1"], before["paths"]["api/v1"]);
 }

@@ -66,7 +66,8 @@ impl Components {
     pub fn mark_kind(&mut self, reference: &Value, group_version_kind: Value) {
         let name = reference["$ref"].as_str().and_then(|reference| reference.rsplit('/').next());
         if let Some(Value::Object(schema)) = name.and_then(|name| self.schemas.get_mut(name)) {
-            schema.insert("x-kubernetes-group-version-kind".into(), json!([group_version_kind]));
+            // A custom kind can have a built-in one's name, and must not take its place.
+            schema.entry("x-kubernetes-group-version-kind").or_insert_with(|| json!([group_version_kind]));
         }
     }
 
