@@ -81,6 +81,17 @@ impl Components {
         if schema.get("$ref").is_some() { json!({"allOf": [schema]}) } else { schema }
     }
 
+    /// Three Go types share the raw shape. The one in a definition's schema holds any value, not only an object.
+    fn raw(&mut self, owner: &Struct) -> Value {
+        let package = owner.openapi_name.rsplit_once('.').unwrap_or_default().0;
+        let reference = match owner.name.as_str() {
+            "apiextensions/v1.JSONSchemaProps" => self.define(&format!("{package}.JSON"), |_| json!({})),
+            "meta/v1.ManagedFieldsEntry" => self.define(&format!("{package}.FieldsV1"), |_| json!({"type": "object"})),
+            _ => self.schema(&Shape::Raw),
+        };
+        json!({"allOf": [reference]})
+    }
+
     fn describe(&mut self, layout: &Struct) -> Value {
         if layout.union {
             return json!({});
@@ -99,7 +110,11 @@ impl Components {
     }
 
     fn property(&mut self, owner: &Struct, field: &Field) -> Value {
-        let mut schema = self.nested(&field.shape);
+        let mut schema = match (&field.shape, field.shape.item()) {
+            (Shape::Raw, _) => self.raw(owner),
+            (_, Some(Shape::Raw)) => json!({"type": "array", "items": self.raw(owner)}),
+            (shape, _) => self.nested(shape),
+        };
         self.descriptions.add(&mut schema, &owner.openapi_name, &field.name);
         let (list_type, keys) = match &field.list_type {
             None => (None, None),
@@ -138,6 +153,8 @@ mod tests {
         assert_eq!(ports["x-kubernetes-patch-merge-key"], "containerPort");
         assert_eq!(ports["x-kubernetes-list-map-keys"], json!(["containerPort", "protocol"]));
         assert!(ports["description"].as_str().unwrap().contains("\"0.0.0.0\""));
+        let any = &schemas["io.k8s.apiextensions-apiserver.pkg.apis.apiextensions.v1.JSON"];
+        assert!(any["description"].is_string() && any["type"].is_null());
         for reference in schemas.to_string().split("#/components/schemas/").skip(1) {
             assert!(schemas[reference.split('"').next().unwrap()].is_object(), "{reference:.60}");
         }
