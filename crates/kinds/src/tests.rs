@@ -1,5 +1,7 @@
 //! Each case is an edit to a valid object, and the fields that are then at fault.
 
+mod admission;
+
 use evenkeel_schema::{Shape, conform, patch};
 use jiff::Timestamp;
 use serde_json::{Value, json};

@@ -2,13 +2,19 @@
 
 use crate::check::At;
 use crate::check::names::{self, Verdict, require};
+use crate::json::Json;
 
 /// A `WebhookClientConfig`.
 pub(crate) fn client_config(config: &At) {
     match (config.some("url"), config.some("service")) {
         (Some(address), None) => address.check(url),
         (None, Some(service)) => {
-            service.need_all(&["name", "namespace"]);
+            // Upstream reports each of these at the other's path.
+            for (field, path) in [("name", "namespace"), ("namespace", "name")] {
+                if service[field].is_blank() {
+                    service.under(path).required(format!("service {field} is required"));
+                }
+            }
             service.get("port").port();
             service.get("path").check(path);
         }

@@ -63,6 +63,12 @@ async fn validations_deny_warn_or_audit() {
         (computed, none(), 422, ": 6 in default"),
         (broken("Fail"), none(), 422, "resulted in error: no such key: no"),
         (broken("Ignore"), none(), 201, ""),
+        (
+            json!({"auditAnnotations": [{"key": "k", "valueExpression": "string(object.no)"}]}),
+            json!({"validationActions": ["Warn"]}),
+            422,
+            "no such key: no",
+        ),
     ];
     check(&api, &cases).await;
     api.server.stop().await;

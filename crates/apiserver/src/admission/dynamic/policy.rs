@@ -114,42 +114,43 @@ impl Policy {
         let mut budget = Budget::new(Budget::PER_REQUEST);
         for params in &all_params {
             let inputs = conditions::inputs(&rights, &namespace, params);
-            for objection in self.evaluate(&Scope::new(&inputs, &self.variables), &mut budget, findings) {
-                findings.act_on(call, self, binding, &objection);
-            }
+            self.evaluate(call, binding, &Scope::new(&inputs, &self.variables), &mut budget, findings);
         }
         Ok(())
     }
 
-    fn evaluate<'a>(&'a self, scope: &Scope<'a>, budget: &mut Budget, findings: &mut Findings) -> Vec<Objection> {
-        let failure = |index, cause: Unusable| {
-            (!self.fails_open).then(|| Objection { index, message: cause.to_string(), reason: "Invalid" })
-        };
+    fn evaluate<'a>(
+        &'a self,
+        call: &Call,
+        binding: &Binding,
+        scope: &Scope<'a>,
+        budget: &mut Budget,
+        findings: &mut Findings,
+    ) {
+        let failure = |index, cause: Unusable| Objection { index, message: cause.to_string(), reason: "Invalid" };
         match self.conditions.hold(scope) {
             Ok(true) => {}
-            Ok(false) => return Vec::new(),
-            Err(cause) => return Vec::from_iter(failure(0, cause)),
+            Err(cause) if !self.fails_open => return findings.act_on(call, self, binding, &failure(0, cause)),
+            _ => return,
         }
-        let mut objections = Vec::new();
         for (index, it) in self.validations.iter().enumerate() {
-            objections.extend(match it.expression.holds(scope, budget) {
-                Ok(holds) => {
-                    (!holds).then(|| Objection { index, message: it.message(scope, budget), reason: it.reason })
-                }
-                Err(cause) => failure(index, cause),
-            });
+            let objection = match it.expression.holds(scope, budget) {
+                Ok(false) => Objection { index, message: it.message(scope, budget), reason: it.reason },
+                Err(cause) if !self.fails_open => failure(index, cause),
+                _ => continue,
+            };
+            findings.act_on(call, self, binding, &objection);
         }
         for (key, expression) in &self.annotations {
             match expression.value(scope, budget) {
-                Ok(value) if value.text().trim().is_empty() => {}
-                Ok(value) => {
-                    let values = findings.annotations.entry(format!("{}/{key}", self.name)).or_default();
-                    values.insert(value.text().trim().to_owned());
+                Ok(Value::String(text)) if !text.trim().is_empty() => {
+                    findings.annotations.entry(format!("{}/{key}", self.name)).or_default().insert(text.trim().into());
                 }
-                Err(cause) => objections.extend(failure(0, cause)),
+                // The binding's actions are for validations only.
+                Err(cause) if !self.fails_open => findings.deny(self, Some(binding), &cause.to_string(), "Invalid"),
+                _ => {}
             }
         }
-        objections
     }
 }
 
