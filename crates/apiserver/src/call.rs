@@ -19,6 +19,7 @@ use crate::stored::{self, Entry};
 
 const MAX_ANNOTATIONS: usize = 64;
 
+#[derive(Clone)]
 pub(crate) struct Call {
     pub(crate) server: Arc<Server>,
     pub(crate) user: Arc<User>,

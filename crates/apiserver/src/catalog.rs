@@ -53,6 +53,8 @@ impl Resource {
     pub(crate) fn verbs(&self) -> &'static [&'static str] {
         if self.traits.review {
             &["create"]
+        } else if self.traits.computed {
+            &["get", "list"]
         } else if self.traits.no_delete_collection {
             &["create", "delete", "get", "list", "patch", "update", "watch"]
         } else {

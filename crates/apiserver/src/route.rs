@@ -96,6 +96,7 @@ async fn answer(
     let Target { namespace, name, .. } = target;
     let call = Call { server, user, resource, subresource, namespace, name, query, headers: parts.headers, notes };
     call.warn(call.resource.custom.as_ref().and_then(|custom| custom.warning.clone()));
+    call.warn(call.resource.rules.deprecation().map(String::from));
     dispatch(&call, verb, body, upgrade).await
 }
 
@@ -135,6 +136,9 @@ async fn dispatch(
         (Some(Subresource::Log), _) => special::node::logs(call).await,
         (Some(Subresource::Exec), _) => special::node::exec(call, upgrade).await,
         (Some(Subresource::Binding), _) => special::binding::create(call, body).await,
+        (Some(Subresource::Eviction), _) => special::eviction::create(call, body).await,
+        (_, Verb::Create) if &*call.resource.collection == "bindings" => special::binding::create(call, body).await,
+        _ if call.resource.traits.computed => special::component::read(call),
         (Some(Subresource::Token), _) => special::token::create(call, body).await,
         (Some(Subresource::Scale), Verb::Get) => special::scale::get(call).await,
         (Some(Subresource::Scale), _) => special::scale::update(call, verb, body).await,

@@ -80,6 +80,8 @@ pub(crate) struct Server {
     pub(crate) outbound: Pool,
     /// Held from choosing a Service's address and ports until they are stored.
     pub(crate) allocating: tokio::sync::Mutex<()>,
+    /// One is held, chosen by the namespace, from checking an object against its quotas until it is stored.
+    pub(crate) charging: [tokio::sync::Mutex<()>; 32],
     /// Read while an object is being created, and written while a namespace or a definition is being marked as deleted.
     /// So once one is seen to be terminating, nothing more appears in it.
     pub(crate) closing_namespace: tokio::sync::RwLock<()>,
@@ -112,6 +114,7 @@ impl ApiServer {
             remotes: Remotes::default(),
             outbound: Pool::default(),
             allocating: tokio::sync::Mutex::default(),
+            charging: Default::default(),
             closing_namespace: tokio::sync::RwLock::default(),
             started: AtomicBool::new(false),
             stopping: CancellationToken::new(),

@@ -86,6 +86,8 @@ pub(crate) struct Summary {
     pub(crate) admission: Option<Box<Configuration>>,
     pub(crate) policy: Option<Box<Policy>>,
     pub(crate) allocated: Option<Box<Allocated>>,
+    /// Worked out only once a quota asks.
+    pub(crate) charge: std::sync::OnceLock<Box<evenkeel_kinds::core::quota::Charge>>,
 }
 
 impl Summary {
@@ -102,6 +104,7 @@ impl Summary {
             admission: Configuration::of(&object, &resource.collection).map(Box::new),
             labels: metadata["labels"].entries().map(|(key, it)| (key.as_str().into(), it.text().into())).collect(),
             fields: resource.selectable.iter().map(|(_, pointers)| field_text(&object, pointers, resource)).collect(),
+            charge: Default::default(),
             policy: Policy::of(&object, resource).map(Box::new),
             allocated: (&*resource.collection == "services").then(|| Box::new(Allocated::of(&object))),
         }

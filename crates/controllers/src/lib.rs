@@ -16,6 +16,8 @@ mod namespace_deletion;
 mod nodes;
 mod ownership;
 mod patch;
+mod protection;
+mod quota;
 mod replica_set;
 mod role_aggregation;
 mod runner;
@@ -55,6 +57,8 @@ const CONTROLLERS: &[(&str, Start)] = &[
     ("certificates", |cluster, config| certificates::run(cluster, config).boxed()),
     ("namespace deletion", |cluster, _| namespace_deletion::run(cluster).boxed()),
     ("garbage collection", |cluster, _| garbage::run(cluster).boxed()),
+    ("quotas", |cluster, _| quota::run(cluster).boxed()),
+    ("storage protection", |cluster, _| protection::run(cluster).boxed()),
     ("lost pods", |cluster, _| lost_pods::run(cluster).boxed()),
     ("event expiry", |cluster, _| event_expiry::run(cluster).boxed()),
 ];

@@ -21,7 +21,7 @@ const ALLOWED: [(&str, &str); 18] = [
     ("netfilter", ""),
     // Parts
     ("apiserver", "schema cel store pki streams kinds"),
-    ("controllers", "schema pki placement cluster"),
+    ("controllers", "schema pki kinds placement cluster"),
     ("scheduler", "schema placement cluster"),
     ("node", "schema streams placement cluster images runtime netfilter"),
     ("network", "cluster netfilter"),

@@ -50,6 +50,7 @@ fn core_type(name: &str, value: &mut Value) {
         "HostPathVolumeSource" => value.default_to("type", ""),
         "ServiceAccountTokenProjection" => value.default_to("expirationSeconds", 3600),
         "ObjectFieldSelector" => value.default_to("apiVersion", "v1"),
+        "PersistentVolumeClaimStatus" => value.default_to("phase", "Pending"),
         "PersistentVolumeClaimSpec" => value.default_to("volumeMode", "Filesystem"),
         _ => {}
     }

@@ -39,8 +39,8 @@ impl Rules for EndpointSlice {
             addresses.list().for_each(|it| it.check(|text| address(slice["addressType"].text(), text)));
             endpoint.get("nodeName").check(names::subdomain);
             endpoint.get("hostname").check(names::label);
-            endpoint.get("hints.forZones").max_items(8);
-            endpoint.each("hints.forZones").for_each(|zone| zone.get("name").check(names::label_value));
+            hints(&endpoint.get("hints.forZones"), names::label_value);
+            hints(&endpoint.get("hints.forNodes"), names::subdomain);
         }
         let mut seen = Unique::default();
         for port in slice.each("ports") {
@@ -74,6 +74,15 @@ impl Rules for EndpointSlice {
             }),
             Column::age(),
         ]
+    }
+}
+
+fn hints(hints: &At, rule: fn(&str) -> names::Verdict) {
+    hints.max_items(8);
+    let mut seen = Unique::default();
+    for name in hints.clone().list().map(|hint| hint.get("name")) {
+        name.check(rule);
+        seen.add(&name);
     }
 }
 

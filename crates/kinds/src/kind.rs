@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::check::{At, Fault, names};
 use crate::custom::ScalePaths;
+use crate::json::Json;
 use crate::table::Column;
 use crate::{autoscaling, defaults, meta};
 
@@ -57,15 +58,22 @@ pub struct Traits {
     /// Deleting one answers with the object, not with a Status.
     pub returns_deleted: bool,
     pub no_delete_collection: bool,
+    /// Its dependents stay unless a deletion asks otherwise.
+    pub orphans_by_default: bool,
+    /// It can only be got and listed. Nothing is stored.
+    pub computed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Subresource {
     Approval,
     Binding,
+    EphemeralContainers,
+    Eviction,
     Exec,
     Finalize,
     Log,
+    Resize,
     Scale,
     Status,
     Token,
@@ -81,6 +89,13 @@ impl Context {
     /// Tells the author of a field that was dropped, as upstream drops it, because its feature is turned off.
     pub(crate) fn drop_disabled(&mut self, field: &str) {
         self.warnings.push(format!("{field} was dropped: its feature is not enabled in Kubernetes 1.34"));
+    }
+
+    /// Drops such a field, if `holder` has it.
+    pub(crate) fn drop_field(&mut self, holder: Option<&mut Value>, field: &str) {
+        if holder.is_some_and(|holder| !holder.unset(field).is_null()) {
+            self.drop_disabled(field);
+        }
     }
 }
 
@@ -105,6 +120,17 @@ pub trait Rules: Send + Sync {
 
     /// Checks what may not change.
     fn validate_update(&self, _object: &At, _old: &Value) {}
+
+    /// For a kind that is on its way out: what every request for it is told.
+    fn deprecation(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Warns of what is valid but probably a mistake, in a new object or a changed spec.
+    fn advise(&self, _object: &At) {}
+
+    /// Records in a new `status` when it changed.
+    fn stamp_status(&self, _object: &mut Value, _old: &Value, _now: Timestamp) {}
 
     /// Restores what a write to `status` may not change, besides `spec`.
     fn prepare_status(&self, _object: &mut Value, _old: &Value) {}
@@ -218,6 +244,8 @@ impl Kind {
         match subresource {
             Subresource::Approval => None,
             Subresource::Binding => Some(crate::core::binding()),
+            Subresource::EphemeralContainers | Subresource::Resize => None,
+            Subresource::Eviction => Some(crate::policy::eviction()),
             Subresource::Exec => Some(crate::core::exec_options()),
             Subresource::Scale => Some(autoscaling::scale()),
             Subresource::Token => Some(crate::authentication::token_request()),
@@ -234,12 +262,21 @@ impl Kind {
         Ok(unknown)
     }
 
+    /// The warnings for the author of a valid object.
+    pub fn advice(&self, object: &Value) -> impl Iterator<Item = String> {
+        let found = At::faults_of(object, |object| self.rules.advise(object));
+        found.into_iter().map(|it| format!("{}: {}", it.field, it.detail))
+    }
+
     /// Every fault of an object that is about to be stored.
     pub fn validate(&self, object: &Value, old: Option<&Value>, subresource: Option<Subresource>) -> Vec<Fault> {
         At::faults_of(object, |object| {
             meta::validate(&object.get("metadata"), old.map(|old| &old["metadata"]), self);
             match (old, subresource) {
                 (Some(old), Some(Subresource::Status)) => return self.rules.validate_status(object, old),
+                (Some(old), Some(part @ (Subresource::EphemeralContainers | Subresource::Resize))) => {
+                    crate::core::pod::parts::validate(part, object, old);
+                }
                 (Some(old), _) => self.rules.validate_update(object, old),
                 (None, _) => self.rules.validate_create(object),
             }
@@ -253,9 +290,12 @@ impl Subresource {
         match self {
             Self::Approval => "approval",
             Self::Binding => "binding",
+            Self::EphemeralContainers => "ephemeralcontainers",
+            Self::Eviction => "eviction",
             Self::Exec => "exec",
             Self::Finalize => "finalize",
             Self::Log => "log",
+            Self::Resize => "resize",
             Self::Scale => "scale",
             Self::Status => "status",
             Self::Token => "token",
@@ -266,6 +306,8 @@ impl Subresource {
         match self {
             Self::Approval => &["get", "patch", "update"],
             Self::Binding | Self::Token => &["create"],
+            Self::EphemeralContainers | Self::Resize => &["get", "patch", "update"],
+            Self::Eviction => &["create"],
             Self::Exec => &["create", "get"],
             Self::Finalize => &["update"],
             Self::Log => &["get"],

@@ -11,6 +11,7 @@ mod apps;
 mod authentication;
 mod authorization;
 mod autoscaling;
+mod batch;
 pub mod certificates;
 pub mod check;
 mod coordination;
@@ -18,13 +19,19 @@ pub mod core;
 pub mod custom;
 mod defaults;
 mod discovery;
+mod events;
+mod flow_control;
 pub mod json;
 mod kind;
 pub mod meta;
+pub mod networking;
+pub mod node;
 pub mod pod_security;
+pub mod policy;
 pub mod rbac;
 pub mod scheduling;
 pub mod selector;
+pub mod storage;
 pub mod table;
 mod webhook;
 
@@ -36,15 +43,23 @@ pub fn built_in() -> Vec<Kind> {
         core::kinds(),
         apiregistration::kinds(),
         apps::kinds(),
+        events::kinds(),
         authentication::kinds(),
         authorization::kinds(),
+        autoscaling::kinds(),
+        batch::kinds(),
         certificates::kinds(),
+        networking::kinds(),
+        policy::kinds(),
         rbac::kinds(),
-        apiextensions::kinds(),
+        storage::kinds(),
         admission::kinds(),
+        apiextensions::kinds(),
         scheduling::kinds(),
         coordination::kinds(),
+        node::kinds(),
         discovery::kinds(),
+        flow_control::kinds(),
     ];
     groups.into_iter().flatten().collect()
 }

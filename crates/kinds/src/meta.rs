@@ -1,10 +1,12 @@
 //! Validation of what every kind shares: metadata, label selectors and conditions.
 
+use evenkeel_schema::time;
+use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::Kind;
 use crate::check::{At, Problem, Unique, names};
 use crate::json::Json;
+use crate::{Context, Kind};
 
 /// The finalizer that has the garbage collector release an object's dependents before it goes.
 pub const ORPHAN: &str = "orphan";
@@ -31,7 +33,16 @@ pub(crate) fn validate(metadata: &At, old: Option<&Value>, kind: &Kind) {
     metadata.get("generation").at_least(0);
     labels_and_annotations(metadata);
     owners(&metadata.get("ownerReferences"));
-    finalizers(&metadata.get("finalizers"), kind.group.is_empty() || !kind.group.contains('.'));
+    finalizers(&metadata.get("finalizers"), finalizers_need_domain(kind));
+}
+
+fn finalizers_need_domain(kind: &Kind) -> bool {
+    const STRICT: &str =
+        "certificates discovery events flowcontrol.apiserver networking rbac.authorization scheduling storage";
+    match kind.group.strip_suffix(".k8s.io") {
+        Some(group) => STRICT.split(' ').any(|strict| strict == group),
+        None => !kind.group.contains('.') && kind.group != "policy" && kind.kind != "Event",
+    }
 }
 
 fn identity(metadata: &At, kind: &Kind) {
@@ -124,6 +135,43 @@ pub(crate) fn conditions(conditions: &At) {
         condition.get("observedGeneration").at_least(0);
         condition.need_all(&["lastTransitionTime", "reason"]);
         condition.get("reason").max_bytes(1024);
+        condition.get("reason").check(|reason| {
+            let is_word = reason.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_,:".contains(&byte));
+            let well_ended = !reason.starts_with(|c: char| !c.is_ascii_alphabetic()) && !reason.ends_with([',', ':']);
+            names::require(is_word && well_ended, "must be one word that starts with a letter, such as NotReady")
+        });
         condition.get("message").max_bytes(32 << 10);
+    }
+}
+
+/// Gives `status` a condition of this type, with these fields. Its time changes only if its own `status` does.
+pub(crate) fn set_condition(status: &mut Value, sort: &str, mut condition: Value, now: Timestamp) {
+    condition.set("type", sort);
+    condition.set("lastTransitionTime", time::format(now));
+    match status["conditions"].items_mut().iter_mut().find(|existing| existing["type"] == sort) {
+        Some(existing) => {
+            if existing["status"] == condition["status"] {
+                condition.copy_from(existing, "lastTransitionTime");
+            }
+            *existing = condition;
+        }
+        None => status["conditions"].push(condition),
+    }
+}
+
+/// For a kind whose `status` subresource can't change metadata.
+pub(crate) fn keep(object: &mut Value, old: &Value) {
+    for field in ["labels", "annotations", "finalizers", "ownerReferences"] {
+        object["metadata"].copy_from(&old["metadata"], field);
+    }
+}
+
+pub fn drop_repeated_owners(object: &mut Value, context: &mut Context) {
+    let owners = object["metadata"].get_mut("ownerReferences").and_then(Value::as_array_mut);
+    let Some(owners) = owners.filter(|owners| owners.len() > 1) else { return };
+    let (count, mut seen) = (owners.len(), std::collections::HashSet::new());
+    owners.retain(|owner| seen.insert(owner.clone()));
+    if owners.len() < count {
+        context.warnings.push("metadata.ownerReferences: repeated entries were dropped".into());
     }
 }

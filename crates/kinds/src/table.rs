@@ -92,6 +92,32 @@ impl Column {
         Self::text("Selector", |object| or(Selector::from_object(&object["spec"]["selector"]).to_string(), NONE)).wide()
     }
 
+    /// The labels at a JSON pointer.
+    pub(crate) fn labels(name: &str, pointer: &'static str) -> Self {
+        Self::text(name, move |object| {
+            or(object.pointer(pointer).map(|it| Selector::from_map(it).to_string()).unwrap_or_default(), NONE)
+        })
+    }
+
+    /// The boolean at a JSON pointer.
+    pub(crate) fn flag(name: &str, pointer: &'static str) -> Self {
+        Self::new(name, "boolean", move |object, _| object.pointer(pointer).is_some_and(|it| it == true).into())
+    }
+
+    /// The same column, for objects of the version that `convert` takes.
+    pub(crate) fn through(self, convert: fn(Value) -> Value) -> Self {
+        let cell = self.cell.clone();
+        Self { cell: Arc::new(move |object, now| cell(&convert(object.clone()), now)), ..self }
+    }
+
+    pub(crate) fn typed(self, cell_type: &'static str) -> Self {
+        Self { cell_type, ..self }
+    }
+
+    pub(crate) fn narrow(self) -> Self {
+        Self { priority: 0, ..self }
+    }
+
     pub(crate) fn wide(self) -> Self {
         Self { priority: 1, ..self }
     }

@@ -170,6 +170,20 @@ impl std::ops::Add for Quantity {
     }
 }
 
+impl std::ops::Sub for Quantity {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { nanos: self.nanos.saturating_sub(other.nanos).max(-i128::MAX), ..self }
+    }
+}
+
+impl From<i64> for Quantity {
+    fn from(count: i64) -> Self {
+        Self { nanos: i128::from(count) * NANO, notation: Notation::Decimal }
+    }
+}
+
 impl PartialEq for Quantity {
     fn eq(&self, other: &Self) -> bool {
         self.nanos == other.nanos

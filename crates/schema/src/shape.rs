@@ -118,6 +118,8 @@ pub struct Field {
     pub required: bool,
     /// Server-side apply replaces this map or struct whole.
     pub atomic: bool,
+    /// Its fields have owners of their own, although its type is atomic.
+    pub(crate) granular: bool,
     /// The strategic merge patch strategies, comma-separated.
     pub(crate) patch_strategy: &'static str,
     pub(crate) merge_key: Option<&'static str>,
@@ -145,6 +147,7 @@ impl Field {
             omit_zero: false,
             required: false,
             atomic: false,
+            granular: false,
             patch_strategy: "",
             merge_key: None,
             list_type: None,

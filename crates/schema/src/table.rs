@@ -82,6 +82,7 @@ impl Table {
                 ("omitzero", _) => field.omit_zero = true,
                 ("required", _) => field.required = true,
                 ("atomic", _) => field.atomic = true,
+                ("granular", _) => field.granular = true,
                 ("patch", strategy) => field.patch_strategy = strategy,
                 ("merge-key", key) => field.merge_key = Some(key),
                 ("list", "set") => field.list_type = Some(ListType::Set),

@@ -157,6 +157,7 @@ impl Sources {
         }
         let atomic = [markers.get("mapType"), markers.get("structType")].contains(&Some("atomic"));
         words.extend(atomic.then(|| "atomic".to_owned()));
+        words.extend((markers.get("structType") == Some("granular")).then(|| "granular".to_owned()));
         for (key, values) in [
             ("patch", field.tag("patchStrategy")),
             ("merge-key", field.tag("patchMergeKey")),

@@ -1,12 +1,18 @@
 //! The rules that depend on other objects, and so can't be a kind's pure functions.
 
 mod certificate;
+mod claim_resize;
+mod default_class;
 mod dynamic;
+mod limit_range;
 mod namespace;
 pub(crate) mod node_restriction;
 mod pod;
 mod pod_security;
 mod priority;
+mod protection;
+mod quota;
+mod runtime_class;
 mod service;
 
 use serde_json::Value;
@@ -14,6 +20,7 @@ use serde_json::Value;
 pub(crate) use certificate::name_requester;
 pub(crate) use dynamic::{Configuration, admit_request};
 pub(crate) use namespace::{hold_back_creations, hold_namespace_open};
+pub(crate) use quota::charge;
 pub(crate) use service::{Allocated, allocate, delete_endpoints};
 
 use crate::access::escalation;
@@ -30,6 +37,9 @@ pub(crate) async fn mutate(call: &Call, object: &mut Value, old: Option<&Value>)
 async fn complete(call: &Call, object: &mut Value, old: Option<&Value>) -> Result<(), Failure> {
     if old.is_none() {
         namespace::check_open(call, object)?;
+        limit_range::give_defaults(call, object)?;
+        default_class::give(call, object)?;
+        protection::add_finalizer(call, object);
     }
     match (&*call.resource.collection, call.subresource) {
         ("pods", None) => pod::mutate(call, object, old).await,
@@ -41,6 +51,9 @@ async fn complete(call: &Call, object: &mut Value, old: Option<&Value>) -> Resul
 pub(crate) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
     node_restriction::check(call, object, old)?;
     certificate::check(call, object, old)?;
+    limit_range::check(call, object, old)?;
+    claim_resize::check(call, object, old)?;
+    runtime_class::check_overhead(call, object, old)?;
     priority::check_one_default(call, object)?;
     pod_security::check(call, object, old)?;
     escalation::check(call, object, old)?;

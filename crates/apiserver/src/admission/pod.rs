@@ -1,4 +1,4 @@
-//! What a new pod gets from its service account and its priority class.
+//! What a new pod gets from its service account, its priority class and its runtime class.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use evenkeel_kinds::core::pod::admission as rules;
 use evenkeel_kinds::json::Json;
 use serde_json::Value;
 
-use super::{priority, random_suffix};
+use super::{priority, random_suffix, runtime_class};
 use crate::call::Call;
 use crate::failure::Failure;
 
@@ -29,7 +29,8 @@ pub(super) async fn mutate(call: &Call, pod: &mut Value, old: Option<&Value>) ->
     };
     rules::use_account(pod, &account, &random_suffix());
     let class = priority::class_of(call, pod)?;
-    rules::use_priority(pod, &class).map_err(|why| call.forbidden(&name, why))
+    rules::use_priority(pod, &class).map_err(|why| call.forbidden(&name, why))?;
+    runtime_class::apply(call, pod)
 }
 
 async fn find_account(call: &Call, name: &str) -> Result<Option<Value>, Failure> {

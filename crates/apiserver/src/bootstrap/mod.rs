@@ -67,7 +67,7 @@ async fn keep(server: Arc<Server>, wanted: Wanted, since: u64) {
     }
 }
 
-/// The Service through which pods reach this server.
+/// The Service through which pods reach this server, and the range that its address is from.
 fn api_service(server: &Server) -> Vec<Wanted> {
     let metadata = |labels| json!({"namespace": "default", "name": "kubernetes", "labels": labels});
     let target_port = server.config.advertised.map_or(443, |address| address.port());
@@ -91,7 +91,11 @@ fn api_service(server: &Server) -> Vec<Wanted> {
         });
         [("endpoints", plain), ("endpointslices.discovery.k8s.io", slice)]
     };
-    [("services", service)].into_iter().chain(server.config.advertised.into_iter().flat_map(endpoints)).collect()
+    let range = json!({"metadata": {"name": "kubernetes"}, "spec": {"cidrs": [server.config.service_range.trunc().to_string()]}});
+    [("services", service), ("servicecidrs.networking.k8s.io", range)]
+        .into_iter()
+        .chain(server.config.advertised.into_iter().flat_map(endpoints))
+        .collect()
 }
 
 async fn ensure(server: &Arc<Server>, (collection, object): &Wanted) -> Result<(), Unmended> {

@@ -7,7 +7,7 @@ mod watch;
 
 use http::StatusCode;
 
-use filter::Filter;
+pub(crate) use filter::Filter;
 pub(crate) use list::{list, page, respond_with_list};
 pub(crate) use view::View;
 pub(crate) use watch::watch;

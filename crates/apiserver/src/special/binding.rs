@@ -1,5 +1,6 @@
-//! `pods/binding`: how a scheduler assigns a pod to a node.
+//! `pods/binding`, and the older `bindings`: how a scheduler assigns a pod to a node.
 
+use evenkeel_kinds::Subresource;
 use evenkeel_kinds::core::pod;
 use evenkeel_kinds::json::Json;
 use http::StatusCode;
@@ -12,6 +13,9 @@ use crate::write;
 
 pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure> {
     let (binding, options) = super::read_request(call, body).await?;
+    let (resource, name) =
+        (call.server.catalog.collection("pods").ok_or(Failure::NoSuchPath)?, binding["metadata"]["name"].text().into());
+    let call = &Call { resource, name, subresource: Some(Subresource::Binding), ..call.clone() };
     let conflict = |why: String| Failure::Conflict(call.subject(&call.name), why);
     let binding = write::revise(call, &options, |old| {
         for field in ["uid", "resourceVersion"] {

@@ -1,6 +1,8 @@
 //! The requests that aren't plain storage of the object that they name.
 
 pub(crate) mod binding;
+pub(crate) mod component;
+pub(crate) mod eviction;
 pub(crate) mod node;
 pub(crate) mod review;
 pub(crate) mod scale;

@@ -73,13 +73,12 @@ pub(crate) fn set_replicas(resource: &Resource, workload: &mut Value, scale: &Va
 }
 
 pub(crate) fn scale_of(resource: &Resource, workload: &Value) -> Value {
+    let read = if resource.group.is_empty() { Selector::from_map } else { Selector::from_object };
     let (present, selector) = match resource.rules.scale_paths() {
         Some(paths) => {
             (find(workload, &paths.present), paths.selector.as_ref().map(|it| find(workload, it).text().into()))
         }
-        None => {
-            (&workload["status"]["replicas"], Some(Selector::from_object(&workload["spec"]["selector"]).to_string()))
-        }
+        None => (&workload["status"]["replicas"], Some(read(&workload["spec"]["selector"]).to_string())),
     };
     let mut scale =
         json!({"kind": "Scale", "apiVersion": "autoscaling/v1", "spec": {}, "status": {"replicas": present.int()}});

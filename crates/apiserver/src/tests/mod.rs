@@ -3,6 +3,7 @@
 mod access;
 mod certificates;
 mod definitions;
+mod eviction;
 mod hook;
 mod nodes;
 mod openapi;
@@ -10,7 +11,9 @@ mod operations;
 mod pod_security;
 mod policies;
 mod properties;
+mod quota;
 mod reads;
+mod versions;
 mod webhooks;
 mod writes;
 

@@ -51,6 +51,10 @@ pub(super) fn prepare(call: &Call, object: &mut Value, old: Option<&Value>) -> R
         (Some(Subresource::Status), Some(old)) => {
             object.copy_from(old, "spec");
             kind.rules.prepare_status(object, old);
+            kind.rules.stamp_status(object, old, context.now);
+        }
+        (Some(part @ (Subresource::EphemeralContainers | Subresource::Resize)), Some(old)) => {
+            evenkeel_kinds::core::pod::parts::confine(part, object, old, &mut context);
         }
         (Some(Subresource::Approval), Some(old)) => evenkeel_kinds::certificates::prepare_approval(object, old),
         (Some(Subresource::Binding), _) => {}
@@ -62,6 +66,7 @@ pub(super) fn prepare(call: &Call, object: &mut Value, old: Option<&Value>) -> R
             kind.rules.prepare(object, old, &mut context);
         }
     }
+    evenkeel_kinds::meta::drop_repeated_owners(object, &mut context);
     call.warn(context.warnings);
     conform(object, &kind.shape).map_err(Failure::internal)?;
     Ok(())
@@ -75,6 +80,9 @@ pub(super) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -
             object["metadata"]["name"].text(),
             call.resource.validate(object, old, call.subresource),
         )?;
+    }
+    if call.subresource.is_none() && old.is_none_or(|old| call.resource.rules.is_new_generation(object, old)) {
+        call.warn(call.resource.advice(object));
     }
     admission::validate(call, object, old).await
 }

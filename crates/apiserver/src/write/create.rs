@@ -63,6 +63,7 @@ pub(super) async fn insert(call: &Call, options: &Options, mut object: Value) ->
     }
     commit::prepare(call, &mut object, None)?;
     commit::validate(call, &object, None).await?;
+    let _charged = admission::charge(call, &object, None).await?;
     let _allocation = admission::allocate(call, &mut object).await?;
     let _open = admission::hold_namespace_open(call, &object).await?;
     commit::commit(call, object, None, Mode { dry_run: options.dry_run, delete: false }).await

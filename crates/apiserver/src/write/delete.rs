@@ -3,6 +3,7 @@
 use evenkeel_kinds::check::{Fault, Problem};
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::meta::{FOREGROUND, ORPHAN};
+use evenkeel_kinds::{Subresource, policy};
 use evenkeel_schema::{Shape, conform, shape_of, time};
 use futures::TryStreamExt;
 use http::StatusCode;
@@ -23,14 +24,14 @@ const OPTIONS: &str = "DeleteOptions";
 /// How many objects of a collection are deleted at a time, and so in one commit.
 const GROUP_SIZE: usize = 64;
 
-struct Options {
-    dry_run: bool,
+pub(crate) struct Options {
+    pub(crate) dry_run: bool,
     grace_seconds: Option<i64>,
     /// `Some(None)` asks for background deletion, which needs no finalizer.
     finalizer: Option<Option<&'static str>>,
     /// As a `DeleteOptions`, for webhooks and policies.
     stated: Value,
-    preconditions: Value,
+    pub(crate) preconditions: Value,
 }
 
 pub(crate) async fn delete(call: &Call, body: Body) -> Result<Response, Failure> {
@@ -60,19 +61,17 @@ pub(crate) async fn delete_collection(call: &Call, body: Body) -> Result<Respons
 }
 
 /// Also says whether the object is gone.
-async fn delete_one(call: &Call, options: &Options, key: &str) -> Result<(Written, bool), Failure> {
+pub(crate) async fn delete_one(call: &Call, options: &Options, key: &str) -> Result<(Written, bool), Failure> {
     let subject = || call.subject(stored::split_key(key).1);
     loop {
         let entry =
             call.server.store.get(&call.resource.collection, key).ok_or_else(|| Failure::NotFound(subject()))?;
         let old = call.read(&entry).await?;
-        if let Some((field, wanted)) =
-            options.preconditions.entries().find(|(field, it)| old["metadata"][field] != **it)
-        {
-            let why = format!("Precondition failed: the object's {field} is {}, not {wanted}", old["metadata"][field]);
-            return Err(Failure::Conflict(subject(), why));
+        options.check_preconditions(call, &old)?;
+        // An eviction has been admitted as what it is.
+        if call.subresource.is_none() {
+            admission::validate_deletion(call, &old, &options.stated).await?;
         }
-        admission::validate_deletion(call, &old, &options.stated).await?;
         let _closed = admission::hold_back_creations(call).await;
         let marked = mark(call, &old, options, Timestamp::now());
         let gone = is_released(call, &marked);
@@ -111,7 +110,10 @@ fn mark(call: &Call, old: &Value, options: &Options, now: Timestamp) -> Value {
     };
     metadata.set("deletionTimestamp", time::format(deadline));
     metadata.set("deletionGracePeriodSeconds", seconds);
-    if let Some(wanted) = options.finalizer {
+    let undecided = !metadata["finalizers"].texts().any(|name| [ORPHAN, FOREGROUND].contains(&name));
+    if let Some(wanted) =
+        options.finalizer.or((undecided && call.resource.traits.orphans_by_default).then_some(Some(ORPHAN)))
+    {
         let kept =
             metadata["finalizers"].texts().filter(|name| Some(*name) == wanted || ![ORPHAN, FOREGROUND].contains(name));
         let mut finalizers: Vec<&str> = kept.collect();
@@ -120,17 +122,34 @@ fn mark(call: &Call, old: &Value, options: &Options, now: Timestamp) -> Value {
         metadata.set("finalizers", finalizers);
     }
     call.resource.rules.begin_deletion(&mut object);
+    if call.subresource == Some(Subresource::Eviction) {
+        policy::mark_evicted(&mut object, now);
+    }
     object
 }
 
 impl Options {
     /// They come in the body or, failing that, in the query.
     async fn read(call: &Call, body: Body) -> Result<Self, Failure> {
-        let (bytes, query) = (body::read_bytes(body).await?, &call.query);
+        let bytes = body::read_bytes(body).await?;
         let shape = shape_of("meta/v1.DeleteOptions").unwrap_or(Shape::Raw);
         let mut sent = if bytes.is_empty() { json!({}) } else { body::decode(call, &bytes, &shape)?.value };
         conform(&mut sent, &shape)
             .map_err(|why| Failure::BadRequest(format!("the body can't be read as {OPTIONS}: {why}")))?;
+        Self::of(call, sent)
+    }
+
+    pub(crate) fn check_preconditions(&self, call: &Call, object: &Value) -> Result<(), Failure> {
+        let metadata = &object["metadata"];
+        let Some((field, wanted)) = self.preconditions.entries().find(|(field, it)| metadata[field] != **it) else {
+            return Ok(());
+        };
+        let why = format!("Precondition failed: the object's {field} is {}, not {wanted}", metadata[field]);
+        Err(Failure::Conflict(call.subject(metadata["name"].text()), why))
+    }
+
+    pub(crate) fn of(call: &Call, mut sent: Value) -> Result<Self, Failure> {
+        let query = &call.query;
         let invalid = |value: &str, why| {
             Err(Failure::invalid_options(OPTIONS, Fault::new("propagationPolicy", Problem::Invalid(value.into()), why)))
         };

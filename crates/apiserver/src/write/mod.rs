@@ -15,7 +15,7 @@ mod update;
 pub(crate) use body::{check_address, check_type, read_bytes, read_object};
 pub(crate) use commit::Written;
 pub(crate) use create::create;
-pub(crate) use delete::{delete, delete_collection};
+pub(crate) use delete::{Options as DeleteOptions, delete, delete_collection, delete_one};
 pub(crate) use edit::Edit;
 pub(crate) use options::Options;
 pub(crate) use update::{revise, update};

@@ -64,6 +64,7 @@ pub(crate) async fn revise(
             object["metadata"].set("generation", old["metadata"]["generation"].int().saturating_add(1));
         }
         commit::validate(call, &object, Some(&old)).await?;
+        let _charged = admission::charge(call, &object, Some(&old)).await?;
         let _allocation = admission::allocate(call, &mut object).await?;
         if ownership::is_same_but_for_times(&object, &old) && convert::is_up_to_date(&call.resource, &entry) {
             return Ok(Written::Object(old));

@@ -25,10 +25,7 @@ impl Rules for Deployment {
     }
 
     fn prepare(&self, deployment: &mut Value, old: Option<&Value>, context: &mut Context) {
-        workload::prepare(deployment, context);
-        if old.is_none() {
-            deployment.unset("status");
-        }
+        workload::prepare(deployment, old, context);
     }
 
     fn validate(&self, deployment: &At) {
@@ -56,6 +53,7 @@ impl Rules for Deployment {
 
     fn prepare_status(&self, deployment: &mut Value, old: &Value) {
         deployment["metadata"].copy_from(&old["metadata"], "labels");
+        workload::drop_disabled_status(deployment);
     }
 
     fn validate_status(&self, deployment: &At, old: &Value) {
@@ -63,9 +61,11 @@ impl Rules for Deployment {
         let subsets =
             [("updatedReplicas", "replicas"), ("readyReplicas", "replicas"), ("availableReplicas", "readyReplicas")];
         workload::validate_counts(&status, &subsets);
-        if status["collisionCount"].int() < old["status"]["collisionCount"].int() {
-            status.get("collisionCount").invalid("cannot be decremented");
-        }
+        workload::validate_collisions(deployment, old);
+    }
+
+    fn advise(&self, deployment: &At) {
+        workload::advise(deployment);
     }
 
     fn unowned_by_status(&self) -> &'static [&'static str] {
@@ -79,9 +79,7 @@ impl Rules for Deployment {
 
     fn columns(&self) -> Vec<Column> {
         let own = [
-            Column::text("Ready", |it| {
-                format!("{}/{}", it["status"]["readyReplicas"].int(), it["spec"]["replicas"].int())
-            }),
+            workload::ready_column(),
             Column::number("Up-to-date", "/status/updatedReplicas"),
             Column::number("Available", "/status/availableReplicas"),
             Column::age(),

@@ -1,8 +1,11 @@
 //! The group `apps`.
 
+mod daemon_set;
 mod deployment;
 mod replica_set;
-mod workload;
+mod revision;
+mod stateful_set;
+pub(crate) mod workload;
 
 use crate::Subresource::{Scale, Status};
 use crate::{Kind, Rules, Traits};
@@ -17,7 +20,10 @@ fn workload(name: &str, plural: &str, short_name: &str, rules: impl Rules + 'sta
 
 pub(crate) fn kinds() -> Vec<Kind> {
     vec![
+        Kind::new("apps", "apps/v1.ControllerRevision", "controllerrevisions", revision::ControllerRevision),
+        workload("DaemonSet", "daemonsets", "ds", daemon_set::DaemonSet).subresources(&[Status]),
         workload("Deployment", "deployments", "deploy", deployment::Deployment),
-        workload("ReplicaSet", "replicasets", "rs", replica_set::ReplicaSet).selectable(&["status.replicas"]),
+        workload("ReplicaSet", "replicasets", "rs", replica_set::ReplicaSet),
+        workload("StatefulSet", "statefulsets", "sts", stateful_set::StatefulSet),
     ]
 }

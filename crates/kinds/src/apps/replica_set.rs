@@ -16,10 +16,7 @@ impl Rules for ReplicaSet {
     }
 
     fn prepare(&self, set: &mut Value, old: Option<&Value>, context: &mut Context) {
-        workload::prepare(set, context);
-        if old.is_none() {
-            set.unset("status");
-        }
+        workload::prepare(set, old, context);
     }
 
     fn validate(&self, set: &At) {
@@ -30,22 +27,19 @@ impl Rules for ReplicaSet {
         set.immutable(old, &["spec.selector"]);
     }
 
+    fn prepare_status(&self, set: &mut Value, _: &Value) {
+        workload::drop_disabled_status(set);
+    }
+
     fn validate_status(&self, set: &At, _: &Value) {
-        let subsets = [
-            ("fullyLabeledReplicas", "replicas"),
-            ("readyReplicas", "replicas"),
-            ("availableReplicas", "readyReplicas"),
-        ];
-        workload::validate_counts(&set.get("status"), &subsets);
+        workload::validate_counts(&set.get("status"), workload::REPLICA_SUBSETS);
+    }
+
+    fn advise(&self, set: &At) {
+        workload::advise(set);
     }
 
     fn columns(&self) -> Vec<Column> {
-        let own = [
-            Column::number("Desired", "/spec/replicas"),
-            Column::number("Current", "/status/replicas"),
-            Column::number("Ready", "/status/readyReplicas"),
-            Column::age(),
-        ];
-        own.into_iter().chain(Column::template("/spec/template")).chain([Column::selector()]).collect()
+        workload::replica_columns(Column::selector())
     }
 }

@@ -141,6 +141,11 @@ impl At<'_> {
         self.report(Problem::Invalid(self.value.clone()), detail);
     }
 
+    /// For [`Rules::advise`](crate::Rules::advise), which shows only the path and `detail`.
+    pub fn warn(&self, detail: impl Into<String>) {
+        self.report(Problem::Forbidden, detail);
+    }
+
     pub fn duplicate(&self) {
         self.report(Problem::Duplicate(self.value.clone()), "");
     }
@@ -252,6 +257,18 @@ impl At<'_> {
     /// The quantity here, or zero.
     pub fn quantity(&self) -> Quantity {
         Quantity::parse(self.text()).unwrap_or_default()
+    }
+
+    pub fn non_negative_quantity(&self) {
+        if self.quantity().is_negative() {
+            self.invalid("must be greater than or equal to 0");
+        }
+    }
+
+    /// A field that differs from `old`, other than the `mutable` ones.
+    pub fn changed_field(&self, old: &Value, mutable: &[&str]) -> Option<String> {
+        let mut fields = self.entries().chain(old.entries()).map(|(field, _)| field);
+        fields.find(|field| !mutable.contains(&field.as_str()) && self[field] != old[field]).cloned()
     }
 
     /// The first of these fields that is set. Any further one is a fault.

@@ -67,6 +67,26 @@ pub fn qualified(text: &str) -> Verdict {
     )
 }
 
+/// The name of a controller: a domain, then a path.
+pub fn domain_path(text: &str) -> Verdict {
+    let is_path = |path: &str| {
+        !path.is_empty() && path.bytes().all(|it| it.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&it))
+    };
+    require(
+        text.split_once('/').is_some_and(|(domain, path)| subdomain(domain).is_ok() && is_path(path)),
+        "must be a domain and a path, such as example.com/controller",
+    )
+}
+
+pub fn csi_driver(text: &str) -> Verdict {
+    require(text.len() <= 63, "must be no more than 63 characters")?;
+    subdomain(&text.to_lowercase())
+}
+
+pub fn not_ip(text: &str) -> Verdict {
+    require(ip(text).is_err(), "must be a DNS name, not an IP address")
+}
+
 pub fn label_value(text: &str) -> Verdict {
     require(
         text.is_empty() || is_name_word(text),

@@ -39,6 +39,10 @@ impl Rules for Endpoints {
         }
     }
 
+    fn deprecation(&self) -> Option<&'static str> {
+        Some("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice")
+    }
+
     fn columns(&self) -> Vec<Column> {
         let cell = |endpoints: &Value| match endpoints["subsets"].items() {
             [] => or("", NONE),

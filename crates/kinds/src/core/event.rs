@@ -21,7 +21,7 @@ pub(super) const SELECTABLE: &[&str] = &[
     "type",
 ];
 
-pub(super) struct Event;
+pub(crate) struct Event;
 
 impl Rules for Event {
     fn name(&self, name: &str) -> names::Verdict {
@@ -29,23 +29,7 @@ impl Rules for Event {
     }
 
     fn validate(&self, event: &At) {
-        let (own, involved) = (event["metadata"]["namespace"].text(), event.get("involvedObject.namespace"));
-        let modern = !event["eventTime"].is_null();
-        let fits = match involved.str() {
-            "" => own == "default" || (modern && own == "kube-system"),
-            namespace => modern || namespace == own,
-        };
-        if !fits {
-            involved.invalid("must be the event's own namespace; events about the cluster's objects go in `default`");
-        }
-        if modern {
-            event.get("reportingComponent").must(names::qualified);
-            for field in ["reportingInstance", "action", "reason"].map(|name| event.get(name)) {
-                field.need();
-                field.max_bytes(128);
-            }
-            event.get("message").max_bytes(1024);
-        }
+        validate(event, "reportingComponent");
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -68,6 +52,27 @@ impl Rules for Event {
             .wide(),
             Column::name().wide(),
         ]
+    }
+}
+
+/// `reporter` is what the request's version calls `reportingComponent`.
+pub(crate) fn validate(event: &At, reporter: &str) {
+    let (own, involved) = (event["metadata"]["namespace"].text(), event.get("involvedObject.namespace"));
+    let modern = !event["eventTime"].is_null();
+    let fits = match involved.str() {
+        "" => own == "default" || (modern && own == "kube-system"),
+        namespace => modern || namespace == own,
+    };
+    if !fits {
+        involved.invalid("must be the event's own namespace; events about the cluster's objects go in `default`");
+    }
+    if modern {
+        event.under(reporter).holding(&event["reportingComponent"]).must(names::qualified);
+        for field in ["reportingInstance", "action", "reason"].map(|name| event.get(name)) {
+            field.need();
+            field.max_bytes(128);
+        }
+        event.get("message").max_bytes(1024);
     }
 }
 

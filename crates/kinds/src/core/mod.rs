@@ -1,16 +1,20 @@
 //! The core group, `v1`.
 
-mod claim;
+mod component;
 mod data;
 mod endpoints;
-mod event;
+pub(crate) mod event;
+pub mod limit_range;
 mod namespace;
 mod node;
 pub mod pod;
+pub mod quota;
+mod replication;
 mod service;
 mod service_account;
+pub mod storage;
 
-use crate::Subresource::{Binding, Exec, Finalize, Log, Status, Token};
+use crate::Subresource::{Binding, EphemeralContainers, Eviction, Exec, Finalize, Log, Resize, Scale, Status, Token};
 use crate::check::At;
 use crate::{Kind, Rules, Traits};
 
@@ -22,7 +26,14 @@ fn kind(name: &str, plural: &str, rules: impl Rules + 'static) -> Kind {
 
 pub(crate) fn kinds() -> Vec<Kind> {
     let plain = Traits::default();
+    let echoed = Traits { returns_deleted: true, ..plain };
     vec![
+        binding(),
+        kind("ComponentStatus", "componentstatuses", component::ComponentStatus).short("cs").traits(Traits {
+            cluster_scoped: true,
+            computed: true,
+            ..plain
+        }),
         kind("ConfigMap", "configmaps", data::ConfigMap).short("cm"),
         kind("Endpoints", "endpoints", endpoints::Endpoints)
             .short("ep")
@@ -31,6 +42,9 @@ pub(crate) fn kinds() -> Vec<Kind> {
             .short("ev")
             .traits(Traits { create_on_update: true, ..plain })
             .selectable(event::SELECTABLE),
+        kind("LimitRange", "limitranges", limit_range::LimitRange)
+            .short("limits")
+            .traits(Traits { create_on_update: true, ..plain }),
         kind("Namespace", "namespaces", namespace::Namespace)
             .short("ns")
             .traits(Traits { cluster_scoped: true, returns_deleted: true, no_delete_collection: true, ..plain })
@@ -41,16 +55,35 @@ pub(crate) fn kinds() -> Vec<Kind> {
             .traits(Traits { cluster_scoped: true, ..plain })
             .subresources(&[Status])
             .selectable(&["spec.unschedulable"]),
+        kind("PersistentVolumeClaim", "persistentvolumeclaims", storage::claim::Claim)
+            .short("pvc")
+            .traits(echoed)
+            .subresources(&[Status]),
+        kind("PersistentVolume", "persistentvolumes", storage::volume::Volume)
+            .short("pv")
+            .traits(Traits { cluster_scoped: true, ..echoed })
+            .subresources(&[Status]),
         kind("Pod", "pods", pod::Pod)
             .short("po")
             .category("all")
             .traits(Traits { generations: true, returns_deleted: true, ..plain })
-            .subresources(&[Binding, Exec, Log, Status])
+            .subresources(&[Binding, EphemeralContainers, Eviction, Exec, Log, Resize, Status])
             .selectable(pod::SELECTABLE),
+        kind("PodTemplate", "podtemplates", replication::PodTemplate).traits(Traits { generations: true, ..echoed }),
+        kind("ReplicationController", "replicationcontrollers", replication::ReplicationController)
+            .short("rc")
+            .category("all")
+            .traits(Traits { generations: true, orphans_by_default: true, ..plain })
+            .subresources(&[Scale, Status])
+            .selectable(&["status.replicas"]),
+        kind("ResourceQuota", "resourcequotas", quota::ResourceQuota)
+            .short("quota")
+            .traits(echoed)
+            .subresources(&[Status]),
         kind("Secret", "secrets", data::Secret).selectable(&["type"]),
         kind("ServiceAccount", "serviceaccounts", service_account::ServiceAccount)
             .short("sa")
-            .traits(Traits { returns_deleted: true, ..plain })
+            .traits(echoed)
             .subresources(&[Token]),
         kind("Service", "services", service::Service)
             .short("svc")

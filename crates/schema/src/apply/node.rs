@@ -51,6 +51,11 @@ impl<'s> Node<'s> {
     /// Whether `value` has parts with owners of their own.
     pub(super) fn is_divisible(self, value: &Value) -> bool {
         match value {
+            Value::Object(_) if self.field.is_some_and(|field| field.granular) => true,
+            // What a built-in type embeds without a schema has one owner.
+            Value::Object(_) if matches!(self.shape, Shape::Raw) && self.field.is_some_and(|it| it.number != 0) => {
+                false
+            }
             Value::Object(_) => {
                 !self.field.is_some_and(|field| field.atomic) && !self.shape.as_struct().is_some_and(|it| it.atomic)
             }

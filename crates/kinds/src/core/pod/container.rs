@@ -34,7 +34,6 @@ pub(super) fn validate_all(spec: &At) {
         common(&container, spec, &volumes, &mut container_names);
         // Init containers run one at a time, so they can't compete with each other for a port.
         host_ports_differ(&container, &mut HashSet::new());
-        container.get("restartPolicy").one_of(&["Always"]);
         if container["restartPolicy"] != "Always" {
             for field in PROBES.iter().chain(&["lifecycle"]) {
                 container.get(field).absent("may be set for an init container only with restartPolicy Always");

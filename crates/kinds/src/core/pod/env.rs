@@ -84,6 +84,9 @@ pub(super) fn resource_reference(reference: &At) {
     let (resource, divisor) = (reference.get("resource"), reference.get("divisor"));
     if !["limits.hugepages-", "requests.hugepages-"].iter().any(|prefix| resource.str().starts_with(prefix)) {
         resource.must_be(RESOURCES);
+        if !RESOURCES.contains(&resource.str()) {
+            return;
+        }
     }
     let divisors = if resource.str().ends_with(".cpu") { &["1m", "1"] } else { BYTE_DIVISORS };
     if divisor.str() != "0" && !divisors.contains(&divisor.str()) {

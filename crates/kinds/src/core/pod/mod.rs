@@ -1,9 +1,12 @@
 //! Pod, and the pod template that workloads hold.
 
 pub mod admission;
+mod advice;
+mod annotations;
 mod columns;
 mod container;
 mod env;
+pub mod parts;
 mod probe;
 pub(crate) mod resources;
 mod scheduling;
@@ -12,11 +15,12 @@ mod spec;
 mod update;
 mod volume;
 
-use evenkeel_schema::time;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+pub(crate) use advice::{advise as advise_template, node_label as advise_on_node_label};
 pub(crate) use probe::port_or_name;
+pub(crate) use scheduling::{node_selector, tolerations};
 
 use crate::check::{At, names};
 use crate::json::Json;
@@ -73,14 +77,15 @@ impl Rules for Pod {
         if !pod["spec"]["schedulingGates"].is_blank() {
             let message = "Scheduling is blocked due to non-empty scheduling gates";
             let gated = json!({"status": "False", "reason": "SchedulingGated", "message": message});
-            set_scheduled(pod, gated, context.now);
+            meta::set_condition(&mut pod["status"], "PodScheduled", gated, context.now);
         }
         scheduling::merge_label_keys(pod);
+        annotations::adopt_app_armor(pod);
     }
 
     fn validate(&self, pod: &At) {
         spec::validate(&pod.get("spec"));
-        spec::annotations(&pod.get("metadata.annotations"));
+        annotations::validate(&pod.get("metadata.annotations"), &pod.get("spec"));
         for container in containers(&pod.get("spec")) {
             container
                 .get("image")
@@ -96,7 +101,12 @@ impl Rules for Pod {
     }
 
     fn validate_update(&self, pod: &At, old: &Value) {
+        annotations::validate_update(&pod.get("metadata.annotations"), &old["metadata"]["annotations"]);
         update::spec(&pod.get("spec"), &old["spec"]);
+    }
+
+    fn advise(&self, pod: &At) {
+        advice::advise(pod);
     }
 
     fn prepare_status(&self, pod: &mut Value, old: &Value) {
@@ -156,18 +166,8 @@ pub fn bind(pod: &mut Value, binding: &Value, now: Timestamp) -> Result<(), Bind
     for (key, value) in binding["metadata"]["annotations"].entries() {
         pod["metadata"]["annotations"].set(key, value.clone());
     }
-    set_scheduled(pod, json!({"status": "True"}), now);
+    meta::set_condition(&mut pod["status"], "PodScheduled", json!({"status": "True"}), now);
     Ok(())
-}
-
-fn set_scheduled(pod: &mut Value, mut condition: Value, now: Timestamp) {
-    condition.set("type", "PodScheduled");
-    condition.set("lastTransitionTime", time::format(now));
-    let conditions = &mut pod["status"]["conditions"];
-    match conditions.items_mut().iter_mut().find(|existing| existing["type"] == "PodScheduled") {
-        Some(existing) => *existing = condition,
-        None => conditions.push(condition),
-    }
 }
 
 fn is_finished(pod: &Value) -> bool {
@@ -178,29 +178,31 @@ fn is_finished(pod: &Value) -> bool {
 pub(crate) fn validate_template(template: &At) {
     let metadata = template.holding(&template.value()["metadata"]);
     meta::labels_and_annotations(&metadata);
-    spec::annotations(&metadata.get("annotations"));
+    annotations::validate(&metadata.get("annotations"), &template.get("spec"));
     spec::validate(&template.get("spec"));
     template.get("spec.ephemeralContainers").absent("a template can't have ephemeral containers");
 }
 
 /// Drops the fields of features that Kubernetes 1.34 has turned off, as it does, and says so.
 pub(crate) fn drop_disabled_fields(spec: &mut Value, context: &mut Context) {
-    let mut drop_field = |holder: Option<&mut Value>, field: &str| {
-        if holder.is_some_and(|holder| !holder.unset(field).is_null()) {
-            context.drop_disabled(field);
-        }
-    };
-    drop_field(Some(spec), "hostnameOverride");
+    context.drop_field(Some(spec), "hostnameOverride");
     for_each_container(spec, |container| {
-        drop_field(Some(container), "restartPolicyRules");
-        drop_field(container.get_mut("lifecycle"), "stopSignal");
-        container["env"].items_mut().iter_mut().for_each(|env| drop_field(env.get_mut("valueFrom"), "fileKeyRef"));
+        context.drop_field(Some(container), "restartPolicyRules");
+        context.drop_field(container.get_mut("lifecycle"), "stopSignal");
+        container
+            .get_mut("env")
+            .into_iter()
+            .flat_map(Json::items_mut)
+            .for_each(|env| context.drop_field(env.get_mut("valueFrom"), "fileKeyRef"));
     });
-    for volume in spec["volumes"].items_mut() {
-        drop_field(Some(volume), "image");
+    for volume in spec.get_mut("volumes").into_iter().flat_map(Json::items_mut) {
+        context.drop_field(Some(volume), "image");
+        if volume.entries().all(|(key, _)| key == "name") {
+            volume.set("emptyDir", json!({}));
+        }
         for source in volume.pointer_mut("/projected/sources").into_iter().flat_map(Json::items_mut) {
-            drop_field(Some(source), "clusterTrustBundle");
-            drop_field(Some(source), "podCertificate");
+            context.drop_field(Some(source), "clusterTrustBundle");
+            context.drop_field(Some(source), "podCertificate");
         }
     }
 }

@@ -3,22 +3,55 @@
 use evenkeel_schema::Quantity;
 use serde_json::Value;
 
-use crate::check::{At, Problem, names};
+use crate::check::{At, Problem, Unique, names};
 use crate::json::Json;
 
 const COMPUTE: [&str; 2] = ["cpu", "memory"];
 const HUGE_PAGES: &str = "hugepages-";
+/// The resources that are numbers of objects.
+const COUNTED: [&str; 9] = [
+    "pods",
+    "services",
+    "services.nodeports",
+    "services.loadbalancers",
+    "replicationcontrollers",
+    "resourcequotas",
+    "secrets",
+    "configmaps",
+    "persistentvolumeclaims",
+];
 
-fn quantity(value: &Value) -> Quantity {
+pub(crate) fn quantity(value: &Value) -> Quantity {
     Quantity::parse(value.text()).unwrap_or_default()
 }
 
 /// A resource that a device or an add-on provides, and that comes in whole units.
-fn is_extended(name: &str) -> bool {
+pub(crate) fn is_extended(name: &str) -> bool {
     name.contains('/') && !name.contains("kubernetes.io/") && !name.starts_with("requests.")
 }
 
-fn container_resource(name: &str) -> names::Verdict {
+/// A resource of which a container gets exactly what it requests.
+pub(crate) fn is_exclusive(name: &str) -> bool {
+    is_extended(name) || name.starts_with(HUGE_PAGES)
+}
+
+/// One of the names without a domain that a quota may have.
+pub(crate) fn is_quota_resource(name: &str) -> bool {
+    let compute = name.strip_prefix("requests.").or(name.strip_prefix("limits.")).unwrap_or(name);
+    COUNTED.contains(&name)
+        || name == "requests.storage"
+        || COMPUTE.contains(&compute)
+        || compute == "ephemeral-storage"
+        || (compute.starts_with(HUGE_PAGES) && !name.starts_with("limits."))
+}
+
+pub(crate) fn any_resource(name: &str) -> names::Verdict {
+    names::qualified(name)?;
+    let known = name.contains('/') || name == "storage" || is_quota_resource(name);
+    names::require(known, "must be a standard resource such as storage, or a name with a domain")
+}
+
+pub(crate) fn container_resource(name: &str) -> names::Verdict {
     names::qualified(name)?;
     let standard = COMPUTE.contains(&name) || name == "ephemeral-storage" || name.starts_with(HUGE_PAGES);
     names::require(
@@ -29,10 +62,8 @@ fn container_resource(name: &str) -> names::Verdict {
 
 /// Checks the amount of the resource `name`.
 pub(crate) fn amount(name: &str, amount: &At) {
-    if amount.quantity().is_negative() {
-        amount.invalid("must be greater than or equal to 0");
-    }
-    if (is_extended(name) || name == "pods") && !amount.quantity().is_whole() {
+    amount.non_negative_quantity();
+    if (is_extended(name) || COUNTED.contains(&name)) && !amount.quantity().is_whole() {
         amount.invalid("must be an integer");
     }
 }
@@ -54,7 +85,7 @@ pub(super) fn validate(resources: &At, spec: &At) {
     list(&limits);
     list(&requests);
     for (name, request) in requests.entries() {
-        let exclusive = is_extended(name) || name.starts_with(HUGE_PAGES);
+        let exclusive = is_exclusive(name);
         match limits.as_object().and_then(|limits| limits.get(name)) {
             None if exclusive => limits.required(format!("{name} can't be overcommitted, so it needs a limit")),
             Some(limit) if exclusive && quantity(limit) != quantity(request) => {
@@ -72,16 +103,24 @@ pub(super) fn validate(resources: &At, spec: &At) {
     if named().any(|name| name.starts_with(HUGE_PAGES)) && !named().any(|name| COMPUTE.contains(&name)) {
         resources.forbidden("huge pages need cpu or memory too");
     }
+    let mut seen = Unique::default();
     for claim in resources.each("claims") {
+        seen.add(&claim);
+        claim.get("request").check(names::label);
         if !spec["resourceClaims"].items().iter().any(|known| known["name"] == claim["name"]) {
             claim.report(Problem::NotFound(claim["name"].clone()), "must be the name of one of spec.resourceClaims");
         }
     }
 }
 
+/// An overhead follows the rules of limits.
+pub(crate) fn validate_overhead(overhead: &At) {
+    validate(&overhead.holding(&serde_json::json!({"limits": overhead.value()})), overhead);
+}
+
 /// The overhead, and the resources of the pod as a whole.
 pub(super) fn validate_pod(spec: &At) {
-    list(&spec.under("overhead.limits").holding(&spec.value()["overhead"]));
+    validate_overhead(&spec.get("overhead"));
     let Some(resources) = spec.some("resources") else { return };
     validate(&resources, spec);
     resources.get("claims").absent("can't be set for the pod as a whole");
@@ -119,6 +158,11 @@ pub(crate) fn total(spec: &Value, side: &str, name: &str) -> Option<Quantity> {
         }
     }
     spec["containers"].items().iter().map(of).fold(sidecars, add).max(peak)
+}
+
+/// What the pod states for itself, or else its containers' [`total`].
+pub(crate) fn of_pod(spec: &Value, side: &str, name: &str) -> Option<Quantity> {
+    spec["resources"][side].get(name).map(quantity).or_else(|| total(spec, side, name))
 }
 
 /// A pod that has limits of its own requests what its containers do, or else those limits.

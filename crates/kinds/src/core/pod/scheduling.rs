@@ -9,9 +9,9 @@ use crate::core::node::TAINT_EFFECTS;
 use crate::json::Json;
 use crate::meta;
 
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
-const POD_AFFINITIES: [&str; 2] = ["podAffinity", "podAntiAffinity"];
+pub(super) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub(super) const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+pub(super) const POD_AFFINITIES: [&str; 2] = ["podAffinity", "podAntiAffinity"];
 
 pub(super) fn validate(spec: &At) {
     meta::labels(&spec.get("nodeSelector"));
@@ -63,7 +63,7 @@ fn node_term(term: &At, strict_values: bool) {
     for field in term.each("matchFields") {
         field.get("key").check(|key| names::require(key == "metadata.name", "only metadata.name can be matched"));
         field.get("operator").check(|it| names::require(it == "In" || it == "NotIn", "must be In or NotIn"));
-        if field["values"].items().len() != 1 {
+        if matches!(field["operator"].text(), "In" | "NotIn") && field["values"].items().len() != 1 {
             field.get("values").required("must be exactly one value");
         }
         field.each("values").for_each(|name| name.check(names::subdomain));
@@ -88,6 +88,15 @@ fn label_keys(term: &At, field: &str) {
         term.get(field).absent("must not be given without a labelSelector");
     }
     term.each(field).for_each(|key| key.check(names::qualified));
+    // Each key becomes an expression, which must be the selector's only word on it.
+    let (selector, mut seen) = (&term["labelSelector"], HashSet::new());
+    let expressions = selector["matchExpressions"].items().iter().map(|expression| expression["key"].text());
+    let twice: HashSet<&str> =
+        expressions.filter(|key| !seen.insert(*key) || !selector["matchLabels"][key].is_null()).collect();
+    let keys = term[field].texts().enumerate().filter(|(_, key)| field == "matchLabelKeys" && twice.contains(key));
+    if let Some((index, key)) = keys.last() {
+        term.index(index).holding(&key.into()).invalid("is in both matchLabelKeys and labelSelector");
+    }
 }
 
 pub(crate) fn tolerations(tolerations: &At) {

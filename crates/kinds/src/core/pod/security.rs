@@ -31,6 +31,14 @@ pub(super) fn pod(spec: &At) {
     context.get("supplementalGroupsPolicy").one_of(&["Merge", "Strict"]);
     context.get("seLinuxChangePolicy").one_of(&["Recursive"]);
     sysctls(&context, spec);
+    host_processes(spec);
+    if spec["os"]["name"] == "windows" {
+        let own =
+            ["hostPID", "hostIPC", "hostUsers", "shareProcessNamespace", "resources"].map(|field| spec.get(field));
+        let groups =
+            ["supplementalGroups", "supplementalGroupsPolicy", "seLinuxChangePolicy"].map(|field| context.get(field));
+        own.iter().chain(&groups).for_each(|field| field.absent("can't be set for a Windows pod"));
+    }
     if spec["shareProcessNamespace"] == true && spec["hostPID"] == true {
         spec.get("shareProcessNamespace").invalid("can't be true together with `hostPID`");
     }
@@ -59,18 +67,63 @@ pub(super) fn container(context: &At, spec: &At) {
 /// The fields that pods and containers both have.
 fn shared(context: &At, spec: &At) {
     ["runAsUser", "runAsGroup"].iter().for_each(|field| id(&context.get(field)));
-    for profile in ["seccompProfile", "appArmorProfile"].iter().filter_map(|name| context.some(name)) {
-        profile.get("type").must_be(PROFILE_TYPES);
-        match profile.get("localhostProfile") {
-            file if profile["type"] == "Localhost" => file.must(names::relative_path),
-            file if !file.is_null() => file.invalid("can be set only when `type` is Localhost"),
-            _ => {}
-        }
-    }
+    context.some("seccompProfile").inspect(|it| profile(it, names::relative_path));
+    context.some("appArmorProfile").inspect(|it| profile(it, app_armor_name));
+    context.some("windowsOptions").inspect(windows);
     match spec["os"]["name"].text() {
         "linux" => context.get("windowsOptions").absent("can't be set for a Linux pod"),
         "windows" => LINUX_ONLY.iter().for_each(|field| context.get(field).absent("can't be set for a Windows pod")),
         _ => {}
+    }
+}
+
+fn profile(profile: &At, local_name: fn(&str) -> names::Verdict) {
+    profile.get("type").must_be(PROFILE_TYPES);
+    match (profile["type"].text(), profile.get("localhostProfile")) {
+        ("Localhost", name) if name.is_null() => name.required("must be given when `type` is Localhost"),
+        ("Localhost", name) => name.check(local_name),
+        ("RuntimeDefault" | "Unconfined", name) if !name.is_null() => {
+            name.invalid("can be set only when `type` is Localhost")
+        }
+        _ => {}
+    }
+}
+
+fn app_armor_name(name: &str) -> names::Verdict {
+    names::require(
+        (1..4096).contains(&name.len()) && name.trim() == name,
+        "must be 1 to 4095 bytes, with no space around them",
+    )
+}
+
+fn windows(options: &At) {
+    options.get("gmsaCredentialSpecName").check(names::subdomain);
+    options
+        .get("gmsaCredentialSpec")
+        .check(|it| names::require((1..=64 << 10).contains(&it.len()), "must be 1 byte to 64 KiB"));
+    options.get("runAsUserName").check(|name| {
+        let (domain, user) = name.split_once('\\').unwrap_or(("", name));
+        let plain = !name.contains(char::is_control) && !user.contains(|c| "\"/\\:;|=,+*?<>@[]".contains(c));
+        let sized = domain.len() < 256 && user.len() <= 104 && !user.trim_matches(['.', ' ']).is_empty();
+        names::require(plain && sized, "must be USER or DOMAIN\\USER, with a user of 1 to 104 plain characters")
+    });
+}
+
+/// A Windows pod's containers are all processes of the host, on its network, or none is.
+fn host_processes(spec: &At) {
+    const PATH: &str = "securityContext.windowsOptions.hostProcess";
+    let (shared, mut sorts) = (spec.get(PATH).as_bool(), [false; 2]);
+    for own in containers(spec).map(|container| container.get(PATH)) {
+        if shared.zip(own.as_bool()).is_some_and(|(shared, own)| shared != own) {
+            own.invalid("must be the same as the pod's");
+        }
+        sorts[usize::from(own.as_bool().or(shared) == Some(true))] = true;
+    }
+    if sorts == [true, true] {
+        spec.invalid("either every container is a hostProcess, or none");
+    }
+    if sorts[1] && spec["hostNetwork"] != true {
+        spec.get("hostNetwork").invalid("must be true for hostProcess containers");
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) fn validate(spec: &At) {
     spec.get("preemptionPolicy").one_of(&["PreemptLowerPriority", "Never"]);
     spec.each("readinessGates").for_each(|gate| gate.get("conditionType").check(names::qualified));
     if let Some(os) = spec.some("os") {
-        os.holding(&os.value()["name"]).one_of(&["linux", "windows"]);
+        os.get("name").need().inspect(|name| os.holding(name.value()).one_of(&["linux", "windows"]));
     }
     for alias in spec.each("hostAliases") {
         alias.get("ip").check(names::ip);
@@ -29,13 +29,6 @@ pub(super) fn validate(spec: &At) {
     }
     dns(spec);
     claims(spec);
-}
-
-pub(super) fn annotations(annotations: &At) {
-    let cost = annotations.key("controller.kubernetes.io/pod-deletion-cost");
-    cost.check(|text| {
-        names::require(text.parse::<i32>().is_ok_and(|n| n.to_string() == text), "must be a 32-bit integer")
-    });
 }
 
 fn dns(spec: &At) {

@@ -86,6 +86,21 @@ impl Rules for Service {
         validate::status(service);
     }
 
+    fn advise(&self, service: &At) {
+        let spec = service.get("spec");
+        let (ignored, reason): (&[&str], _) = match (has_cluster_ip(&spec), spec["clusterIP"] == "None") {
+            (false, _) => (&["externalIPs"], "an ExternalName Service"),
+            (true, true) => {
+                (&["externalName", "externalIPs", "loadBalancerIP", "sessionAffinityConfig"], "a headless Service")
+            }
+            (true, false) => (&["externalName"], "a Service whose `type` isn't ExternalName"),
+        };
+        ignored
+            .iter()
+            .filter_map(|field| spec.some(field))
+            .for_each(|it| it.warn(format!("has no effect on {reason}")));
+    }
+
     fn columns(&self) -> Vec<Column> {
         vec![
             Column::field("Type", "/spec/type", ""),

@@ -15,6 +15,10 @@ const TRAFFIC_POLICIES: &[&str] = &["Cluster", "Local"];
 
 pub(super) fn spec(service: &At) {
     let spec = &service.get("spec");
+    // What else is needed depends on which of the two is meant.
+    if has_cluster_ip(spec) && spec["clusterIP"] != spec["clusterIPs"][0] {
+        return spec.get("clusterIPs").invalid("the first must be the same as `clusterIP`");
+    }
     spec.get("type").must_be(&["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
     if has_cluster_ip(spec) {
         addresses(spec);
@@ -42,9 +46,7 @@ pub(super) fn spec(service: &At) {
 fn addresses(spec: &At) {
     let (addresses, families, policy) = (spec.get("clusterIPs"), spec.get("ipFamilies"), spec.get("ipFamilyPolicy"));
     let headless = spec["clusterIP"] == "None";
-    if spec["clusterIP"] != addresses[0] {
-        addresses.invalid("the first must be the same as `clusterIP`");
-    }
+
     match (headless, addresses.items().len()) {
         (true, 1) if spec["type"] == "ClusterIP" => {}
         (true, 1) => addresses.index(0).invalid("may be None only for a Service of type ClusterIP"),
@@ -137,10 +139,7 @@ pub(super) fn status(service: &At) {
     for ingress in ingresses.list() {
         ingress.get("ip").check(names::ip);
         ingress.get("ipMode").one_of(&["Proxy", "VIP"]);
-        ingress.get("hostname").check(|name| {
-            names::require(names::ip(name).is_err(), "must be a DNS name, not an IP address")
-                .and(names::subdomain(name))
-        });
+        ingress.get("hostname").check(|name| names::not_ip(name).and(names::subdomain(name)));
     }
     meta::conditions(&service.get("status.conditions"));
 }

@@ -8,13 +8,18 @@ use serde_json::{Value, json};
 
 use crate::{Context, Kind, built_in};
 
+mod networking;
+mod policy;
+mod storage;
+mod workloads;
+
 fn kind(name: &str) -> Kind {
     built_in().into_iter().find(|kind| kind.kind == name).unwrap()
 }
 
 /// `object` as it would be stored.
 fn prepared(kind: &Kind, mut object: Value, old: Option<&Value>) -> Value {
-    patch::merge(&mut object, &json!({"metadata": {"namespace": "n"}}));
+    patch::merge(&mut object, &json!({"metadata": {"namespace": "n", "uid": "u"}}));
     assert_eq!(kind.normalize(&mut object), Ok(vec![]));
     kind.rules.prepare(&mut object, old, &mut Context { now: Timestamp::UNIX_EPOCH, warnings: Vec::new() });
     conform(&mut object, &kind.shape).unwrap();
@@ -48,6 +53,22 @@ fn check_updates(name: &str, valid: &Value, cases: &[(Value, &str)]) {
     }
 }
 
+/// The fields at fault in a write of this status.
+fn blamed_status(name: &str, valid: &Value, status: &Value) -> String {
+    let kind = kind(name);
+    let old = prepared(&kind, valid.clone(), None);
+    let faults = kind.validate(&edited(&old, &json!({"status": status})), Some(&old), Some(crate::Subresource::Status));
+    faults.iter().map(|fault| fault.field.as_str()).collect::<Vec<_>>().join(" ")
+}
+
+fn spec(fields: Value) -> Value {
+    Value::from_iter([("spec", fields)])
+}
+
+fn with_spec(fields: Value) -> Value {
+    edited(&spec(fields), &json!({"metadata": {"name": "x"}}))
+}
+
 fn pod() -> Value {
     json!({"metadata": {"name": "p"}, "spec": {"containers": [{"name": "a", "image": "a:1"}]}})
 }
@@ -61,7 +82,8 @@ fn every_kind_has_a_type_and_survives_an_empty_object() {
     for kind in built_in() {
         assert!(matches!(kind.shape, Shape::Named(_)), "{}", kind.kind);
         let object = prepared(&kind, json!({}), None);
-        assert_eq!(kind.traits.review, !blamed(&kind, object.clone(), None).contains("metadata.name"), "{}", kind.kind);
+        let needs_no_name = kind.traits.review || kind.kind == "LimitRange";
+        assert_eq!(needs_no_name, !blamed(&kind, object.clone(), None).contains("metadata.name"), "{}", kind.kind);
         for column in kind.rules.columns() {
             assert!(!column.cell(&object, Timestamp::UNIX_EPOCH).is_null(), "{} {}", kind.kind, column.name);
         }

@@ -1,8 +1,21 @@
 //! The group `autoscaling`.
 
+mod autoscaler;
+mod columns;
+mod v1;
+
+use crate::Subresource::Status;
 use crate::check::At;
 use crate::table::Column;
 use crate::{Kind, Rules, Traits};
+
+pub(crate) fn kinds() -> Vec<Kind> {
+    let plural = "horizontalpodautoscalers";
+    let stored = Kind::new("autoscaling", "autoscaling/v2.HorizontalPodAutoscaler", plural, autoscaler::Autoscaler);
+    let older = Kind::new("autoscaling", "autoscaling/v1.HorizontalPodAutoscaler", plural, v1::AutoscalerV1);
+    let versions = [stored, Kind { conversion: Some(v1::CONVERSION), ..older }];
+    versions.map(|kind| kind.short("hpa").category("all").subresources(&[Status])).into()
+}
 
 /// The body of the `scale` subresource.
 pub(crate) fn scale() -> Kind {
