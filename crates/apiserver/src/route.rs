@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_kinds::Subresource;
+use evenkeel_kinds::{Subresource, devices};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::Method;
@@ -102,7 +102,10 @@ async fn answer(
 
 /// Finds the resource, and checks that it has this verb at this path.
 fn resolve(server: &Server, verb: Verb, target: &Target) -> Result<(Arc<Resource>, Option<Subresource>), Failure> {
-    let resource = server.catalog.find(&target.group, &target.version, &target.plural).ok_or(Failure::NoSuchPath)?;
+    let Target { group, version, plural, .. } = target;
+    let empty = || devices::always_empty(group, version, plural).filter(|_| matches!(verb, Verb::List | Verb::Watch));
+    let resource = server.catalog.find(group, version, plural).or_else(|| Some(Arc::new(Resource::new(empty()?))));
+    let resource = resource.ok_or(Failure::NoSuchPath)?;
     let subresource = match target.subresource.as_str() {
         "" => None,
         name => Some(*resource.subresources.iter().find(|it| it.name() == name).ok_or(Failure::NoSuchPath)?),

@@ -18,6 +18,7 @@ mod coordination;
 pub mod core;
 pub mod custom;
 mod defaults;
+pub mod devices;
 mod discovery;
 mod events;
 mod flow_control;

@@ -6,7 +6,7 @@ use evenkeel_e2e::sandbox::{self, ADDRESS};
 use evenkeel_e2e::wait;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, holds, same, with_cluster};
+use crate::cluster::{Cluster, file, holds, same, with_cluster};
 use crate::extension::Credential;
 
 const FRUIT: &str = "apiservice/v1.fruit.example.com";
@@ -25,8 +25,8 @@ fn await_reason(cluster: &Cluster, reason: &str) -> Result<()> {
     cluster.await_field(FRUIT, r#".status.conditions[?(@.type=="Available")].reason"#, reason)
 }
 
-/// Who the extension server takes the holder of a new service account's token for.
-fn caller_of_token(cluster: &Cluster) -> Result<Value> {
+/// Lists apples as a new service account, which is refused until it has the right.
+fn list_as_picker(cluster: &Cluster) -> Result<Value> {
     cluster.run("oc create serviceaccount picker")?;
     let token = cluster.run("oc create token picker")?;
     let ask = format!(
@@ -36,11 +36,7 @@ fn caller_of_token(cluster: &Cluster) -> Result<Value> {
     holds(&cluster.run(&ask)?, &["Forbidden"])?;
     cluster.run("oc create role picker --verb=list --resource=apples.fruit.example.com")?;
     cluster.run("oc create rolebinding picker --role=picker --serviceaccount=default:picker")?;
-    // A server that asks us about rights remembers a refusal for some seconds.
-    wait::until("the list", || {
-        let list: Value = serde_json::from_str(&cluster.run(&ask)?)?;
-        same(&list["kind"], "AppleList").map(|()| list["items"][0]["caller"].clone())
-    })
+    Ok(serde_json::from_str(&cluster.run(&ask)?)?)
 }
 
 #[test]
@@ -59,7 +55,7 @@ fn an_extension_server_learns_who_asks_and_outlives_an_endpoint() -> Result<()> 
         for _ in 0..10 {
             same(cluster.run("oc get apples -o name")?, "apple.fruit.example.com/gala")?;
         }
-        let caller = caller_of_token(cluster)?;
+        let caller = list_as_picker(cluster)?["items"][0]["caller"].take();
         same(&caller["users"], &json!(["system:serviceaccount:default:picker"]))?;
         holds(&caller["groups"].to_string(), &["system:serviceaccounts:default", "system:authenticated"])?;
         same(&caller["token"], &Value::Null)?;
@@ -68,43 +64,68 @@ fn an_extension_server_learns_who_asks_and_outlives_an_endpoint() -> Result<()> 
     })
 }
 
-/// It authenticates and authorizes through us, as every server built on upstream's library does. It has no kinds of
-/// its own to offer, so it passes the request on once more.
-#[test]
-fn upstreams_aggregator_is_served() -> Result<()> {
-    with_cluster(|cluster| {
-        let (own, behind) = (Credential::of_service("relay")?, Credential::of_service("fruit")?);
-        let _server = cluster.start_extension(7443, &behind)?;
-        cluster.point_service_at("fruit", &[7443])?;
-        cluster.point_service_at("relay", &[8443])?;
-        for grant in [
-            "clusterrolebinding delegate --clusterrole=system:auth-delegator",
-            "clusterrolebinding find --clusterrole=view",
-            "rolebinding trust -n kube-system --role=extension-apiserver-authentication-reader",
-        ] {
-            cluster.run(&format!("oc create {grant} --user=relay"))?;
-        }
-        let (config, proxy) =
-            (cluster.kubeconfig_for("relay")?, Credential::of_user("front-proxy", "system:front-proxy")?);
-        let _etcd = Running::server("etcd", words("etcd --data-dir").arg(sandbox::scratch("etcd")?))?;
-        let mut aggregator = words(&format!(
-            "kube-aggregator --secure-port=8443 --etcd-servers=http://127.0.0.1:2379 --feature-gates=WatchList=false \
-             --kubeconfig={config} --authentication-kubeconfig={config} --authorization-kubeconfig={config} \
-             --tls-cert-file={} --tls-private-key-file={} --proxy-client-cert-file={} --proxy-client-key-file={} \
-             --enable-priority-and-fairness=false --disable-admission-plugins=MutatingAdmissionPolicy,\
-             MutatingAdmissionWebhook,ValidatingAdmissionPolicy,ValidatingAdmissionWebhook",
-            own.certificate, own.key, proxy.certificate, proxy.key
-        ));
-        let _aggregator = Running::server("kube-aggregator", &mut aggregator)?;
-        let register =
-            format!("oc create --validate=false -f - --server=https://{ADDRESS}:8443 --insecure-skip-tls-verify");
-        let onward = api_service("fruit", &behind)?.to_string();
-        wait::until("the aggregator", || cluster.command(&register).input(&onward)?.succeeds())?;
+/// Starts upstream's kube-apiserver on port 8443, set up as any extension server is: it believes what our ConfigMap says
+/// about who speaks for users, and asks us what they may do. Its administrator's token is `admin`.
+fn start_upstream(cluster: &Cluster, own: &Credential) -> Result<[Running; 2]> {
+    cluster.run("oc create clusterrolebinding delegate --clusterrole=system:auth-delegator --user=fruit")?;
+    cluster.run(
+        "oc create rolebinding trust -n kube-system --role=extension-apiserver-authentication-reader --user=fruit",
+    )?;
+    let config = cluster.kubeconfig_for("fruit")?;
+    let trust = format!("configmap/extension-apiserver-authentication -n kube-system --kubeconfig={config}");
+    let trust: Value = serde_json::from_str(&cluster.field(&trust, ".data")?)?;
+    let setting = |name: &str| trust[format!("requestheader-{name}")].as_str().unwrap_or_default();
+    let mut reviews: Value =
+        serde_json::from_str(&cluster.run(&format!("oc config view --raw -o json --kubeconfig={config}"))?)?;
+    reviews["clusters"][0]["cluster"]["server"] =
+        "https://127.0.0.1:6443/apis/authorization.k8s.io/v1/subjectaccessreviews".into();
+    let mut server = words(&format!(
+        "kube-apiserver --secure-port=8443 --etcd-servers=http://127.0.0.1:2379 --feature-gates=WatchList=false \
+         --service-cluster-ip-range=10.0.0.0/24 --service-account-issuer=fruit --service-account-key-file={certificate} \
+         --service-account-signing-key-file={key} --tls-cert-file={certificate} --tls-private-key-file={key} --token-auth-file={} \
+         --authorization-mode=Webhook --authorization-webhook-version=v1 --authorization-webhook-config-file={} \
+         --requestheader-client-ca-file={}",
+        file("tokens.csv", "admin,admin,1,system:masters")?,
+        file("reviews.json", &reviews.to_string())?,
+        file("proxy.crt", setting("client-ca-file"))?,
+        certificate = own.certificate,
+        key = own.key,
+    ));
+    for name in ["allowed-names", "username-headers", "group-headers", "extra-headers-prefix"] {
+        server.arg(format!("--requestheader-{name}={}", serde_json::from_str::<Vec<String>>(setting(name))?.join(",")));
+    }
+    let etcd = Running::server("etcd", words("etcd --data-dir").arg(sandbox::scratch("etcd")?))?;
+    Ok([Running::server("kube-apiserver", &mut server)?, etcd])
+}
 
-        cluster.apply(api_service("relay", &own)?)?;
+#[test]
+fn a_server_built_on_upstreams_library_is_served() -> Result<()> {
+    with_cluster(|cluster| {
+        let own = Credential::of_service("fruit")?;
+        let _servers = start_upstream(cluster, &own)?;
+        let schema = json!({"type": "object", "description": "It falls near its tree."});
+        let spec = json!({
+            "group": "fruit.example.com", "scope": "Namespaced", "names": {"plural": "apples", "kind": "Apple"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+        });
+        let define = format!("oc create -f - --server=https://{ADDRESS}:8443 --insecure-skip-tls-verify --token=admin");
+        let definition = definition("apples.fruit.example.com", spec).to_string();
+        wait::until("kube-apiserver", || words(&define).input(&definition)?.succeeds())?;
+
+        cluster.point_service_at("fruit", &[8443])?;
+        cluster.apply(api_service("fruit", &own)?)?;
         await_reason(cluster, "Passed")?;
-        same(&caller_of_token(cluster)?["users"], &json!(["system:serviceaccount:default:picker"]))
+        let mut watch = Running::start(&mut cluster.command("oc get apples --watch -o name"))?;
+        cluster.apply(json!({"apiVersion": "fruit.example.com/v1", "kind": "Apple", "metadata": {"name": "gala"}}))?;
+        watch.prints("gala")?;
+        cluster.await_output("oc explain apples", &["near its tree"])?;
+        same(&list_as_picker(cluster)?["items"][0]["metadata"]["name"], "gala")
     })
+}
+
+fn definition(name: &str, spec: Value) -> Value {
+    let metadata = json!({"name": name});
+    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})
 }
 
 /// Its objects are stored as `v1`, and clients prefer `v2`, which only an absent webhook can give.
@@ -117,8 +138,7 @@ fn unconvertible_definition() -> Value {
         "group": "example.com", "scope": "Namespaced", "names": {"plural": "relics", "kind": "Relic"},
         "versions": versions, "conversion": {"strategy": "Webhook", "webhook": webhook},
     });
-    let metadata = json!({"name": "relics.example.com"});
-    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})
+    definition("relics.example.com", spec)
 }
 
 #[test]

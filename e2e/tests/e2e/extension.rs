@@ -29,9 +29,9 @@ impl Credential {
         Self::new(name, &format!("-addext subjectAltName=DNS:{name}.default.svc"))
     }
 
-    /// From one of the platform's authorities.
-    pub(crate) fn of_user(authority: &str, name: &str) -> Result<Self> {
-        let authority = format!("{DATA}/pki/{authority}.pem");
+    /// From the cluster's authority.
+    fn of_user(name: &str) -> Result<Self> {
+        let authority = format!("{DATA}/pki/cluster.pem");
         let leaf = "-addext basicConstraints=CA:FALSE -addext extendedKeyUsage=clientAuth";
         Self::new(name, &format!("-CA {authority} -CAkey {authority} {leaf}"))
     }
@@ -40,7 +40,7 @@ impl Credential {
 impl Cluster {
     /// The path of a kubeconfig for a user with a certificate.
     pub(crate) fn kubeconfig_for(&self, user: &str) -> Result<String> {
-        let Credential { certificate, key } = Credential::of_user("cluster", user)?;
+        let Credential { certificate, key } = Credential::of_user(user)?;
         let path = format!("{key}.kubeconfig").replace(':', "-");
         std::fs::copy(&self.platform.kubeconfig, &path)?;
         let config = format!("kubectl config --kubeconfig={path}");
