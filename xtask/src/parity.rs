@@ -8,7 +8,8 @@ use evenkeel_e2e::platform::{self, Platform};
 use evenkeel_e2e::{process, sandbox};
 
 /// Each suite, and the percentage of its answers that must agree.
-pub(crate) const SUITES: &[(&str, u8)] = &[("protocol", 95)];
+pub(crate) const SUITES: &[(&str, u8)] =
+    &[("create", 99), ("invalid", 99), ("apply", 99), ("patch", 99), ("table", 99), ("protocol", 99)];
 
 pub(crate) const PROGRAMS: &[&str] = &["setpriv", "ip", "python3", "kubectl"];
 pub(crate) const STEP: &str = "parity-step";

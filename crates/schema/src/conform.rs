@@ -80,7 +80,8 @@ fn conform_at(value: &mut Value, shape: &Shape, path: &Path, unknown: &mut Vec<S
             entries.iter_mut().try_for_each(|(key, each)| conform_at(each, entry, &Path::Field(path, key), unknown))
         }
         (_, _, Some(layout), _) if layout.union => match layout.fields.iter().find(|field| fits(value, &field.shape)) {
-            Some(field) => conform_at(value, &field.shape, path, unknown),
+            // Upstream reads a union with code of its own, which doesn't notice unknown fields.
+            Some(field) => conform_at(value, &field.shape, path, &mut Vec::new()),
             None => Err(mismatch(value, shape, path)),
         },
         (Value::Object(object), _, Some(layout), _) => conform_struct(object, layout, path, unknown),

@@ -22,7 +22,7 @@ fn api_service(service: &str, own: &Credential) -> Result<Value> {
 }
 
 fn await_reason(cluster: &Cluster, reason: &str) -> Result<()> {
-    cluster.await_field(FRUIT, r#".status.conditions[?(@.type=="Available")].reason"#, reason)
+    cluster.await_output(&format!("oc get {FRUIT} -o jsonpath={{.status}}"), &[&format!(r#""reason":"{reason}""#)])
 }
 
 /// Lists apples as a new service account, which is refused until it has the right.
@@ -67,11 +67,11 @@ fn an_extension_server_learns_who_asks_and_outlives_an_endpoint() -> Result<()> 
 /// Starts upstream's kube-apiserver on port 8443, set up as any extension server is: it believes what our ConfigMap says
 /// about who speaks for users, and asks us what they may do. Its administrator's token is `admin`.
 fn start_upstream(cluster: &Cluster, own: &Credential) -> Result<[Running; 2]> {
-    cluster.run("oc create clusterrolebinding delegate --clusterrole=system:auth-delegator --user=fruit")?;
+    cluster.run("oc create clusterrolebinding delegate --clusterrole=system:auth-delegator --user=orchard")?;
     cluster.run(
-        "oc create rolebinding trust -n kube-system --role=extension-apiserver-authentication-reader --user=fruit",
+        "oc create rolebinding trust -n kube-system --role=extension-apiserver-authentication-reader --user=orchard",
     )?;
-    let config = cluster.kubeconfig_for("fruit")?;
+    let config = cluster.kubeconfig_for("orchard")?;
     let trust = format!("configmap/extension-apiserver-authentication -n kube-system --kubeconfig={config}");
     let trust: Value = serde_json::from_str(&cluster.field(&trust, ".data")?)?;
     let setting = |name: &str| trust[format!("requestheader-{name}")].as_str().unwrap_or_default();

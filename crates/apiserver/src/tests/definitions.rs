@@ -147,3 +147,53 @@ async fn objects_go_before_their_definition() {
     api.create(DEFINITIONS, definition()).await;
     assert_eq!(api.get(WIDGETS).await["items"], json!([]));
 }
+
+/// In `v2`, `color` is called `colour`.
+fn convert(mut review: Value) -> Value {
+    let mut request = review["request"].take();
+    let version = request["desiredAPIVersion"].clone();
+    let (from, to) = if version == "example.com/v2" { ("color", "colour") } else { ("colour", "color") };
+    for object in request["objects"].as_array_mut().unwrap() {
+        (object["spec"][to], object["apiVersion"]) = (object["spec"][from].take(), version.clone());
+        object["metadata"]["finalizers"] = json!(["a.io/smuggled"]);
+    }
+    let status = if request.to_string().contains("plaid") { "Failure" } else { "Success" };
+    let result = json!({"status": status, "message": "no plaid"});
+    review["response"] = json!({"uid": request["uid"], "result": result, "convertedObjects": request["objects"]});
+    review
+}
+
+#[tokio::test]
+async fn a_webhook_converts_between_versions_on_every_path() {
+    const NEWER: &str = "/apis/example.com/v2/namespaces/default/widgets";
+    let (api, hook) = (Api::start().await, hook::Hook::start(convert).await);
+    let mut both = definition();
+    let mut second: Value = both["spec"]["versions"][0].to_string().replace("color", "colour").parse().unwrap();
+    (second["name"], second["storage"], both["spec"]["versions"][0]["deprecated"]) =
+        ("v2".into(), false.into(), true.into());
+    both["spec"]["versions"].as_array_mut().unwrap().push(second);
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": hook.client_config});
+    both["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+    api.create(DEFINITIONS, both).await;
+    assert_eq!(api.get("/apis/example.com").await["preferredVersion"]["version"], "v2");
+
+    let mut watch = api.send(&format!("GET {NEWER}?watch=1&fieldSelector=spec.colour=blue"), &[], "").await;
+    api.create(WIDGETS, widget("a", json!({"color": "red"}))).await;
+    let warning = api.send(&format!("GET {WIDGETS}"), &[], "").await.headers()["warning"].clone();
+    assert_eq!(warning, "299 - \"example.com/v1 Widget is deprecated; use example.com/v2 Widget\"");
+    assert_eq!(hook.take(), [Value::Null; 0], "the stored version needs no webhook");
+
+    assert_eq!(api.get(NEWER).await["items"][0]["spec"], json!({"colour": "red", "size": 2}));
+    api.patch(&format!("{NEWER}/a"), json!({"spec": {"colour": "blue"}})).await;
+    let stored = api.get(&format!("{WIDGETS}/a")).await;
+    assert_eq!(
+        (&stored["spec"], &stored["metadata"]["finalizers"]),
+        (&json!({"color": "blue", "size": 2}), &Value::Null)
+    );
+    let event = events(&mut watch, 1).await.remove(0);
+    assert_eq!((&event["type"], &event["object"]["spec"]["colour"]), (&json!("ADDED"), &json!("blue")));
+
+    let (code, status) = api.ask(&format!("PATCH {NEWER}/a"), &[MERGE], &json!({"spec": {"colour": "plaid"}})).await;
+    assert!(code == 500 && status["message"].as_str().unwrap().ends_with("failed: no plaid"), "{status}");
+    assert_eq!(api.get(&format!("{WIDGETS}/a")).await, stored);
+}

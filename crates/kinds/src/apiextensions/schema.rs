@@ -117,7 +117,7 @@ fn merge_rules(schema: &At) {
     }
     match (list_type, item["type"].text()) {
         ("map", "object") => list_keys(schema, &item),
-        ("map", _) => item.get("type").invalid(format!("must be object when {LIST_TYPE} is map")),
+        ("map", _) if !item.is_null() => item.get("type").invalid(format!("must be object when {LIST_TYPE} is map")),
         ("set", "object") if item[MAP_TYPE] != "atomic" => item.get(MAP_TYPE).invalid("must be atomic in a set's item"),
         ("set", "array") if !["", "atomic"].contains(&item[LIST_TYPE].text()) => {
             item.get(LIST_TYPE).invalid("must be atomic in a set's item");

@@ -59,7 +59,9 @@ fn scale(scale: &At) {
     };
     scale.get("specReplicasPath").must(under(&[".spec."], "must be a path that starts with .spec."));
     scale.get("statusReplicasPath").must(under(&[".status."], "must be a path that starts with .status."));
-    scale.get("labelSelectorPath").check(under(&[".spec.", ".status."], "must start with .spec. or .status."));
+    if !scale["labelSelectorPath"].is_blank() {
+        scale.get("labelSelectorPath").check(under(&[".spec.", ".status."], "must start with .spec. or .status."));
+    }
 }
 
 fn column(column: At) {
@@ -72,6 +74,9 @@ fn column(column: At) {
 }
 
 fn selectable(fields: &At, root: &Value) {
+    if root.is_null() {
+        return fields.absent("may be set only together with a schema");
+    }
     let mut seen = HashSet::new();
     fields.max_items(MAX_SELECTABLE);
     for path in fields.clone().list().map(|field| field.get("jsonPath")) {

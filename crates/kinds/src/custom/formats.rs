@@ -25,7 +25,7 @@ macro_rules! of_text {
 
 const OF_TEXT: &[Format] = of_text! {
     "bsonobjectid" => |text| text.len() == 24 && is_hex(text),
-    "byte" => |text| STANDARD.decode(text).is_ok(),
+    "byte" => |text| !text.is_empty() && STANDARD.decode(text).is_ok(),
     "cidr" => |text| text.parse::<IpNet>().is_ok(),
     "creditcard" => is_card_number,
     "date" => |text| text.len() == 10 && text.parse::<jiff::civil::Date>().is_ok(),
