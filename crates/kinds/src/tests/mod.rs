@@ -128,6 +128,18 @@ fn pods() {
             "spec.volumes[0].configMap.items[0].path",
         ),
         (json!({"spec": {"tolerations": [{"value": "x"}]}}), "spec.tolerations[0].operator"),
+        (
+            json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "m"}}}),
+            "metadata.annotations[kubernetes.io/config.mirror]",
+        ),
+        (container(json!({"securityContext": {"windowsOptions": {"hostProcess": true}}})), "spec.hostNetwork"),
+        (
+            edited(
+                &container(json!({"volumeMounts": [{"name": "v", "mountPath": "/v"}]})),
+                &spec(json!({"volumes": [{"name": "v", "image": {}}]})),
+            ),
+            "",
+        ),
     ];
     check_creates("Pod", &pod(), &cases);
     let cases = [

@@ -1,5 +1,8 @@
 //! The annotations of a pod that have a meaning, most of them from before their fields existed.
 
+use std::cell::LazyCell;
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use super::{containers, for_each_container, scheduling};
@@ -12,8 +15,10 @@ pub(super) const APP_ARMOR: &str = "container.apparmor.security.beta.kubernetes.
 pub(super) const POD_SECCOMP: &str = "seccomp.security.alpha.kubernetes.io/pod";
 pub(super) const SECCOMP: &str = "container.seccomp.security.alpha.kubernetes.io/";
 const TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/tolerations";
+const PROFILES: &str = "must be runtime/default, unconfined or localhost/PROFILE";
 
 pub(super) fn validate(annotations: &At, spec: &At) {
+    let by_name = LazyCell::new(|| containers(spec).map(|it| (it.get("name").str(), it)).collect::<HashMap<_, _>>());
     for (key, entry) in annotations.pairs() {
         if key == "controller.kubernetes.io/pod-deletion-cost" {
             entry.check(|it| {
@@ -36,21 +41,17 @@ pub(super) fn validate(annotations: &At, spec: &At) {
                 }
             });
         } else if let Some(name) = key.strip_prefix(APP_ARMOR) {
-            app_armor(&entry, name, spec);
+            app_armor(&entry, by_name.get(name));
         }
     }
 }
 
-const PROFILES: &str = "must be runtime/default, unconfined or localhost/PROFILE";
-
-fn app_armor(entry: &At, name: &str, spec: &At) {
+fn app_armor(entry: &At, container: Option<&At>) {
     let profile = app_armor_profile(entry.str());
     if profile.is_none() && !entry.is_blank() {
         entry.invalid(PROFILES);
     }
-    let Some(container) = containers(spec).find(|container| container["name"] == name) else {
-        return entry.invalid(format!("the pod has no container {name}"));
-    };
+    let Some(container) = container else { return entry.invalid("the pod has no container of this name") };
     let field = container.some("securityContext.appArmorProfile");
     if let Some(field) = field.filter(|field| profile.as_ref().is_some_and(|profile| profile != field.value())) {
         let differing = if profile.is_some_and(|it| it["type"] == field["type"]) { "localhostProfile" } else { "type" };

@@ -15,6 +15,8 @@ mod spec;
 mod update;
 mod volume;
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -94,6 +96,7 @@ impl Rules for Pod {
     }
 
     fn validate_create(&self, pod: &At) {
+        volume::validate_generated_claims(pod);
         pod.get("spec.ephemeralContainers").absent("can't be set when a pod is created");
         if !pod["spec"]["schedulingGates"].is_blank() {
             pod.get("spec.nodeName").absent("can't be set until every scheduling gate is removed");
@@ -186,6 +189,7 @@ pub(crate) fn validate_template(template: &At) {
 /// Drops the fields of features that Kubernetes 1.34 has turned off, as it does, and says so.
 pub(crate) fn drop_disabled_fields(spec: &mut Value, context: &mut Context) {
     context.drop_field(Some(spec), "hostnameOverride");
+    drop_image_volumes(spec, context);
     for_each_container(spec, |container| {
         context.drop_field(Some(container), "restartPolicyRules");
         context.drop_field(container.get_mut("lifecycle"), "stopSignal");
@@ -196,15 +200,27 @@ pub(crate) fn drop_disabled_fields(spec: &mut Value, context: &mut Context) {
             .for_each(|env| context.drop_field(env.get_mut("valueFrom"), "fileKeyRef"));
     });
     for volume in spec.get_mut("volumes").into_iter().flat_map(Json::items_mut) {
-        context.drop_field(Some(volume), "image");
-        if volume.entries().all(|(key, _)| key == "name") {
-            volume.set("emptyDir", json!({}));
-        }
         for source in volume.pointer_mut("/projected/sources").into_iter().flat_map(Json::items_mut) {
             context.drop_field(Some(source), "clusterTrustBundle");
             context.drop_field(Some(source), "podCertificate");
         }
     }
+}
+
+/// Such a volume goes whole, and its mounts with it.
+fn drop_image_volumes(spec: &mut Value, context: &mut Context) {
+    let Some(volumes) = spec.get_mut("volumes").and_then(Value::as_array_mut) else { return };
+    let dropped: HashSet<Value> =
+        volumes.extract_if(.., |it| !it["image"].is_null()).map(|mut it| it.unset("name")).collect();
+    if dropped.is_empty() {
+        return;
+    }
+    context.drop_disabled("a volume of the type image, with its mounts,");
+    for_each_container(spec, |container| {
+        if let Some(mounts) = container.get_mut("volumeMounts").and_then(Value::as_array_mut) {
+            mounts.retain(|mount| !dropped.contains(&mount["name"]));
+        }
+    });
 }
 
 fn for_each_container(spec: &mut Value, mut edit: impl FnMut(&mut Value)) {

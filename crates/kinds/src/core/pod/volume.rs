@@ -53,6 +53,27 @@ pub(super) fn validate_all(spec: &At) {
     }
 }
 
+/// An ephemeral volume gets a claim named `POD-VOLUME`, which is that volume's alone.
+pub(super) fn validate_generated_claims(pod: &At) {
+    let mut generated = HashSet::new();
+    for volume in pod.each("spec.volumes").filter(|volume| !volume["ephemeral"].is_null()) {
+        let claim = format!("{}-{}", pod["metadata"]["name"].text(), volume["name"].text());
+        if claim.len() > 253 {
+            volume
+                .get("name")
+                .invalid("together with the pod's name, it must fit the 253 characters of a claim's name");
+        }
+        generated.insert(claim);
+    }
+    for volume in
+        pod.each("spec.volumes").filter(|it| generated.contains(it["persistentVolumeClaim"]["claimName"].text()))
+    {
+        volume
+            .get("persistentVolumeClaim.claimName")
+            .invalid("must not be the claim of one of the pod's ephemeral volumes");
+    }
+}
+
 fn validate(sort: &str, source: &At) {
     match sort {
         "emptyDir" if source.get("sizeLimit").quantity().is_negative() => {
