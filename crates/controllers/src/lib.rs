@@ -48,7 +48,7 @@ pub struct Config {
 
 const CONTROLLERS: &[(&str, Start)] = &[
     ("namespace defaults", |cluster, config| namespace_defaults::run(cluster, config).boxed()),
-    ("nodes", |cluster, config| nodes::run(cluster, config).boxed()),
+    ("node taints", |cluster, _| nodes::run_taints(cluster).boxed()),
     ("deployments", |cluster, _| deployment::run(cluster).boxed()),
     ("replica sets", |cluster, _| replica_set::run(cluster).boxed()),
     ("endpoints", |cluster, _| endpoints::run(cluster).boxed()),
@@ -63,7 +63,14 @@ const CONTROLLERS: &[(&str, Start)] = &[
     ("event expiry", |cluster, _| event_expiry::run(cluster).boxed()),
 ];
 
-/// Runs every controller, each in a task of its own, until dropped.
+/// Gives nodes their ranges of pod addresses, until dropped. It runs apart from the others, because a node needs it even
+/// under another controller manager.
+pub async fn allocate_pod_ranges(cluster: Cluster, config: Config) {
+    runner::keep_running("pod ranges", |cluster, config| nodes::run_ranges(cluster, config).boxed(), cluster, config)
+        .await;
+}
+
+/// Runs every other controller, each in a task of its own, until dropped.
 pub async fn run(cluster: Cluster, config: Config) {
     let mut tasks = JoinSet::new();
     for (name, start) in CONTROLLERS.iter().copied() {

@@ -13,17 +13,19 @@ const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 
-pub(crate) async fn run(cluster: &Cluster, config: &Config) {
-    let nodes = cluster.cache::<Node>().await;
-    let (ranges, taints) = (Queue::default(), Queue::default());
-    // All nodes share one key for ranges, so no two are given one at the same time.
+pub(crate) async fn run_ranges(cluster: &Cluster, config: &Config) {
+    let (nodes, queue) = (cluster.cache::<Node>().await, Queue::default());
+    // All nodes share one key, so no two are given a range at the same time.
     let needs_range =
         |node: Option<&Node>| node.is_none_or(|node| range(node).is_none()).then(|| Key::global("pod ranges"));
-    let _triggers =
-        [trigger(&nodes, &ranges, move |change| needs_range(change.new.as_deref())), trigger(&nodes, &taints, itself)];
-    let allocate = |_| allocate(cluster, config).boxed();
-    let taint = |key| taint(cluster, &nodes, key).boxed();
-    tokio::join!(runner::work(&ranges, &allocate), runner::work(&taints, &taint));
+    let _trigger = trigger(&nodes, &queue, move |change| needs_range(change.new.as_deref()));
+    runner::work(&queue, &|_| allocate(cluster, config).boxed()).await;
+}
+
+pub(crate) async fn run_taints(cluster: &Cluster) {
+    let (nodes, queue) = (cluster.cache::<Node>().await, Queue::default());
+    let _trigger = trigger(&nodes, &queue, itself);
+    runner::work(&queue, &|key| taint(cluster, &nodes, key).boxed()).await;
 }
 
 /// Reads live: a write that seemed to fail may have taken a range that the cache doesn't show yet.

@@ -94,10 +94,15 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
 }
 
 fn keep_clients(parts: &mut Parts, plan: &Plan, cluster: &Cluster, root_ca_pem: String, signer: Arc<Authority>) {
+    let (pod_range, node_prefix_len) = (plan.fixed.pod_range, plan.fixed.node_prefix_len());
+    let config = evenkeel_controllers::Config { root_ca_pem, signer, pod_range, node_prefix_len };
+    if plan.has(Part::Controllers) || plan.has(Part::Node) {
+        let (cluster, config) = (cluster.clone(), config.clone());
+        let allocate = move || evenkeel_controllers::allocate_pod_ranges(cluster.clone(), config.clone());
+        parts.keep("pod ranges", move || runner::endless(allocate()));
+    }
     if plan.has(Part::Controllers) {
-        let (pod_range, node_prefix_len) = (plan.fixed.pod_range, plan.fixed.node_prefix_len());
-        let (cluster, config) =
-            (cluster.clone(), evenkeel_controllers::Config { root_ca_pem, signer, pod_range, node_prefix_len });
+        let cluster = cluster.clone();
         parts.keep("controllers", move || runner::endless(evenkeel_controllers::run(cluster.clone(), config.clone())));
     }
     if plan.has(Part::Scheduler) {
