@@ -1,19 +1,24 @@
 //! The kinds that the API serves, and their live objects.
 
+use std::time::Duration;
+
 use evenkeel_cluster::{Cluster, Error, Kind, Metadata, Object};
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList, ObjectMeta};
 use serde::de::DeserializeOwned;
 
+/// How long a group that hangs may keep the others waiting.
+const PATIENCE: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 pub(crate) struct Served {
-    /// Each kind that can be listed, watched and deleted, in its preferred version.
+    /// Each kind that has the verbs asked for, in its preferred version.
     pub(crate) kinds: Vec<Kind>,
     /// The group versions that didn't answer.
     pub(crate) failures: Vec<(String, Error)>,
 }
 
-pub(crate) async fn discover(cluster: &Cluster) -> Result<Served, Error> {
+pub(crate) async fn discover(cluster: &Cluster, verbs: &[&str]) -> Result<Served, Error> {
     let mut versions = vec![("api", "v1".to_owned())];
     for mut group in get::<APIGroupList>(cluster, "/apis").await?.groups {
         group.versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
@@ -23,7 +28,7 @@ pub(crate) async fn discover(cluster: &Cluster) -> Result<Served, Error> {
     let ask = async |(root, version): (&str, String)| (get(cluster, &format!("/{root}/{version}")).await, version);
     for (answer, version) in join_all(versions.into_iter().map(ask)).await {
         match answer {
-            Ok(list) => served.add(&version, list),
+            Ok(list) => served.add(&version, list, verbs),
             Err(error) => served.failures.push((version, error)),
         }
     }
@@ -31,9 +36,9 @@ pub(crate) async fn discover(cluster: &Cluster) -> Result<Served, Error> {
 }
 
 impl Served {
-    fn add(&mut self, api_version: &str, list: APIResourceList) {
+    fn add(&mut self, api_version: &str, list: APIResourceList, verbs: &[&str]) {
         for resource in list.resources {
-            let able = ["list", "watch", "delete"].iter().all(|verb| resource.verbs.iter().any(|it| it == verb));
+            let able = verbs.iter().all(|verb| resource.verbs.iter().any(|it| it == verb));
             let kind = Kind {
                 api_version: api_version.into(),
                 kind: resource.kind,
@@ -49,7 +54,8 @@ impl Served {
 }
 
 async fn get<T: DeserializeOwned>(cluster: &Cluster, path: &str) -> Result<T, Error> {
-    Ok(serde_json::from_str(&cluster.send(http::Request::get(path).body(Vec::new())?).await?)?)
+    let answer = tokio::time::timeout(PATIENCE, cluster.send(http::Request::get(path).body(Vec::new())?));
+    Ok(serde_json::from_str(&answer.await.map_err(|_| Error::Timeout)??)?)
 }
 
 /// Reads past the caches. An empty `namespace` means all.
@@ -65,5 +71,23 @@ pub(crate) async fn live(cluster: &Cluster, kind: &Kind, namespace: &str) -> Res
         }
         let Some(next) = page.next() else { return Ok(found) };
         token = next.into();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::from;
+
+    #[test]
+    fn a_kind_needs_only_the_verbs_asked_for() {
+        let resources = json!([{"name": "apples", "verbs": ["list", "delete"]}]);
+        for (verbs, found) in [(&["list", "delete"][..], 1), (&["list", "watch", "delete"], 0)] {
+            let mut served = Served::default();
+            served.add("a.io/v1", from(json!({"resources": resources})), verbs);
+            assert_eq!(served.kinds.len(), found, "{verbs:?}");
+        }
     }
 }

@@ -139,7 +139,7 @@ async fn empty(cluster: &Cluster, namespace: &str) -> Result<Remains, Error> {
     let pods = Kind::of::<Pod>();
     remains.note(&pods, delete_all(cluster, &pods, namespace).await);
     if remains.is_empty() {
-        let served = discovery::discover(cluster).await?;
+        let served = discovery::discover(cluster, &["list", "delete"]).await?;
         remains.undiscovered.extend(served.failures.iter().map(|(version, error)| format!("{version}: {error}")));
         // Side by side, so that a kind that doesn't answer keeps no other from being emptied.
         let kinds = served.kinds.iter().filter(|kind| kind.namespaced);

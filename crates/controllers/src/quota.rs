@@ -84,7 +84,8 @@ impl Controller<'_> {
             "persistentvolumeclaims" => self.itemize::<PersistentVolumeClaim>(|_, _| true).await,
             _ => {
                 let (plural, group) = collection.split_once('.').unwrap_or((collection, ""));
-                let mut kinds = discovery::discover(self.cluster).await?.kinds.into_iter();
+                let mut kinds =
+                    discovery::discover(self.cluster, &["list", "watch", "delete"]).await?.kinds.into_iter();
                 let Some(kind) = kinds.find(|it| it.namespaced && it.plural == plural && it.group() == group) else {
                     return Ok(None);
                 };

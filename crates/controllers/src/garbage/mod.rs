@@ -49,7 +49,7 @@ async fn follow_kinds(shared: &Shared) {
     shared.rediscover.add(());
     loop {
         let job = shared.rediscover.next().await;
-        let Ok(mut served) = discovery::discover(&shared.cluster).await else {
+        let Ok(mut served) = discovery::discover(&shared.cluster, &["list", "watch", "delete"]).await else {
             job.retry();
             continue;
         };
