@@ -13,8 +13,8 @@ use crate::server::Server;
 use crate::stored::{self, Entry};
 
 const WEBHOOK_TIME: Duration = Duration::from_secs(30);
-/// How many objects go to a webhook at a time.
-const BATCH: usize = 64;
+/// How much goes to a webhook at a time: so little that its answer is within the limits that one object has.
+const BATCH_BYTES: usize = 128 << 10;
 
 #[derive(Debug, thiserror::Error)]
 #[error("conversion webhook for {resource} failed: {problem}")]
@@ -53,7 +53,14 @@ pub(crate) async fn present(
     mut entries: Vec<Arc<Entry>>,
 ) -> Result<Vec<Arc<Entry>>, Failure> {
     let mut stale: Vec<_> = entries.iter_mut().filter(|entry| !is_presentable(resource, entry)).collect();
-    for batch in stale.chunks_mut(BATCH) {
+    let mut bytes = 0;
+    let batches = stale.chunk_by_mut(|last, next| {
+        bytes += last.value.len();
+        let fits = bytes + next.value.len() <= BATCH_BYTES;
+        bytes = if fits { bytes } else { 0 };
+        fits
+    });
+    for batch in batches.collect::<Vec<_>>() {
         let objects = batch.iter().map(|entry| stored::decode(entry)).collect::<Result<_, _>>()?;
         for (entry, object) in batch.iter_mut().zip(from_stored(server, resource, objects).await?) {
             let (key, revision) = (entry.key.clone(), entry.revision);

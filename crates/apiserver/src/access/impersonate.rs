@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 
-use super::user::{ANONYMOUS, account_of};
+use super::user::account_of;
 use super::{Action, User, require};
 use crate::failure::Failure;
 use crate::server::Server;
@@ -33,7 +33,7 @@ pub(crate) fn apply(server: &Server, real: Arc<User>, headers: &HeaderMap) -> Re
         }
         None => {
             allow(Action { name, ..Action::on(VERB, "", "users") })?;
-            if name == ANONYMOUS { User::anonymous() } else { User::authenticated(name, Vec::new()) }
+            User::authenticated(name, Vec::new())
         }
     };
     if values("group").next().is_some() {

@@ -6,7 +6,7 @@ use evenkeel_kinds::check::names;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub(super) const ANONYMOUS: &str = "system:anonymous";
+const ANONYMOUS: &str = "system:anonymous";
 pub(super) const AUTHENTICATED: &str = "system:authenticated";
 pub(super) const UNAUTHENTICATED: &str = "system:unauthenticated";
 /// Its members may do anything, whatever the roles say.
@@ -30,14 +30,15 @@ pub(crate) struct User {
 
 impl User {
     pub(crate) fn authenticated(name: impl Into<String>, mut groups: Vec<String>) -> Self {
+        let name = name.into();
         if !groups.iter().any(|group| group == AUTHENTICATED || group == UNAUTHENTICATED) {
-            groups.push(AUTHENTICATED.into());
+            groups.push(if name == ANONYMOUS { UNAUTHENTICATED } else { AUTHENTICATED }.into());
         }
-        Self { name: name.into(), groups, ..Self::default() }
+        Self { name, groups, ..Self::default() }
     }
 
     pub(crate) fn anonymous() -> Self {
-        Self::authenticated(ANONYMOUS, vec![UNAUTHENTICATED.into()])
+        Self::authenticated(ANONYMOUS, Vec::new())
     }
 
     pub(crate) fn administrator(name: &str) -> Self {
@@ -47,6 +48,10 @@ impl User {
     pub(crate) fn service_account(namespace: &str, name: &str) -> Self {
         let groups = vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
         Self::authenticated(account_user_name(namespace, name), groups)
+    }
+
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.name == ANONYMOUS
     }
 
     pub(crate) fn is_administrator(&self) -> bool {

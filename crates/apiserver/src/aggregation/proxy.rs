@@ -1,11 +1,11 @@
 //! Passes an authorized request on to another server, saying who made it.
 
 use futures::StreamExt;
-use http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, UPGRADE};
+use http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, LOCATION, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body_util::{BodyStream, StreamBody};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::Remote;
@@ -58,6 +58,11 @@ pub(crate) async fn forward(
     if let Some(fault) = &remote.health.read().fault {
         return Err(unavailable(fault));
     }
+    // The other server might resolve these, and so serve a path that was never authorized.
+    let path = parts.uri.path();
+    if percent_decode_str(path).decode_utf8_lossy().split('/').any(|segment| segment == "..") {
+        return Err(Failure::bad_request("a path may not have the segment \"..\""));
+    }
     let client = parts.extensions.remove();
     // The body is held whole, so that it can be offered to another endpoint.
     let request =
@@ -70,6 +75,11 @@ pub(crate) async fn forward(
     if let Some(client) = client.filter(|_| answer.status() == StatusCode::SWITCHING_PROTOCOLS) {
         tunnel::spawn(server, client, hyper::upgrade::on(&mut answer));
         return Ok(answer.map(boxed));
+    }
+    // A client would follow it, with its credentials. OpenAPI redirects to another query only.
+    let leads_away = |to: &HeaderValue| to.to_str().unwrap_or_default().split('?').next() != Some(path);
+    if answer.status().is_redirection() && answer.headers().get_all(LOCATION).iter().any(leads_away) {
+        return Err(unavailable(&"it answered with a redirect, which isn't passed on"));
     }
     for name in HOP_BY_HOP.into_iter().chain([CONNECTION.as_str()]) {
         answer.headers_mut().remove(name);

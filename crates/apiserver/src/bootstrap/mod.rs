@@ -13,7 +13,7 @@ use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
-use crate::own::{RETRY_PAUSE, send};
+use crate::own::{self, RETRY_PAUSE, send};
 use crate::server::{Server, StartError};
 use crate::{aggregation, stored};
 
@@ -47,22 +47,26 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
         }
     }
     for wanted in namespaces.into_iter().chain(api_service(server)).chain([aggregation::trust(server)]) {
-        server.spawn(keep(server.clone(), wanted, server.store.revision()));
+        server.spawn(keep(server.clone(), wanted));
     }
     Ok(())
 }
 
 /// Mends the object whenever it is changed or deleted, as `oc delete all --all` does to the `kubernetes` Service.
-async fn keep(server: Arc<Server>, wanted: Wanted, since: u64) {
-    let (collection, metadata) = (wanted.0.into(), &wanted.1["metadata"]);
+async fn keep(server: Arc<Server>, wanted: Wanted) {
+    let (collection, metadata) = (wanted.0, &wanted.1["metadata"]);
     let key = stored::key(metadata["namespace"].text(), metadata["name"].text());
-    let mut watcher = server.store.watch(&collection, since);
     loop {
-        while watcher.next().await.is_ok_and(|changes| changes.iter().all(|change| *change.entry.key != key)) {}
-        watcher = server.store.watch(&collection, server.store.revision());
-        while let Err(cause) = ensure(&server, &wanted).await {
+        let since = server.store.revision();
+        if let Err(cause) = ensure(&server, &wanted).await {
             tracing::warn!("{cause}");
-            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        // A webhook can undo a write as well as refuse it.
+        match server.store.get(collection, &key).and_then(|entry| stored::decode(&entry).ok()) {
+            Some(existing) if patch_for(&existing, &wanted.1).is_none() => {
+                own::change(&server, collection, since, |changed| changed == key).await;
+            }
+            _ => tokio::time::sleep(RETRY_PAUSE).await,
         }
     }
 }
@@ -76,7 +80,7 @@ fn api_service(server: &Server) -> Vec<Wanted> {
         "spec": {
             "type": "ClusterIP",
             "clusterIP": server.config.service_range.hosts().next(),
-            "ports": [{"name": "https", "port": 443, "targetPort": target_port}],
+            "ports": [{"name": "https", "port": 443, "protocol": "TCP", "targetPort": target_port}],
         },
     });
     let endpoints = |address: SocketAddr| {
@@ -105,10 +109,8 @@ async fn ensure(server: &Arc<Server>, (collection, object): &Wanted) -> Result<(
         let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
         let path = format!("{}{scope}/{}", resource.root(), resource.plural);
         if let Some(existing) = server.object(collection, namespace, name)? {
-            if existing["metadata"]["annotations"][AUTO_UPDATE] == "false" || *collection == "namespaces" {
-                return Ok(());
-            }
-            let (item, patch) = (format!("{path}/{name}"), keeping_additions(object.clone(), &existing));
+            let Some(patch) = patch_for(&existing, object) else { return Ok(()) };
+            let item = format!("{path}/{name}");
             match send(server, Request::patch(&item).header(CONTENT_TYPE, "application/merge-patch+json"), &patch).await
             {
                 // It was changed in a way that no update can undo.
@@ -126,6 +128,16 @@ async fn ensure(server: &Arc<Server>, (collection, object): &Wanted) -> Result<(
 struct Unmended {
     object: String,
     cause: Failure,
+}
+
+/// The merge patch that mends an object, if it needs one. Even a write that changes nothing goes to webhooks, which
+/// may make a change of it.
+fn patch_for(existing: &Value, wanted: &Value) -> Option<Value> {
+    fn changes(patch: &Value, existing: &Value) -> bool {
+        patch.as_object().map_or(patch != existing, |it| it.iter().any(|(key, patch)| changes(patch, &existing[key])))
+    }
+    let is_managed = existing["metadata"]["annotations"][AUTO_UPDATE] != "false";
+    Some(keeping_additions(wanted.clone(), existing)).filter(|patch| is_managed && changes(patch, existing))
 }
 
 /// Rules and subjects that an administrator has added stay.

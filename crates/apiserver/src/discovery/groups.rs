@@ -1,6 +1,7 @@
 //! Which groups, versions and resources there are, here and on aggregated servers.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -30,16 +31,6 @@ struct Version {
 enum Source {
     Local(Vec<Arc<Resource>>),
     Remote(Arc<Remote>),
-}
-
-/// Each value once, in the order of first occurrence, which is the order of preference.
-fn distinct<T: PartialEq>(values: impl Iterator<Item = T>) -> Vec<T> {
-    values.fold(Vec::new(), |mut seen, value| {
-        if !seen.contains(&value) {
-            seen.push(value);
-        }
-        seen
-    })
 }
 
 pub(super) fn core_versions(address: Option<SocketAddr>) -> Value {
@@ -140,9 +131,12 @@ impl Version {
             json!({"group": group, "version": version, "kind": entry["kind"].text()})
         };
         let verbs = |entry: &Value| entry["verbs"].texts().collect::<Value>();
-        let resource = |name: &str| {
+        // An adapter for metrics lists thousands.
+        let mut by_name = HashMap::<&str, Vec<&Value>>::new();
+        all.iter().for_each(|entry| by_name.entry(split_name(entry).0).or_default().push(entry));
+        let resource = |(name, entries): (&str, Vec<&Value>)| {
             let mut resource = json!({"resource": name, "singularResource": "", "verbs": []});
-            for entry in all.iter().filter(|entry| split_name(entry).0 == name) {
+            for entry in entries {
                 resource.set("scope", if entry["namespaced"] == true { "Namespaced" } else { "Cluster" });
                 if let Some(name) = split_name(entry).1 {
                     let subresource =
@@ -160,7 +154,7 @@ impl Version {
             resource
         };
         let resources: Value =
-            distinct(all.iter().map(|entry| split_name(entry).0)).into_iter().map(resource).collect();
+            all.iter().filter_map(|entry| by_name.remove_entry(split_name(entry).0)).map(resource).collect();
         let is_stale = matches!(&self.source, Source::Remote(remote) if remote.health.read().fault.is_some());
         json!({"version": self.name, "resources": resources, "freshness": if is_stale { "Stale" } else { "Current" }})
     }

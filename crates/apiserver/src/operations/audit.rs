@@ -15,6 +15,7 @@ use crate::call::Notes;
 use crate::http::Target;
 
 pub(super) const FILE_BYTES: u64 = 20 << 20;
+pub(super) const ANONYMOUS_FILE_BYTES: u64 = 5 << 20;
 const MAX_TEXT_BYTES: usize = 2048;
 
 /// An `Event` of `audit.k8s.io/v1`.
@@ -106,7 +107,10 @@ pub(super) fn record(exchange: &Exchange, notes: &Notes, code: StatusCode) -> Op
     };
     let mut line = Vec::with_capacity(1024);
     serde_json::to_writer(&mut line, &event).ok()?;
-    exchange.server.operations.audit.add(&line);
+    let operations = &exchange.server.operations;
+    let is_stranger = exchange.allowed_by.is_none() && exchange.user.as_ref().is_none_or(|user| user.is_anonymous());
+    let log = if is_stranger { &operations.anonymous_audit } else { &operations.audit };
+    log.add(&line);
     id.try_into().ok()
 }
 

@@ -43,6 +43,7 @@ pub(crate) struct Exchange<'e> {
     pub(super) seat: Option<Seat>,
     body_bytes: Option<u64>,
     takes_gzip: bool,
+    is_aggregated: bool,
     _in_flight: Counted,
 }
 
@@ -66,6 +67,7 @@ impl<'e> Exchange<'e> {
             seat: None,
             body_bytes: if is_read { Some(0) } else { request.body().size_hint().upper() },
             takes_gzip: gzip::is_accepted(request.headers()),
+            is_aggregated: server.remotes.for_path(request.uri().path()).is_some(),
             _in_flight: server.operations.metrics.in_flight(is_read),
         }
     }
@@ -137,6 +139,7 @@ impl<'e> Exchange<'e> {
     fn lane(&self) -> Lane {
         match self.verb {
             _ if self.lasts() => Lane::Streams,
+            _ if self.is_aggregated => Lane::Aggregated,
             // A node lists each of its pods' ConfigMaps and Secrets by name, which is as cheap as a get.
             Some(Verb::List) if self.user.as_ref().is_some_and(|user| user.node().is_some()) => Lane::Plain,
             Some(Verb::List | Verb::DeleteCollection) => Lane::Lists,

@@ -29,16 +29,19 @@ pub(super) enum Lane {
     Plain,
     Lists,
     Streams,
+    /// What another server answers, which may hang.
+    Aggregated,
 }
 
 impl Lane {
-    pub(super) const ALL: [Self; 3] = [Self::Plain, Self::Lists, Self::Streams];
+    pub(super) const ALL: [Self; 4] = [Self::Plain, Self::Lists, Self::Streams, Self::Aggregated];
 
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Plain => "requests",
             Self::Lists => "lists",
             Self::Streams => "watches",
+            Self::Aggregated => "aggregated requests",
         }
     }
 
@@ -46,7 +49,7 @@ impl Lane {
         // A node speaks for hundreds of pods, and many tools share the administrator's certificate.
         let share = if user.is_administrator() || user.node().is_some() { 4 } else { 1 };
         match self {
-            Self::Plain => 256 * share,
+            Self::Plain | Self::Aggregated => 256 * share,
             Self::Lists => 128,
             Self::Streams => 1000 * share,
         }
@@ -56,11 +59,11 @@ impl Lane {
 #[derive(Default)]
 pub(super) struct Flows {
     by_user: Mutex<HashMap<String, Arc<Flow>>>,
-    refused: [AtomicUsize; 3],
+    refused: [AtomicUsize; Lane::ALL.len()],
 }
 
 struct Flow {
-    taken: [AtomicUsize; 3],
+    taken: [AtomicUsize; Lane::ALL.len()],
     turns: Semaphore,
 }
 

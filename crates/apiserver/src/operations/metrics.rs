@@ -140,7 +140,8 @@ pub(super) fn answer(server: &Server) -> Response {
     for resource in server.catalog.all().iter().filter(|it| it.is_storage_version() && !it.traits.review) {
         page.sample("", format_args!("resource={:?}", resource.collection), server.store.count(&resource.collection));
     }
-    let (added, lost) = operations.audit.counts();
+    let (named, anonymous) = (operations.audit.counts(), operations.anonymous_audit.counts());
+    let (added, lost) = (named.0 + anonymous.0, named.1 + anonymous.1);
     page.family("apiserver_audit_event_total", "counter", "Audit records made.").value(added);
     page.family("apiserver_audit_error_total", "counter", "Audit records lost.").sample("", "plugin=\"log\"", lost);
     page.family("kubernetes_build_info", "gauge", "The version of the API.");

@@ -20,6 +20,8 @@ use crate::server::Server;
 
 pub(crate) struct Operations {
     audit: log_file::LogFile,
+    /// Refusals that anybody can cause, kept where they can push out no other record.
+    anonymous_audit: log_file::LogFile,
     flows: fairness::Flows,
     metrics: metrics::Metrics,
 }
@@ -27,12 +29,14 @@ pub(crate) struct Operations {
 impl Operations {
     pub(crate) fn new(audit_log: &Path) -> Self {
         let audit = log_file::LogFile::new(audit_log, audit::FILE_BYTES);
-        Self { audit, flows: fairness::Flows::default(), metrics: metrics::Metrics::default() }
+        let anonymous_audit =
+            log_file::LogFile::new(&audit_log.with_extension("anonymous.log"), audit::ANONYMOUS_FILE_BYTES);
+        Self { audit, anonymous_audit, flows: fairness::Flows::default(), metrics: metrics::Metrics::default() }
     }
 
     /// Writes out what the audit log still holds in memory.
     pub(crate) async fn flush(&self) {
-        self.audit.flush().await;
+        tokio::join!(self.audit.flush(), self.anonymous_audit.flush());
     }
 }
 

@@ -124,3 +124,11 @@ async fn accounts_may_read_the_issuers_keys() {
     assert_eq!(keys["keys"][0], api.server.0.config.signing_key.public_jwk());
     assert_eq!(api.code("GET /openid/v1/jwks", &[("authorization", "")]).await, 403);
 }
+
+#[tokio::test]
+async fn whoever_impersonates_the_anonymous_user_is_unauthenticated_in_any_group() {
+    let api = Api::start().await;
+    api.let_everybody_in().await;
+    let headers = [("impersonate-user", "system:anonymous"), ("impersonate-group", "staff")];
+    assert_eq!(api.code(&format!("GET {MAPS}"), &headers).await, 403);
+}

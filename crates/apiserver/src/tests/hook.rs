@@ -6,7 +6,9 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use evenkeel_pki::{Authority, Clients, Usage};
+use futures::FutureExt;
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -30,35 +32,43 @@ impl Hook {
     where
         F: Future<Output = Value> + Send,
     {
-        let authority = Authority::generate("hook").unwrap();
-        let credential = authority.issue(&Usage::Server(&["127.0.0.1".to_owned()])).unwrap();
-        let tls = evenkeel_pki::server_config(&credential, &Clients::Any(authority.certificate())).unwrap();
-        let (acceptor, listener) = (TlsAcceptor::from(Arc::new(tls)), TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let url = format!("https://{}/hook", listener.local_addr().unwrap());
-        let client_config = json!({"url": url, "caBundle": BASE64_STANDARD.encode(authority.certificate())});
-        let hook = Self { client_config, reviews: Arc::default() };
-        let (answer, reviews) = (Arc::new(answer), hook.reviews.clone());
-        let service = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
-            let (answer, reviews) = (answer.clone(), reviews.clone());
+        let (answer, reviews) = (Arc::new(answer), Arc::<Mutex<Vec<Value>>>::default());
+        let seen = reviews.clone();
+        let client_config = serve(move |request| {
+            let (answer, seen) = (answer.clone(), seen.clone());
             async move {
                 let review: Value = serde_json::from_slice(&request.collect().await.unwrap().to_bytes()).unwrap();
-                reviews.lock().push(review.clone());
-                Ok::<_, Infallible>(http::Response::new(Full::<Bytes>::from(answer(review).await.to_string())))
+                seen.lock().push(review.clone());
+                http::Response::new(answer(review).await.to_string().into())
             }
         });
-        tokio::spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                let (handshake, service) = (acceptor.accept(stream), service.clone());
-                tokio::spawn(async move {
-                    http1::Builder::new().serve_connection(TokioIo::new(handshake.await.ok()?), service).await.ok()
-                });
-            }
-        });
-        hook
+        Self { client_config: client_config.await, reviews }
     }
 
     /// The bodies that have come since the last call.
     pub(super) fn take(&self) -> Vec<Value> {
         std::mem::take(&mut self.reviews.lock())
     }
+}
+
+/// Starts a server that may answer anything, and returns its `WebhookClientConfig`.
+pub(super) async fn serve<F>(answer: impl Fn(http::Request<Incoming>) -> F + Clone + Send + 'static) -> Value
+where
+    F: Future<Output = http::Response<Full<Bytes>>> + Send,
+{
+    let authority = Authority::generate("hook").unwrap();
+    let credential = authority.issue(&Usage::Server(&["127.0.0.1".to_owned()])).unwrap();
+    let tls = evenkeel_pki::server_config(&credential, &Clients::Any(authority.certificate())).unwrap();
+    let (acceptor, listener) = (TlsAcceptor::from(Arc::new(tls)), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let url = format!("https://{}/hook", listener.local_addr().unwrap());
+    let service = hyper::service::service_fn(move |request| answer(request).map(Ok::<_, Infallible>));
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let (handshake, service) = (acceptor.accept(stream), service.clone());
+            tokio::spawn(async move {
+                http1::Builder::new().serve_connection(TokioIo::new(handshake.await.ok()?), service).await.ok()
+            });
+        }
+    });
+    json!({"url": url, "caBundle": BASE64_STANDARD.encode(authority.certificate())})
 }

@@ -4,6 +4,7 @@ mod access;
 mod certificates;
 mod definitions;
 mod eviction;
+mod extensions;
 mod hook;
 mod nodes;
 mod openapi;

@@ -20,7 +20,7 @@ impl Api {
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
-    async fn let_everybody_in(&self) {
+    pub(super) async fn let_everybody_in(&self) {
         let binding = json!({
             "metadata": {"name": "all"}, "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
             "subjects": [{"kind": "Group", "name": "system:authenticated"}],
@@ -116,7 +116,10 @@ async fn the_audit_log_says_who_did_what_and_holds_no_secret() {
     api.code("GET /api", &[("authorization", "Bearer aHVudGVy")]).await;
     api.server.stop().await;
 
-    let log = std::fs::read_to_string(api.folder.path().join("audit.log")).unwrap();
+    let read = |name| std::fs::read_to_string(api.folder.path().join(name)).unwrap();
+    let anonymous = read("audit.anonymous.log");
+    assert_eq!(anonymous.lines().count(), 2);
+    let log = read("audit.log") + &anonymous;
     assert!(!log.contains("aHVudGVy") && !log.contains(token));
     let events: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let events = &events[events.len() - 6..];

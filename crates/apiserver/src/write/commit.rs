@@ -90,16 +90,33 @@ pub(super) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -
 /// Stores `object` in place of `replaces`, or deletes that. `None` if another write got in first.
 pub(super) async fn commit(
     call: &Call,
+    object: Value,
+    replaces: Option<&Entry>,
+    mode: Mode,
+) -> Result<Option<Written>, Failure> {
+    let converted = converted(call, &object).await?;
+    commit_converted(call, object, converted, replaces, mode).await
+}
+
+/// The object as it is stored, if that is in another version. This may wait for a webhook, so no lock may be held.
+pub(super) async fn converted(call: &Call, object: &Value) -> Result<Option<Value>, Failure> {
+    match call.resource.is_storage_version() {
+        true => Ok(None),
+        false => convert::to_stored(&call.server, &call.resource, object.clone()).await.map(Some),
+    }
+}
+
+/// As [`commit`], for a caller that has asked for [`converted`] before taking its locks.
+pub(super) async fn commit_converted(
+    call: &Call,
     mut object: Value,
+    converted: Option<Value>,
     replaces: Option<&Entry>,
     mode: Mode,
 ) -> Result<Option<Written>, Failure> {
     let key = stored::key(object["metadata"]["namespace"].text(), object["metadata"]["name"].text());
     let (store, collection) = (&call.server.store, call.resource.collection.clone());
-    let value = match call.resource.is_storage_version() {
-        true => stored::encode(&object)?,
-        false => stored::encode(&convert::to_stored(&call.server, &call.resource, object.clone()).await?)?,
-    };
+    let value = stored::encode(converted.as_ref().unwrap_or(&object))?;
     let allowance = if object["metadata"]["deletionTimestamp"].is_null() { 0 } else { ROOM_FOR_DELETION };
     if value.len() > MAX_BYTES + allowance && !mode.delete {
         return Err(Failure::TooLarge(format!(

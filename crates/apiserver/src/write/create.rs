@@ -63,8 +63,9 @@ pub(super) async fn insert(call: &Call, options: &Options, mut object: Value) ->
     }
     commit::prepare(call, &mut object, None)?;
     commit::validate(call, &object, None).await?;
+    let converted = commit::converted(call, &object).await?;
     let _charged = admission::charge(call, &object, None).await?;
     let _allocation = admission::allocate(call, &mut object).await?;
     let _open = admission::hold_namespace_open(call, &object).await?;
-    commit::commit(call, object, None, Mode { dry_run: options.dry_run, delete: false }).await
+    commit::commit_converted(call, object, converted, None, Mode { dry_run: options.dry_run, delete: false }).await
 }
