@@ -34,7 +34,6 @@ mod error;
 mod events;
 mod object;
 mod queue;
-pub mod selector;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -45,6 +44,7 @@ pub use cache::{Cache, Observer};
 pub use changes::{Change, Changes};
 pub use cluster::Cluster;
 pub use error::Error;
+pub use evenkeel_placement::selector;
 pub use events::Recorder;
 pub use object::{Key, Kind, Metadata, Object, Typed, now, reference};
 pub use queue::{Job, Queue};

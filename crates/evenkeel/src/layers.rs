@@ -14,7 +14,7 @@ const ALLOWED: [(&str, &str); 18] = [
     // Rules
     ("kinds", "schema pki cel"),
     ("placement", "schema"),
-    ("cluster", "schema"),
+    ("cluster", "schema placement"),
     // Machine
     ("images", ""),
     ("runtime", ""),

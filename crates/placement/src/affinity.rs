@@ -1,6 +1,8 @@
 //! Node selectors and node affinity.
 
-use k8s_openapi::api::core::v1::{Node, NodeAffinity, NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
+use k8s_openapi::api::core::v1::{
+    Node, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodSpec,
+};
 
 /// The first entry of the pod's `nodeSelector` that the node lacks.
 pub(crate) fn missing_label<'a>(pod: &'a PodSpec, node: &Node) -> Option<(&'a String, &'a String)> {
@@ -9,7 +11,11 @@ pub(crate) fn missing_label<'a>(pod: &'a PodSpec, node: &Node) -> Option<(&'a St
 
 pub(crate) fn meets_required(pod: &PodSpec, node: &Node) -> bool {
     let required = affinity(pod).and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
-    required.is_none_or(|required| required.node_selector_terms.iter().any(|term| matches(term, node)))
+    required.is_none_or(|required| meets(required, node))
+}
+
+pub(crate) fn meets(selector: &NodeSelector, node: &Node) -> bool {
+    selector.node_selector_terms.iter().any(|term| matches(term, node))
 }
 
 /// The summed weights of the pod's preferred node affinities that the node meets.

@@ -10,12 +10,55 @@ use crate::{Demand, HostPort, Load, affinity, allocatable, tolerates, untolerate
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Misfit {
     Cordoned,
-    Taint { key: String, value: String, effect: String },
-    NodeSelector { key: String, value: String },
+    Taint {
+        key: String,
+        value: String,
+        effect: String,
+    },
+    NodeSelector {
+        key: String,
+        value: String,
+    },
     NodeAffinity,
     HostPort(HostPort),
-    TooManyPods { allowed: i64 },
-    Insufficient { resource: String, requested: i64, used: i64, allocatable: i64 },
+    TooManyPods {
+        allowed: i64,
+    },
+    Insufficient {
+        resource: String,
+        requested: i64,
+        used: i64,
+        allocatable: i64,
+    },
+    /// The node can't reach the volume of this name.
+    VolumeAffinity(String),
+    /// The claim of this name can get no volume on the node.
+    NoVolume(String),
+    /// Another pod uses the `ReadWriteOncePod` claim of this name.
+    ClaimInUse(String),
+    /// The node lacks the label over which the pod is to be spread.
+    SpreadLabel(String),
+    Spread(String),
+    PodAffinity,
+    PodAntiAffinity,
+    OthersAntiAffinity,
+}
+
+impl Misfit {
+    /// Whether removing pods from the node could cure it.
+    pub fn is_caused_by_pods(&self) -> bool {
+        use Misfit::{ClaimInUse, HostPort, Insufficient, OthersAntiAffinity, PodAntiAffinity, Spread, TooManyPods};
+        matches!(
+            self,
+            HostPort(_)
+                | TooManyPods { .. }
+                | Insufficient { .. }
+                | ClaimInUse(_)
+                | Spread(_)
+                | PodAntiAffinity
+                | OthersAntiAffinity
+        )
+    }
 }
 
 impl fmt::Display for Misfit {
@@ -29,6 +72,18 @@ impl fmt::Display for Misfit {
             Self::HostPort(_) => f.write_str("node(s) didn't have free ports for the requested pod ports"),
             Self::TooManyPods { .. } => f.write_str("Too many pods"),
             Self::Insufficient { resource, .. } => write!(f, "Insufficient {resource}"),
+            Self::VolumeAffinity(_) => f.write_str("node(s) didn't match PersistentVolume's node affinity"),
+            Self::NoVolume(_) => f.write_str("node(s) didn't find available persistent volumes to bind"),
+            Self::ClaimInUse(claim) => {
+                write!(f, "node(s) can't use the ReadWriteOncePod claim {claim:?}, which a pod has")
+            }
+            Self::SpreadLabel(_) => {
+                f.write_str("node(s) didn't match pod topology spread constraints (missing required label)")
+            }
+            Self::Spread(_) => f.write_str("node(s) didn't match pod topology spread constraints"),
+            Self::PodAffinity => f.write_str("node(s) didn't match pod affinity rules"),
+            Self::PodAntiAffinity => f.write_str("node(s) didn't match pod anti-affinity rules"),
+            Self::OthersAntiAffinity => f.write_str("node(s) didn't satisfy existing pods anti-affinity rules"),
         }
     }
 }
@@ -67,46 +122,4 @@ pub fn misfits(pod: &PodSpec, demand: &Demand, node: &Node, load: &Load) -> Vec<
         }
     }
     found
-}
-
-/// A hard constraint that [`misfits`] can't judge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unsupported {
-    PodAffinity,
-    PodAntiAffinity,
-    TopologySpread,
-    VolumeClaim,
-    ResourceClaim,
-}
-
-impl fmt::Display for Unsupported {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (what, field) = match self {
-            Self::PodAffinity => ("required pod affinity", "affinity.podAffinity"),
-            Self::PodAntiAffinity => ("required pod anti-affinity", "affinity.podAntiAffinity"),
-            Self::TopologySpread => ("topology spread with DoNotSchedule", "topologySpreadConstraints"),
-            Self::VolumeClaim => ("a persistent volume claim", "volumes"),
-            Self::ResourceClaim => ("a resource claim", "resourceClaims"),
-        };
-        write!(f, "the pod asks for {what} (spec.{field}), which this version of Evenkeel does not support")
-    }
-}
-
-pub fn unsupported(pod: &PodSpec) -> Option<Unsupported> {
-    let affinity = pod.affinity.as_ref();
-    let near =
-        affinity.and_then(|it| it.pod_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref());
-    let apart = affinity
-        .and_then(|it| it.pod_anti_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref());
-    let spread = pod.topology_spread_constraints.iter().flatten().any(|it| it.when_unsatisfiable != "ScheduleAnyway");
-    let claim = pod.volumes.iter().flatten().any(|it| it.persistent_volume_claim.is_some() || it.ephemeral.is_some());
-    [
-        (near.is_some_and(|terms| !terms.is_empty()), Unsupported::PodAffinity),
-        (apart.is_some_and(|terms| !terms.is_empty()), Unsupported::PodAntiAffinity),
-        (spread, Unsupported::TopologySpread),
-        (claim, Unsupported::VolumeClaim),
-        (pod.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty()), Unsupported::ResourceClaim),
-    ]
-    .into_iter()
-    .find_map(|(asked, constraint)| asked.then_some(constraint))
 }

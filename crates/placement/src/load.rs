@@ -1,10 +1,11 @@
 //! What pods take from a node. Amounts of `cpu` are in thousandths, and all others in whole units.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use evenkeel_schema::Quantity;
-use k8s_openapi::api::core::v1::{Container, Node, PodSpec, ResourceRequirements};
+use k8s_openapi::api::core::v1::{Container, Node, Pod, PodSpec, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Text;
 
 type Amounts = BTreeMap<String, i64>;
@@ -51,6 +52,31 @@ impl Demand {
         peak.extend(requested(&pod.resources));
         combine(&mut peak, amounts(pod.overhead.as_ref()), i64::saturating_add);
         Self { requests: peak, host_ports: host_ports(pod) }
+    }
+
+    /// As [`Self::of`], but a container that is being resized counts with the larger of its old and new requests.
+    pub fn held_by(pod: &Pod) -> Self {
+        let Some(mut spec) = pod.spec.as_ref().map(Cow::Borrowed) else { return Self::default() };
+        let statuses =
+            pod.status.iter().flat_map(|it| [&it.container_statuses, &it.init_container_statuses]).flatten().flatten();
+        for status in statuses {
+            let in_force = status.resources.iter().flat_map(|it| &it.requests).chain(&status.allocated_resources);
+            for (resource, held) in in_force.flatten() {
+                let is_short = |it: &Container| {
+                    it.name == status.name && requested(&it.resources).get(resource).copied() < amount(resource, held)
+                };
+                if spec.containers.iter().chain(spec.init_containers.iter().flatten()).any(is_short) {
+                    let PodSpec { containers, init_containers, .. } = spec.to_mut();
+                    for container in
+                        containers.iter_mut().chain(init_containers.iter_mut().flatten()).filter(|it| is_short(it))
+                    {
+                        let requests = container.resources.get_or_insert_default().requests.get_or_insert_default();
+                        requests.insert(resource.clone(), held.clone());
+                    }
+                }
+            }
+        }
+        Self::of(&spec)
     }
 }
 

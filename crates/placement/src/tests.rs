@@ -1,7 +1,7 @@
 use k8s_openapi::api::core::v1::{Node, PodSpec};
 use serde_json::{Value, json};
 
-use crate::{Demand, Load, Unsupported, misfits, unsupported};
+use crate::{Demand, Load, misfits};
 
 fn pod(spec: &Value) -> PodSpec {
     serde_json::from_value(spec.clone()).unwrap()
@@ -96,20 +96,5 @@ fn selectors_and_affinity() {
         (any_of(json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}])), true),
     ] {
         assert_eq!(reasons(&spec, &json!({}), &[]).is_empty(), fits, "{spec}");
-    }
-}
-
-#[test]
-fn only_hard_constraints_are_unsupported() {
-    let apart = |when: &str| json!({"affinity": {"podAntiAffinity": {format!("{when}DuringSchedulingIgnoredDuringExecution"): [{}]}}});
-    let spread = |otherwise: &str| json!({"topologySpreadConstraints": [{"whenUnsatisfiable": otherwise}]});
-    for (spec, expected) in [
-        (apart("required"), Some(Unsupported::PodAntiAffinity)),
-        (apart("preferred"), None),
-        (spread("DoNotSchedule"), Some(Unsupported::TopologySpread)),
-        (spread("ScheduleAnyway"), None),
-        (json!({"volumes": [{"persistentVolumeClaim": {}}]}), Some(Unsupported::VolumeClaim)),
-    ] {
-        assert_eq!(unsupported(&pod(&spec)), expected, "{spec}");
     }
 }

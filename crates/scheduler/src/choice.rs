@@ -1,89 +1,100 @@
 //! Picks the best node for a pod, or says why there is none.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fmt;
+use std::sync::Arc;
 
-use evenkeel_placement::{
-    Demand, Load, Misfit, Unsupported, allocatable, misfits, preference, unsupported, untolerated,
-};
+use evenkeel_cluster::Key;
+use evenkeel_placement::{Demand, Load, Misfit, Neighbours, allocatable, misfits, preference, untolerated};
 use k8s_openapi::api::core::v1::{Node, Pod, PodSpec};
 
-/// The pods on one node, those still being bound included.
-#[derive(Default)]
-pub(crate) struct Tenants {
-    pub(crate) load: Load,
-    /// How many belong to each controller, by its uid.
-    pub(crate) families: HashMap<String, usize>,
-}
+use crate::preemption;
+use crate::refusal::{Obstacle, Refusal};
+use crate::storage::{Step, Storage};
+use crate::world::{Tenants, World, family, name};
 
 #[derive(Debug)]
-pub(crate) enum Refusal {
-    Unsupported(Unsupported),
-    /// Each node's reasons.
-    NoFit(Vec<Vec<Misfit>>),
+pub(crate) enum Decision {
+    Bind(String),
+    /// The node is kept for the pod while its claims get their volumes.
+    Prepare(String, Vec<Step>),
+    /// The node is kept for the pod while the victims, and any pods that are already going, leave it.
+    Preempt {
+        node: String,
+        victims: Vec<Arc<Pod>>,
+        why: Refusal,
+    },
+    Refuse(Refusal),
 }
 
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let nodes = match self {
-            Self::Unsupported(constraint) => return constraint.fmt(f),
-            Self::NoFit(nodes) if nodes.is_empty() => return f.write_str("no nodes available to schedule pods"),
-            Self::NoFit(nodes) => nodes,
+/// One pod, with what is worked out once for all nodes.
+pub(crate) struct Candidate<'a> {
+    pub(crate) pod: &'a Pod,
+    pub(crate) spec: &'a PodSpec,
+    demand: Demand,
+    storage: Storage<'a>,
+    pub(crate) neighbours: Neighbours<'a>,
+}
+
+impl Candidate<'_> {
+    /// Every reason against the node, given what is on it and around it.
+    pub(crate) fn misfits(&self, node: &Node, load: &Load, neighbours: &Neighbours<'_>) -> Vec<Misfit> {
+        let mut found = misfits(self.spec, &self.demand, node, load);
+        found.extend(self.storage.steps(node).err());
+        found.extend(neighbours.misfits(node));
+        found
+    }
+
+    /// The least is the best: fewer soft taints, more preferred affinity, a more even spread, fewer volumes to make,
+    /// fewer pods of the same controller, less requested, fewer pods.
+    fn rank(&self, node: &Node, Tenants { load, families, .. }: &Tenants) -> impl Ord + use<> {
+        let wishes = preference(self.spec, node) + self.neighbours.preference(node);
+        let steps = self.storage.steps(node).unwrap_or_default();
+        let to_make = steps.iter().filter(|step| matches!(step, Step::Provision(_))).count();
+        let siblings = family(self.pod).and_then(|uid| families.get(uid)).copied().unwrap_or(0);
+        let asked = (untolerated(self.spec, node).count(), -wishes, self.neighbours.crowding(node));
+        (asked, to_make, siblings, self.fullness(node, load), load.pods())
+    }
+
+    /// The percentages of CPU and memory that would be requested, summed.
+    fn fullness(&self, node: &Node, load: &Load) -> i128 {
+        let percent = |resource: &str| {
+            let own = self.demand.requests.get(resource).copied().unwrap_or(0);
+            i128::from(load.requested(resource).saturating_add(own)) * 100
+                / i128::from(allocatable(node, resource).max(1))
         };
-        let mut tally = BTreeMap::<String, usize>::new();
-        for reason in nodes.iter().flat_map(|reasons| headline(reasons)) {
-            *tally.entry(reason.to_string()).or_default() += 1;
-        }
-        let mut phrases: Vec<_> = tally.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
-        phrases.sort();
-        write!(f, "0/{} nodes are available: {}.", nodes.len(), phrases.join(", "))
+        percent("cpu") + percent("memory")
     }
 }
 
-/// A node's first reason; or, if it only lacks resources, each that it lacks.
-fn headline(reasons: &[Misfit]) -> &[Misfit] {
-    match reasons {
-        [] | [Misfit::TooManyPods { .. } | Misfit::Insufficient { .. }, ..] => reasons,
-        [first, ..] => std::slice::from_ref(first),
-    }
-}
-
-/// The uid of the pod's controller.
-pub(crate) fn family(pod: &Pod) -> Option<&String> {
-    let owners = pod.metadata.owner_references.iter().flatten();
-    owners.filter(|owner| owner.controller == Some(true)).map(|owner| &owner.uid).next()
-}
-
-/// Of the nodes that fit, prefers in turn: fewer soft taints, more preferred affinity, fewer pods of the same
-/// controller, less requested, fewer pods.
-pub(crate) fn choose<'a>(
-    spec: &PodSpec,
-    family: Option<&String>,
-    nodes: impl Iterator<Item = (&'a Node, &'a Tenants)>,
-) -> Result<String, Refusal> {
-    if let Some(constraint) = unsupported(spec) {
-        return Err(Refusal::Unsupported(constraint));
-    }
-    let demand = Demand::of(spec);
-    let mut refusals = Vec::new();
-    let ranked = nodes.filter_map(|(node, Tenants { load, families })| {
-        let reasons = misfits(spec, &demand, node, load);
-        if !reasons.is_empty() {
-            refusals.push(reasons);
-            return None;
-        }
-        let siblings = family.and_then(|uid| families.get(uid)).copied().unwrap_or(0);
-        let wishes = (untolerated(spec, node).count(), -preference(spec, node));
-        Some((wishes, siblings, fullness(node, load, &demand), load.pods(), node.metadata.name.as_ref()?))
-    });
-    ranked.min().map(|(.., name)| name.clone()).ok_or(Refusal::NoFit(refusals))
-}
-
-/// The percentages of CPU and memory that would be requested, summed.
-fn fullness(node: &Node, load: &Load, demand: &Demand) -> i128 {
-    let percent = |resource: &str| {
-        let wanted = load.requested(resource).saturating_add(demand.requests.get(resource).copied().unwrap_or(0));
-        i128::from(wanted) * 100 / i128::from(allocatable(node, resource).max(1))
+/// `kept` is the node that an earlier decision kept for the pod.
+pub(crate) fn decide(pod: &Pod, spec: &PodSpec, kept: Option<&str>, world: &World) -> Decision {
+    let has_devices = spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty());
+    let storage = match if has_devices { Err(Obstacle::ResourceClaims) } else { Storage::of(pod, world) } {
+        Ok(storage) => storage,
+        Err(obstacle) => return Decision::Refuse(Refusal::Pod(world.nodes.len(), obstacle)),
     };
-    percent("cpu") + percent("memory")
+    let (nodes, empty) = (world.nodes.values().map(AsRef::as_ref).collect::<Vec<_>>(), Tenants::default());
+    let tenants = |node: &Node| world.tenants.get(name(node)).unwrap_or(&empty);
+    let namespaces = |name: &str| Some(&world.namespaces.get(&Key::global(name))?.metadata);
+    let mut neighbours = Neighbours::new(pod, &nodes, &namespaces, storage.exclusive.clone());
+    let minds_everybody = neighbours.minds_everybody();
+    for (node, tenants) in nodes.iter().map(|node| (*node, tenants(node))) {
+        let everybody = tenants.pods.values().take(if minds_everybody { usize::MAX } else { 0 });
+        let others = tenants.with_affinity.iter().filter(|_| !minds_everybody).filter_map(|key| tenants.pods.get(key));
+        everybody.chain(others).for_each(|other| neighbours.count(&other.pod, node, 1));
+    }
+    let candidate = Candidate { pod, spec, demand: Demand::of(spec), storage, neighbours };
+    let judged = nodes.iter().map(|node| (*node, candidate.misfits(node, &tenants(node).load, &candidate.neighbours)));
+    let (fitting, refused): (Vec<_>, Vec<_>) = judged.partition(|(_, reasons)| reasons.is_empty());
+    let best = fitting.iter().min_by_key(|(node, _)| (kept != Some(name(node)), candidate.rank(node, tenants(node))));
+    if let Some((node, _)) = best {
+        let (steps, node) = (candidate.storage.steps(node).unwrap_or_default(), name(node).to_owned());
+        return if steps.is_empty() { Decision::Bind(node) } else { Decision::Prepare(node, steps) };
+    }
+    let hopeful = refused.iter().filter(|(_, reasons)| reasons.iter().all(Misfit::is_caused_by_pods));
+    let way = preemption::find(&candidate, hopeful.map(|(node, _)| (*node, tenants(node))), kept, world);
+    let why = Refusal::NoFit(refused.into_iter().map(|(node, reasons)| (name(node).to_owned(), reasons)).collect());
+    match way {
+        Some((node, victims)) => Decision::Preempt { node, victims, why },
+        None => Decision::Refuse(why),
+    }
 }

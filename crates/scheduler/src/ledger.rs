@@ -1,16 +1,17 @@
 //! Which pods are on which nodes, and which wait. No I/O.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use evenkeel_cluster::Key;
 use evenkeel_cluster::conditions::pod_is_finished;
-use evenkeel_placement::Demand;
+use evenkeel_cluster::{Change, Key};
+use evenkeel_placement::{Demand, has_pod_affinity, volumes};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::choice::{Refusal, Tenants, choose, family};
+use crate::choice::{Decision, decide};
+use crate::world::{Objects, Tenant, World, priority};
 
 pub(crate) const NAME: &str = "default-scheduler";
 
@@ -19,48 +20,76 @@ type Turn = (Reverse<i32>, Option<Time>, Key);
 
 #[derive(Default)]
 pub(crate) struct Ledger {
-    nodes: BTreeMap<String, Arc<Node>>,
-    tenants: HashMap<String, Tenants>,
+    world: World,
     pods: HashMap<Key, Entry>,
     waiting: BTreeSet<Turn>,
-    /// Pods that fitted nowhere, and aren't worth another try until a node changes or a pod leaves one.
-    refused: BTreeSet<Turn>,
+    /// Pods that aren't worth another try until something changes.
+    parked: BTreeSet<Turn>,
 }
 
 struct Entry {
     pod: Arc<Pod>,
-    /// Set from the moment of the decision, before the API shows it.
-    seat: Option<Seat>,
+    seat: Seat,
 }
 
 #[derive(Clone, PartialEq)]
-struct Seat {
-    node: String,
-    demand: Demand,
+enum Seat {
+    None,
+    /// It takes up room on this node, but can't be bound there yet.
+    Kept(String),
+    /// From the moment of the decision, before the API shows it.
+    Taken(String),
+}
+
+impl Seat {
+    fn node(&self) -> Option<&String> {
+        match self {
+            Self::None => None,
+            Self::Kept(node) | Self::Taken(node) => Some(node),
+        }
+    }
 }
 
 impl Ledger {
-    pub(crate) fn set_node(&mut self, name: &str, node: Option<Arc<Node>>) {
-        let old = match &node {
-            Some(node) => self.nodes.insert(name.into(), node.clone()),
-            None => self.nodes.remove(name),
-        };
-        if !old.zip(node).is_some_and(|(old, new)| offers_the_same(&old, &new)) {
-            self.waiting.append(&mut self.refused);
+    pub(crate) fn set_node(&mut self, change: Change<Node>) {
+        if !change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| offers_the_same(old, new)) {
+            self.wake(|_| true);
         }
+        record(&mut self.world.nodes, change);
+    }
+
+    /// Records an object of another kind, and wakes the pods that it may concern.
+    pub(crate) fn set<K>(
+        &mut self,
+        objects: fn(&mut World) -> &mut Objects<K>,
+        change: Change<K>,
+        concerns: fn(&Pod) -> bool,
+    ) {
+        record(objects(&mut self.world), change);
+        self.wake(concerns);
     }
 
     pub(crate) fn set_pod(&mut self, key: &Key, pod: Option<Arc<Pod>>) {
-        let old = self.take(key);
-        let mut seat = None;
-        if let Some(pod) = pod.filter(|pod| !pod_is_finished(pod)) {
-            let same = old.as_ref().filter(|old| old.pod.metadata.uid == pod.metadata.uid);
-            let decided = same.and_then(|old| Some(old.seat.as_ref()?.node.as_str()));
-            let node = bound_to(&pod).or(decided).map(str::to_owned);
-            seat = self.put(key.clone(), pod, node);
+        let pod = pod.filter(|pod| !pod_is_finished(pod));
+        let was_waiting = self.pods.get(key).is_some_and(|entry| self.waiting.contains(&turn(&entry.pod)));
+        let (seat, old) = self.take(key);
+        let same = old.as_ref().zip(pod.as_ref()).filter(|(old, new)| old.pod.metadata.uid == new.metadata.uid);
+        let seat = match pod.as_deref().and_then(bound_to) {
+            Some(node) => Seat::Taken(node.into()),
+            None if same.is_some() => seat,
+            None => Seat::None,
+        };
+        match (&old, same) {
+            (Some(_), None) => self.wake(|_| true),
+            (_, Some((old, new))) if old.demand != Demand::held_by(new) || !looks_the_same(&old.pod, new) => {
+                self.wake(|_| true)
+            }
+            (None, _) if seat != Seat::None => self.wake(minds_others),
+            _ => {}
         }
-        if old.is_some_and(|old| old.seat.is_some() && old.seat != seat) {
-            self.waiting.append(&mut self.refused);
+        if let Some(pod) = pod {
+            let is_due = was_waiting || seat == Seat::None;
+            self.put(key.clone(), pod, seat, is_due);
         }
     }
 
@@ -74,57 +103,97 @@ impl Ledger {
         }
     }
 
+    pub(crate) fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     /// Decides about the next pod that waits.
-    pub(crate) fn decide(&mut self) -> Option<(Arc<Pod>, Result<String, Refusal>)> {
-        let turn = self.waiting.pop_first()?;
-        let pod = self.pods.get(&turn.2)?.pod.clone();
-        let empty = Tenants::default();
-        let nodes = self.nodes.iter().map(|(name, node)| (&**node, self.tenants.get(name).unwrap_or(&empty)));
-        let choice = choose(pod.spec.as_ref()?, family(&pod), nodes);
-        match &choice {
-            Ok(node) => drop(self.put(turn.2, pod.clone(), Some(node.clone()))),
-            Err(_) => drop(self.refused.insert(turn)),
+    pub(crate) fn decide(&mut self) -> Option<(Arc<Pod>, Decision)> {
+        let (.., key) = self.waiting.pop_first()?;
+        let pod = self.pods.get(&key)?.pod.clone();
+        let (spec, before) = (pod.spec.as_ref()?, self.take(&key).0);
+        let kept = before.node().or(pod.status.as_ref().and_then(|status| status.nominated_node_name.as_ref()));
+        let mut decision = decide(&pod, spec, kept.map(String::as_str), &self.world);
+        let seat = match &mut decision {
+            Decision::Bind(node) => Seat::Taken(node.clone()),
+            Decision::Prepare(node, _) => Seat::Kept(node.clone()),
+            Decision::Preempt { node, victims, .. } => {
+                let count = victims.len();
+                victims.retain(|victim| !self.give_way(victim));
+                if victims.len() < count {
+                    self.put(key, pod, Seat::None, true);
+                    return self.decide();
+                }
+                Seat::Kept(node.clone())
+            }
+            Decision::Refuse(_) => Seat::None,
+        };
+        if before.node() != seat.node() {
+            self.wake(if before == Seat::None { minds_others } else { |_| true });
         }
-        Some((pod, choice))
+        self.put(key, pod.clone(), seat, false);
+        Some((pod, decision))
     }
 
-    fn put(&mut self, key: Key, pod: Arc<Pod>, node: Option<String>) -> Option<Seat> {
-        let seat = node.zip(pod.spec.as_ref()).map(|(node, spec)| Seat { node, demand: Demand::of(spec) });
-        if let Some(seat) = &seat {
-            let tenants = self.tenants.entry(seat.node.clone()).or_default();
-            tenants.load.add(&seat.demand);
-            if let Some(uid) = family(&pod) {
-                *tenants.families.entry(uid.clone()).or_default() += 1;
-            }
-        } else if is_ours_to_place(&pod) {
-            self.waiting.insert(turn(&pod));
+    /// A pod for which a node is only kept needn't be deleted to make room there.
+    fn give_way(&mut self, victim: &Arc<Pod>) -> bool {
+        let key = Key::of(&victim.metadata);
+        let is_kept = self.pods.get(&key).is_some_and(|entry| matches!(entry.seat, Seat::Kept(_)));
+        if is_kept {
+            self.take(&key);
+            self.put(key, victim.clone(), Seat::None, true);
         }
-        self.pods.insert(key, Entry { pod, seat: seat.clone() });
-        seat
+        is_kept
     }
 
-    fn take(&mut self, key: &Key) -> Option<Entry> {
-        let entry = self.pods.remove(key)?;
-        let turn = turn(&entry.pod);
-        self.waiting.remove(&turn);
-        self.refused.remove(&turn);
-        if let Some(seat) = &entry.seat
-            && let Some(tenants) = self.tenants.get_mut(&seat.node)
-        {
-            tenants.load.remove(&seat.demand);
-            if let Some(count) = family(&entry.pod).and_then(|uid| tenants.families.get_mut(uid)) {
-                *count -= 1;
-            }
-            tenants.families.retain(|_, count| *count > 0);
-            if tenants.load.pods() == 0 {
-                self.tenants.remove(&seat.node);
-            }
+    fn wake(&mut self, concerns: fn(&Pod) -> bool) {
+        let is_concerned = |(.., key): &Turn| self.pods.get(key).is_some_and(|entry| concerns(&entry.pod));
+        self.waiting.extend(self.parked.extract_if(.., is_concerned));
+    }
+
+    fn put(&mut self, key: Key, pod: Arc<Pod>, seat: Seat, is_due: bool) {
+        if let Some(node) = seat.node() {
+            self.world.tenants.entry(node.clone()).or_default().add(&key, &pod);
         }
-        Some(entry)
+        if !matches!(seat, Seat::Taken(_)) && is_ours_to_place(&pod) {
+            if is_due { &mut self.waiting } else { &mut self.parked }.insert(turn(&pod));
+        }
+        self.pods.insert(key, Entry { pod, seat });
+    }
+
+    fn take(&mut self, key: &Key) -> (Seat, Option<Tenant>) {
+        let Some(Entry { pod, seat }) = self.pods.remove(key) else { return (Seat::None, None) };
+        self.waiting.remove(&turn(&pod));
+        self.parked.remove(&turn(&pod));
+        let tenant = seat.node().and_then(|node| {
+            let tenants = self.world.tenants.get_mut(node)?;
+            let tenant = tenants.remove(key);
+            if tenants.pods.is_empty() {
+                self.world.tenants.remove(node);
+            }
+            tenant
+        });
+        (seat, tenant)
     }
 }
 
-pub(crate) fn bound_to(pod: &Pod) -> Option<&str> {
+fn record<K>(objects: &mut Objects<K>, change: Change<K>) {
+    match change.new {
+        Some(object) => objects.insert(change.key, object),
+        None => objects.remove(&change.key),
+    };
+}
+
+pub(crate) fn has_claims(pod: &Pod) -> bool {
+    volumes::claims(pod).next().is_some()
+}
+
+/// Whether the arrival of another pod could give it a place.
+pub(crate) fn minds_others(pod: &Pod) -> bool {
+    has_pod_affinity(pod) || pod.spec.as_ref().is_some_and(|spec| spec.topology_spread_constraints.is_some())
+}
+
+fn bound_to(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref().filter(|name| !name.is_empty())
 }
 
@@ -137,8 +206,13 @@ fn is_ours_to_place(pod: &Pod) -> bool {
 }
 
 fn turn(pod: &Pod) -> Turn {
-    let priority = pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or(0);
-    (Reverse(priority), pod.metadata.creation_timestamp.clone(), Key::of(&pod.metadata))
+    (Reverse(priority(pod)), pod.metadata.creation_timestamp.clone(), Key::of(&pod.metadata))
+}
+
+/// To other pods' affinity and spread.
+fn looks_the_same(old: &Pod, new: &Pod) -> bool {
+    let (old, new) = (&old.metadata, &new.metadata);
+    old.labels == new.labels && old.deletion_timestamp.is_some() == new.deletion_timestamp.is_some()
 }
 
 /// True of a mere heartbeat.

@@ -1,21 +1,19 @@
-//! Feeds the ledger from the caches, and writes its decisions.
+//! Feeds the ledger from the caches, and has its decisions written.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
-use evenkeel_cluster::conditions::{self, Condition};
-use evenkeel_cluster::{Api, Cluster, Error, Key, Recorder, now, reference};
+use evenkeel_cluster::{Cluster, Kind};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use k8s_openapi::api::core::v1::{Node, Pod, PodCondition};
-use serde_json::json;
+use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::storage::v1::StorageClass;
 
-use crate::choice::Refusal;
-use crate::ledger::{Ledger, NAME};
+use crate::ledger::{Ledger, has_claims, minds_others};
+use crate::writer::{RETRY_AFTER, Writer};
 
 const WRITES_AT_ONCE: usize = 32;
-const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Schedules pods until dropped. After a panic it starts again from the caches.
 pub async fn run(cluster: Cluster) {
@@ -26,87 +24,31 @@ pub async fn run(cluster: Cluster) {
 }
 
 async fn schedule(cluster: &Cluster) {
-    let (nodes, pods) = tokio::join!(cluster.cache::<Node>(), cluster.cache::<Pod>());
-    let (mut nodes, mut pods) = (nodes.subscribe(), pods.subscribe());
-    let writer = Writer { pods: cluster.api::<Pod>(), events: cluster.recorder(NAME) };
-    let mut ledger = Ledger::default();
-    let mut writes = FuturesUnordered::new();
+    let (mut nodes, mut pods, mut namespaces, mut claims, mut volumes, mut classes, mut budgets) = tokio::join!(
+        cluster.cache::<Node>().map(|it| it.subscribe()),
+        cluster.cache::<Pod>().map(|it| it.subscribe()),
+        cluster.metadata(Kind::of::<Namespace>()).map(|it| it.subscribe()),
+        cluster.cache::<PersistentVolumeClaim>().map(|it| it.subscribe()),
+        cluster.cache::<PersistentVolume>().map(|it| it.subscribe()),
+        cluster.cache::<StorageClass>().map(|it| it.subscribe()),
+        cluster.cache::<PodDisruptionBudget>().map(|it| it.subscribe()),
+    );
+    let (writer, mut ledger, mut writes) = (Writer::new(cluster), Ledger::default(), FuturesUnordered::new());
     loop {
-        while let Some(change) = nodes.try_next() {
-            ledger.set_node(&change.key.name, change.new);
-        }
-        while let Some(change) = pods.try_next() {
-            ledger.set_pod(&change.key, change.new);
-        }
-        while writes.len() < WRITES_AT_ONCE
-            && let Some((pod, choice)) = ledger.decide()
-        {
-            writes.push(writer.write(pod, choice));
-        }
+        // Every change that is known is taken in before the next decision.
         tokio::select! {
-            change = nodes.next() => ledger.set_node(&change.key.name, change.new),
+            biased;
+            Some(outcome) = writes.next() => Result::<_, Arc<Pod>>::unwrap_or_else(outcome, |pod| ledger.reconsider(&pod)),
+            change = nodes.next() => ledger.set_node(change),
+            change = namespaces.next() => ledger.set(|world| &mut world.namespaces, change, minds_others),
+            change = classes.next() => ledger.set(|world| &mut world.classes, change, has_claims),
+            change = volumes.next() => ledger.set(|world| &mut world.volumes, change, has_claims),
+            change = claims.next() => ledger.set(|world| &mut world.claims, change, has_claims),
+            change = budgets.next() => ledger.set(|world| &mut world.budgets, change, |_| false),
             change = pods.next() => ledger.set_pod(&change.key, change.new),
-            Some(outcome) = writes.next() => if let Err(pod) = outcome {
-                ledger.reconsider(&pod);
-            },
-        }
-    }
-}
-
-struct Writer {
-    pods: Api,
-    events: Recorder,
-}
-
-impl Writer {
-    /// Gives the pod back if it needs another decision.
-    async fn write(&self, pod: Arc<Pod>, choice: Result<String, Refusal>) -> Result<(), Arc<Pod>> {
-        let outcome = match choice {
-            Ok(node) => self.bind(&pod, &node).await,
-            Err(refusal) => self.refuse(&pod, &refusal.to_string()).await,
-        };
-        match outcome {
-            Err(error) if !error.is_not_found() => {
-                tracing::debug!(pod = %Key::of(&pod.metadata), %error, "could not write a scheduling decision");
-                // The seat stays taken meanwhile: if the binding was stored after all, the watch will show it.
-                tokio::time::sleep(RETRY_AFTER).await;
-                Err(pod)
+            () = std::future::ready(()), if writes.len() < WRITES_AT_ONCE && ledger.has_waiting() => {
+                writes.extend(ledger.decide().map(|(pod, decision)| writer.write(pod, decision)));
             }
-            _ => Ok(()),
         }
-    }
-
-    async fn bind(&self, pod: &Pod, node: &str) -> Result<(), Error> {
-        let key = Key::of(&pod.metadata);
-        let binding = json!({
-            "apiVersion": "v1",
-            "kind": "Binding",
-            "metadata": {"namespace": key.namespace, "name": key.name, "uid": pod.metadata.uid},
-            "target": {"kind": "Node", "name": node},
-        });
-        let outcome = self.pods.create_subresource(&key, "binding", &binding).await;
-        match &outcome {
-            Ok(_) => self.events.normal(reference(pod), "Scheduled", format!("Successfully assigned {key} to {node}")),
-            Err(error) if error.is_not_found() || error.is_conflict() || error.is_transient() => {}
-            Err(error) => self.events.warning(reference(pod), "FailedScheduling", format!("Binding rejected: {error}")),
-        }
-        outcome.map(drop)
-    }
-
-    async fn refuse(&self, pod: &Pod, message: &str) -> Result<(), Error> {
-        let mut list = pod.status.as_ref().and_then(|status| status.conditions.clone());
-        if !conditions::set(&mut list, PodCondition::new("PodScheduled", false, "Unschedulable", message), now()) {
-            return Ok(());
-        }
-        // The version keeps this from landing after a later binding.
-        let patch =
-            json!({"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": {"conditions": list}});
-        match self.pods.merge_status(&Key::of(&pod.metadata), &patch).await {
-            Ok(_) => self.events.warning(reference(pod), "FailedScheduling", message),
-            // The newer pod is on its way through the watch, and gets a decision of its own.
-            Err(error) if error.is_conflict() => {}
-            Err(error) => return Err(error),
-        }
-        Ok(())
     }
 }
