@@ -16,11 +16,11 @@ mod namespace_deletion;
 mod nodes;
 mod ownership;
 mod patch;
-mod protection;
 mod quota;
 mod replica_set;
 mod role_aggregation;
 mod runner;
+mod storage;
 #[cfg(test)]
 mod testing;
 
@@ -58,7 +58,9 @@ const CONTROLLERS: &[(&str, Start)] = &[
     ("namespace deletion", |cluster, _| namespace_deletion::run(cluster).boxed()),
     ("garbage collection", |cluster, _| garbage::run(cluster).boxed()),
     ("quotas", |cluster, _| quota::run(cluster).boxed()),
-    ("storage protection", |cluster, _| protection::run(cluster).boxed()),
+    ("storage", |cluster, _| storage::run(cluster).boxed()),
+    ("ephemeral volumes", |cluster, _| storage::run_ephemeral(cluster).boxed()),
+    ("storage protection", |cluster, _| storage::protection::run(cluster).boxed()),
     ("lost pods", |cluster, _| lost_pods::run(cluster).boxed()),
     ("event expiry", |cluster, _| event_expiry::run(cluster).boxed()),
 ];

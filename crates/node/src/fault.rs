@@ -14,6 +14,10 @@ pub(crate) enum Fault {
     MissingKey { kind: &'static str, name: String, key: String },
     #[error("{kind} {name:?} could not be read from the API in time")]
     Unreadable { kind: &'static str, name: String },
+    #[error("cannot read {kind} {name:?}: {cause}")]
+    Request { kind: &'static str, name: String, cause: Arc<evenkeel_cluster::Error> },
+    #[error(transparent)]
+    Unusable(crate::volumes::host::Unusable),
     #[error("{what} {value:?} is not valid")]
     Invalid { what: &'static str, value: String },
     #[error("{0} is too large")]

@@ -4,6 +4,7 @@
 //! images/       the image store
 //! runtime/      containers, with their logs
 //! pods/UID/     emptyDir volumes, termination messages, hosts and resolv.conf
+//! volumes/NAME/ the data of persistent volumes
 //! memory/UID/   on a tmpfs: namespaces, the address and all other volumes
 //! ```
 //!
@@ -37,6 +38,10 @@ impl Layout {
 
     pub(crate) fn memory(&self) -> PathBuf {
         self.0.join("memory")
+    }
+
+    pub(crate) fn volume(&self, name: &str) -> PathBuf {
+        self.0.join("volumes").join(name)
     }
 
     pub(crate) fn pod(&self, uid: &str) -> PodFolders {

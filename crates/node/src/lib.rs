@@ -105,6 +105,7 @@ pub async fn run(
     let context = Arc::new(Context::open(cluster, config)?);
     tokio::select! {
         never = Box::pin(registration::run(&context, port)) => match never {},
+        never = Box::pin(volumes::reclaim::run(&context)) => match never {},
         outcome = Box::pin(pods::run(&context)) => outcome,
         outcome = Box::pin(server::run(&context, listener, tls)) => outcome,
     }

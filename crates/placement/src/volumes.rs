@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use evenkeel_schema::Quantity;
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod, Volume};
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Text;
 
@@ -16,6 +16,11 @@ pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 /// On either: the other was chosen for it, and not by its author.
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+/// The provisioner, and the driver, of folders on nodes' own disks.
+pub const LOCAL_DRIVER: &str = "local.storage.evenkeel";
+/// On a Node, before a volume's name: asks it to delete that folder. It answers by making the value [`DELETED`].
+pub const DELETE_PREFIX: &str = "delete.local.storage.evenkeel/";
+pub const DELETED: &str = "deleted";
 /// The older way to name a class.
 const CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
@@ -30,7 +35,7 @@ pub fn claims(pod: &Pod) -> impl Iterator<Item = ClaimUse> {
     pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).filter_map(|volume| claim_of(pod, volume))
 }
 
-pub fn claim_of(pod: &Pod, volume: &k8s_openapi::api::core::v1::Volume) -> Option<ClaimUse> {
+pub fn claim_of(pod: &Pod, volume: &Volume) -> Option<ClaimUse> {
     let name = match &volume.persistent_volume_claim {
         Some(source) => source.claim_name.clone(),
         None => {
@@ -83,6 +88,17 @@ pub fn capacity(volume: &PersistentVolume) -> i64 {
 
 pub fn request(claim: &PersistentVolumeClaim) -> i64 {
     bytes(claim.spec.as_ref().and_then(|spec| spec.resources.as_ref()?.requests.as_ref()))
+}
+
+/// For a volume of [`LOCAL_DRIVER`], the name of its folder: its own, which can't lead anywhere else.
+pub fn local_folder(volume: &PersistentVolume) -> Option<&str> {
+    volume
+        .spec
+        .as_ref()?
+        .csi
+        .as_ref()
+        .filter(|source| source.driver == LOCAL_DRIVER)
+        .and(volume.metadata.name.as_deref())
 }
 
 pub fn reaches(node: &Node, volume: &PersistentVolume) -> bool {

@@ -15,5 +15,7 @@ mod images;
 mod network;
 mod operations;
 mod restarts;
+mod scheduling;
+mod storage;
 mod streams;
 mod volumes;

@@ -79,6 +79,8 @@ pub(super) fn refusal_reason(misfit: &Misfit) -> String {
         Misfit::HostPort(_) => "NodePorts".into(),
         Misfit::Cordoned | Misfit::Taint { .. } => "TaintToleration".into(),
         Misfit::NodeAffinity | Misfit::NodeSelector { .. } => "NodeAffinity".into(),
+        // Only the scheduler judges the rest.
+        _ => "UnexpectedAdmissionError".into(),
     }
 }
 

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{AppArmorProfile, Container, Pod, SELinuxOptions, SeccompProfile, Volume};
 
 use super::PodExt;
+use crate::volumes::host::is_on_host;
 
 fn any<T>(list: Option<&Vec<T>>) -> bool {
     list.is_some_and(|list| !list.is_empty())
@@ -67,7 +68,11 @@ fn volume(volume: &Volume) -> Option<String> {
             bundle.or(source.pod_certificate.as_ref().map(|_| "podCertificate"))
         });
         format!("projected.sources.{}", field?)
-    } else if volume.config_map.is_some() || volume.secret.is_some() || volume.downward_api.is_some() {
+    } else if volume.config_map.is_some()
+        || volume.secret.is_some()
+        || volume.downward_api.is_some()
+        || is_on_host(volume)
+    {
         return None;
     } else {
         serde_json::to_value(volume).ok()?.as_object()?.keys().find(|key| *key != "name")?.clone()
@@ -142,10 +147,7 @@ mod tests {
         for (spec, expected) in [
             (json!({"containers": plain, "hostNetwork": false, "volumes": [{"name": "v", "emptyDir": {}}]}), ""),
             (json!({"containers": plain, "hostPID": true, "hostUsers": false}), "spec.hostPID spec.hostUsers"),
-            (
-                json!({"containers": plain, "volumes": [{"name": "v", "hostPath": {"path": "/"}}]}),
-                "spec.volumes[v].hostPath",
-            ),
+            (json!({"containers": plain, "volumes": [{"name": "v", "nfs": {"path": "/"}}]}), "spec.volumes[v].nfs"),
             (
                 json!({"containers": plain, "initContainers": [{"name": "side", "restartPolicy": "Always"}]}),
                 "spec.initContainers[side].restartPolicy",

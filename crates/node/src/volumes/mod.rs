@@ -1,7 +1,10 @@
-//! A pod's volumes: `emptyDir`, and those whose files come from the API and are kept fresh.
+//! A pod's volumes: `emptyDir`, paths on the machine, and those whose files come from the API and are kept fresh.
 
 mod atomic;
+pub(crate) mod host;
+mod ownership;
 mod project;
+pub(crate) mod reclaim;
 mod tokens;
 
 use std::collections::HashMap;
@@ -32,6 +35,7 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(100), limit: Durat
 /// Volumes whose files come from the API are always mounted read-only.
 pub(crate) fn is_writable(volume: &Volume) -> bool {
     Projection::of(volume).is_none()
+        && volume.persistent_volume_claim.as_ref().is_none_or(|it| it.read_only != Some(true))
 }
 
 fn in_memory(volume: &Volume) -> bool {
@@ -39,7 +43,7 @@ fn in_memory(volume: &Volume) -> bool {
 }
 
 pub(crate) fn folder(folders: &PodFolders, volume: &Volume) -> PathBuf {
-    folders.volumes(is_writable(volume) && !in_memory(volume)).join(&volume.name)
+    folders.volumes(Projection::of(volume).is_none() && !in_memory(volume)).join(&volume.name)
 }
 
 /// Whether a path is relative and has no `..`.
@@ -101,6 +105,9 @@ impl Volumes {
             return Err(Fault::invalid("the name", &volume.name));
         }
         let (context, pod, folder) = (&scope.context, &*scope.pod, folder(&scope.folders(), volume));
+        if host::is_on_host(volume) {
+            return Box::pin(host::link(scope, volume, &folder)).await;
+        }
         let Some(projection) = Projection::of(volume) else { return Ok(empty_dir(&folder, volume, pod)?) };
         let (objects, tokens) = tokio::join!(
             scope.references.read(projection.objects(), true),

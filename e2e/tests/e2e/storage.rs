@@ -1,0 +1,114 @@
+//! Claims, persistent volumes and host paths.
+
+use std::fs;
+
+use anyhow::Result;
+use evenkeel_e2e::platform::DATA;
+use evenkeel_e2e::process::Run;
+use evenkeel_e2e::sandbox;
+use serde_json::{Value, json};
+
+use crate::cluster::{STAY, holds, pod, same, with_cluster};
+
+fn claim_spec(class: Option<&str>) -> Value {
+    json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}, "storageClassName": class})
+}
+
+fn claim(name: &str, class: Option<&str>) -> Value {
+    json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": claim_spec(class)})
+}
+
+/// A pod that has each volume at `/NAME`.
+fn mounting(name: &str, volumes: Value) -> Value {
+    let mount = |volume: &Value| json!({"name": volume["name"], "mountPath": format!("/{}", volume["name"].as_str().unwrap_or_default())});
+    let mut pod = pod(
+        name,
+        STAY,
+        json!({"volumeMounts": volumes.as_array().into_iter().flatten().map(mount).collect::<Value>()}),
+    );
+    pod["spec"]["volumes"] = volumes;
+    pod
+}
+
+#[test]
+fn a_claim_just_works_outlives_its_pod_and_takes_its_data_along() -> Result<()> {
+    with_cluster(|cluster| {
+        let ephemeral = json!({"volumeClaimTemplate": {"spec": claim_spec(None)}});
+        let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}, {"name": "scratch", "ephemeral": ephemeral}]);
+        let mut keeper = mounting("keeper", volumes);
+        keeper["spec"]["securityContext"] = json!({"runAsUser": 1000});
+        cluster.apply(&keeper)?;
+        cluster.await_output("oc describe pod keeper", &[r#"persistentvolumeclaim "data" not found"#])?;
+        cluster.apply(claim("data", None))?;
+        cluster.await_ready("keeper", "True")?;
+        cluster.shell("keeper", "echo kept >/data/note; chmod 600 /data/note; touch /scratch/gone").succeeds()?;
+
+        cluster.run("oc delete pod keeper")?;
+        keeper["spec"]["securityContext"] = json!({"runAsUser": 2000, "fsGroup": 3000});
+        cluster.start(&keeper)?;
+        same(cluster.shell("keeper", "cat /data/note; ls /scratch").succeeds()?, "kept")?;
+        cluster.run(r#"oc patch pvc data -p {"spec":{"resources":{"requests":{"storage":"2Mi"}}}}"#)?;
+        cluster.await_field("pvc/data", ".status.capacity.storage", "2Mi")?;
+
+        // Neither goes while it is in use.
+        let volume = cluster.field("pvc/data", ".spec.volumeName")?;
+        cluster.run(&format!("oc delete --wait=false pv/{volume} pvc/data"))?;
+        same(fs::read_to_string(format!("{DATA}/node/volumes/{volume}/note"))?, "kept\n")?;
+        same(cluster.field("pvc/data", ".status.phase")?, "Bound")?;
+        cluster.run("oc delete pod keeper")?;
+        cluster.await_none("pvc,pv")?;
+        same(fs::read_dir(format!("{DATA}/node/volumes"))?.count(), 0)?;
+        cluster.await_field("node/node1", ".metadata.annotations", "")
+    })
+}
+
+#[test]
+fn static_volumes_and_host_paths_are_mounted_and_left_untouched() -> Result<()> {
+    with_cluster(|cluster| {
+        let path = |name: &str| sandbox::scratch(name).map(|path| path.display().to_string());
+        let (disk, plain, late) = (path("disk")?, path("plain")?, path("late")?);
+        fs::create_dir(&disk)?;
+        cluster.apply(json!({
+            "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "disks"},
+            "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer",
+        }))?;
+        for (name, node) in [("far", "node2"), ("near", "node1"), ("plain", "")] {
+            let term =
+                json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
+            let mut spec = match node {
+                "" => json!({"hostPath": {"path": plain, "type": "DirectoryOrCreate"}}),
+                _ => {
+                    json!({"local": {"path": disk}, "storageClassName": "disks", "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}})
+                }
+            };
+            (spec["capacity"], spec["accessModes"]) = (json!({"storage": "1Mi"}), json!(["ReadWriteOnce"]));
+            cluster.apply(
+                json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}),
+            )?;
+        }
+        cluster.apply(claim("disk", Some("disks")))?;
+        cluster.apply(claim("plain", Some("")))?;
+        cluster.await_field("pvc/plain", ".spec.volumeName", "plain")?;
+        same(cluster.field("pvc/disk", ".status.phase")?, "Pending")?;
+
+        cluster.apply(mounting(
+            "user",
+            json!([
+                {"name": "disk", "persistentVolumeClaim": {"claimName": "disk"}},
+                {"name": "plain", "persistentVolumeClaim": {"claimName": "plain", "readOnly": true}},
+                {"name": "late", "hostPath": {"path": late, "type": "File"}},
+            ]),
+        ))?;
+        cluster.await_output("oc describe pod user", &["FailedMount", "hostPath type check failed"])?;
+        fs::write(&late, "from the host")?;
+        cluster.await_ready("user", "True")?;
+        same(cluster.field("pvc/disk", ".spec.volumeName")?, "near")?;
+        same(cluster.shell("user", "cat /late | tee /disk/copy").succeeds()?, "from the host")?;
+        holds(&cluster.shell("user", "touch /plain/file").fails()?, &["Read-only file system"])?;
+
+        cluster.run("oc delete pod/user pvc/disk")?;
+        cluster.await_field("pv/near", ".status.phase", "Released")?;
+        cluster.run("oc delete pv near")?;
+        same(fs::read_to_string(format!("{disk}/copy"))?, fs::read_to_string(late)?)
+    })
+}
