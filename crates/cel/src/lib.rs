@@ -31,7 +31,12 @@ pub struct Program {
 
 impl Program {
     pub fn compile(source: &str, variables: &[&str]) -> Result<Self, CompileError> {
-        let (root, used) = syntax::parse(source, variables).map_err(|flaw| flaw.within(source))?;
+        Self::compile_within(source, variables, &mut Budget::new(Budget::PER_EXPRESSION))
+    }
+
+    /// The same, paying for its constant patterns from a budget that other expressions share.
+    pub fn compile_within(source: &str, variables: &[&str], budget: &mut Budget) -> Result<Self, CompileError> {
+        let (root, used) = syntax::parse(source, variables, budget).map_err(|flaw| flaw.within(source))?;
         Ok(Self { source: source.to_owned(), root, used })
     }
 

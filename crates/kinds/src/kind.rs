@@ -109,6 +109,12 @@ pub trait Rules: Send + Sync {
     /// Defaults for the object as a whole. Those of the types that kinds share are in `defaults`.
     fn defaults(&self, _object: &mut Value) {}
 
+    /// The same, for a kind whose defaults aren't ours and so may be of any size.
+    fn fill(&self, object: &mut Value, _nulls: Nulls) -> Result<(), Mismatch> {
+        self.defaults(object);
+        Ok(())
+    }
+
     /// Sets what the server decides and drops what can't be asked for, before validation.
     fn prepare(&self, _object: &mut Value, _old: Option<&Value>, _context: &mut Context) {}
 
@@ -255,8 +261,12 @@ impl Kind {
 
     /// Brings a decoded object into canonical form and fills in its defaults. Returns the unknown fields it had.
     pub fn normalize(&self, object: &mut Value) -> Result<Vec<String>, Mismatch> {
+        self.normalize_with(object, Nulls::Drop)
+    }
+
+    pub fn normalize_with(&self, object: &mut Value, nulls: Nulls) -> Result<Vec<String>, Mismatch> {
         let unknown = conform(object, &self.shape)?;
-        self.rules.defaults(object);
+        self.rules.fill(object, nulls)?;
         defaults::apply(object, &self.shape);
         conform(object, &self.shape)?;
         Ok(unknown)
@@ -283,6 +293,14 @@ impl Kind {
             self.rules.validate(object);
         })
     }
+}
+
+/// What becomes of a null in a custom resource, where the schema neither allows one nor has a default.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Nulls {
+    Drop,
+    /// Validation then refuses it.
+    Keep,
 }
 
 impl Subresource {

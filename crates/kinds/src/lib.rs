@@ -36,7 +36,7 @@ pub mod storage;
 pub mod table;
 mod webhook;
 
-pub use kind::{Context, Conversion, Kind, Rules, Subresource, Traits};
+pub use kind::{Context, Conversion, Kind, Nulls, Rules, Subresource, Traits};
 
 /// Every built-in kind, in the order in which discovery prefers their groups.
 pub fn built_in() -> Vec<Kind> {

@@ -30,10 +30,15 @@ pub(crate) fn validate(metadata: &At, old: Option<&Value>, kind: &Kind) {
             }
         }
     }
+    contents(metadata, finalizers_need_domain(kind));
+}
+
+/// All that doesn't identify the object.
+pub(crate) fn contents(metadata: &At, finalizers_need_domain: bool) {
     metadata.get("generation").at_least(0);
     labels_and_annotations(metadata);
     owners(&metadata.get("ownerReferences"));
-    finalizers(&metadata.get("finalizers"), finalizers_need_domain(kind));
+    finalizers(&metadata.get("finalizers"), finalizers_need_domain);
 }
 
 fn finalizers_need_domain(kind: &Kind) -> bool {

@@ -197,3 +197,24 @@ async fn a_webhook_converts_between_versions_on_every_path() {
     assert!(code == 500 && status["message"].as_str().unwrap().ends_with("failed: no plaid"), "{status}");
     assert_eq!(api.get(&format!("{WIDGETS}/a")).await, stored);
 }
+
+#[tokio::test]
+async fn an_apply_that_leaves_a_null_is_refused() {
+    let api = Api::start().await;
+    api.create(DEFINITIONS, definition()).await;
+    let apply = async |spec: Value| {
+        let request = format!("PATCH {WIDGETS}/a?fieldManager=m");
+        api.ask(&request, &[("content-type", "application/apply-patch+yaml")], &widget("a", spec)).await
+    };
+    let (code, refusal) = apply(json!({"color": null})).await;
+    assert_eq!((code, &refusal["details"]["causes"][0]["field"]), (422, &json!("spec.color")));
+    assert_eq!(apply(json!({"size": null, "parts": [{"name": "a"}]})).await.1["spec"]["size"], 2);
+    assert_eq!(apply(json!({"size": 1, "parts": null})).await.0, 422);
+    assert_eq!(apply(json!({"size": 1})).await.1["spec"], json!({"size": 1}));
+    for (status, code) in [(json!({"size": 1}), 200), (json!({}), 422)] {
+        let mut report = widget("a", json!({}));
+        report["status"] = status;
+        let request = format!("PATCH {WIDGETS}/a/status?fieldManager=m");
+        assert_eq!(api.ask(&request, &[("content-type", "application/apply-patch+yaml")], &report).await.0, code);
+    }
+}

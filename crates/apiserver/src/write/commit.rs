@@ -9,6 +9,7 @@ use evenkeel_store::{Write, WriteError};
 use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::Value;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::body::MAX_BYTES;
 use crate::call::Call;
@@ -75,16 +76,26 @@ pub(super) fn prepare(call: &Call, object: &mut Value, old: Option<&Value>) -> R
 pub(super) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
     // A binding changes what no update may, and has been checked as what it is.
     if call.subresource != Some(Subresource::Binding) {
+        let check = || call.resource.validate(object, old, call.subresource);
+        let has_schema = call.resource.custom.is_some() || &*call.resource.collection == definitions::COLLECTION;
         call.refuse(
             &call.resource,
             object["metadata"]["name"].text(),
-            call.resource.validate(object, old, call.subresource),
+            if has_schema { aside(check) } else { check() },
         )?;
     }
     if call.subresource.is_none() && old.is_none_or(|old| call.resource.rules.is_new_generation(object, old)) {
         call.warn(call.resource.advice(object));
     }
     admission::validate(call, object, old).await
+}
+
+/// Runs what may take seconds, while another thread serves this one's other requests.
+fn aside<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::current().runtime_flavor() {
+        RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+        _ => work(),
+    }
 }
 
 /// Stores `object` in place of `replaces`, or deletes that. `None` if another write got in first.

@@ -1,5 +1,6 @@
 //! The ways to ask for a change: a whole new object, three kinds of patch, or an apply.
 
+use evenkeel_kinds::Nulls;
 use evenkeel_kinds::check::{Fault, Problem};
 use evenkeel_kinds::json::Json;
 use evenkeel_schema::codec::{Document, read_json, read_yaml};
@@ -124,7 +125,9 @@ impl<'c> Edit<'c> {
             Failure::Invalid(subject, vec![Fault::new("patch", Problem::Invalid(Value::Null), why)])
         };
         body::check_type(&mut object, self.kind)?;
-        let unknown = self.kind.normalize(&mut object).map_err(|mismatch| invalid(mismatch.to_string()))?;
+        // An apply doesn't remove a field by stating null, or by leaving nothing in it.
+        let nulls = if self.style == Style::Apply { Nulls::Keep } else { Nulls::Drop };
+        let unknown = self.kind.normalize_with(&mut object, nulls).map_err(|mismatch| invalid(mismatch.to_string()))?;
         body::judge_fields(self.call, &self.options, &unknown, &self.document.repeated).map_err(invalid)?;
         body::check_address(self.call, &mut object)?;
         Ok(object)

@@ -7,17 +7,17 @@ use parking_lot::Mutex;
 use regex::{Regex, RegexBuilder};
 
 use super::{Answer, Library, strings};
-use crate::budget::Meter;
+use crate::budget::{Budget, Meter};
 use crate::error::{EvalError, Outcome, abridge};
 use crate::value::Val::{self, Bool, Int, Str};
 
-/// The bytes that a compiled pattern may take. Most are small, and are paid for as such.
-const SMALL: usize = 32 << 10;
-const LARGE: usize = 2 << 20;
+/// The bytes that a compiled pattern may take, each with the cost of trying that. Most are small, but a class such as
+/// `\p{L}` takes tens of KiB each time that it is repeated.
+const SIZES: [(usize, usize); 3] = [(32 << 10, 200), (2 << 20, 20_000), (16 << 20, 200_000)];
 
 /// The patterns in recent use, and a bound on their size. Programs hold none, so their number doesn't count.
 static CACHE: Mutex<(BTreeMap<String, Arc<Regex>>, usize)> = Mutex::new((BTreeMap::new(), 0));
-const MAX_CACHED: usize = 16 << 20;
+const MAX_CACHED: usize = 64 << 20;
 
 pub(super) const LIBRARY: Library = Library {
     signatures: &[
@@ -51,11 +51,14 @@ pub(crate) fn cached(pattern: &str, meter: &Meter) -> Outcome<Arc<Regex>> {
     if let Some(regex) = CACHE.lock().0.get(pattern) {
         return Ok(regex.clone());
     }
-    meter.units(200 + 10 * pattern.len())?;
-    let (regex, size) = match build(pattern, SMALL) {
-        Err(regex::Error::CompiledTooBig(_)) => (meter.units(20_000).map(|()| build(pattern, LARGE))?, LARGE),
-        small => (small, SMALL),
-    };
+    meter.units(10 * pattern.len())?;
+    let (mut regex, mut size) = (Err(regex::Error::CompiledTooBig(0)), 0);
+    for (limit, cost) in SIZES {
+        if let Err(regex::Error::CompiledTooBig(_)) = regex {
+            meter.units(cost)?;
+            (regex, size) = (build(pattern, limit), limit);
+        }
+    }
     let regex = Arc::new(regex.map_err(|cause| explain(pattern, &cause))?);
     let mut cache = CACHE.lock();
     if cache.1 > MAX_CACHED {
@@ -66,9 +69,12 @@ pub(crate) fn cached(pattern: &str, meter: &Meter) -> Outcome<Arc<Regex>> {
     Ok(regex)
 }
 
-/// Compiles a pattern that was written for Go, within a limit on its size.
-pub fn regex(pattern: &str) -> Result<Regex, EvalError> {
-    build(pattern, LARGE).map_err(|cause| explain(pattern, &cause))
+/// Compiles a pattern that was written for Go, within a limit on its size. One in recent use costs nothing.
+pub fn regex(pattern: &str, budget: &mut Budget) -> Result<Arc<Regex>, EvalError> {
+    let meter = Meter::new(budget);
+    let regex = cached(pattern, &meter);
+    meter.settle(budget);
+    regex
 }
 
 fn build(pattern: &str, size: usize) -> Result<Regex, regex::Error> {
@@ -153,7 +159,12 @@ fn translate_escape(text: &str, out: &mut String) -> (usize, bool) {
             if matches!(letter, Some('p' | 'P' | 'x')) && text[2..].starts_with('{') {
                 length = text.find('}').map_or(text.len(), |at| at + 1);
             }
-            out.push_str(&text[..length]);
+            // Go also negates a property inside the braces.
+            match (text[..length].strip_prefix("\\p{^"), text[..length].strip_prefix("\\P{^")) {
+                (Some(name), _) => out.extend(["\\P{", name]),
+                (_, Some(name)) => out.extend(["\\p{", name]),
+                _ => out.push_str(&text[..length]),
+            }
             return (length, !matches!(letter, Some('p' | 'P')));
         }
     };

@@ -31,14 +31,18 @@ pub(super) struct Parser<'s> {
 }
 
 /// The tree, and the variables that it uses.
-pub(crate) fn parse(source: &str, variables: &[&str]) -> Parsed<(Expr, Vec<String>)> {
+pub(crate) fn parse(source: &str, variables: &[&str], budget: &mut Budget) -> Parsed<(Expr, Vec<String>)> {
     if source.chars().count() > MAX_CHARACTERS {
         return Err(Flaw::new(0, format!("an expression may have at most {MAX_CHARACTERS} characters")));
     }
-    let (tokens, meter) = (lexer::tokens(source)?, Meter::new(&Budget::new(Budget::PER_EXPRESSION)));
+    let (tokens, meter) = (lexer::tokens(source)?, Meter::new(budget));
     let mut parser = Parser { tokens, next: 0, nesting: 0, variables, locals: Vec::new(), used: Vec::new(), meter };
-    let root = parser.expression()?;
-    if *parser.peek(0) == Token::End { Ok((root, parser.used)) } else { Err(parser.expected("an operator or the end")) }
+    let root = parser.expression().and_then(|root| match parser.peek(0) {
+        Token::End => Ok(root),
+        _ => Err(parser.expected("an operator or the end")),
+    });
+    parser.meter.settle(budget);
+    Ok((root?, parser.used))
 }
 
 pub(super) fn expr(at: usize, node: Node) -> Parsed {

@@ -4,6 +4,7 @@ use evenkeel_cel::Type;
 
 use super::schema::find;
 use crate::check::{At, names};
+use crate::custom::effort::Effort;
 use crate::custom::expressions::{OLD_SELF, check_source, type_of};
 use crate::custom::field_names;
 use crate::custom::schema::{LIST_TYPE, RULES, Schema};
@@ -28,28 +29,28 @@ pub(super) fn check_form(rule: &At, schema: &At) {
     });
 }
 
-pub(super) fn check(root: &At, schema: &Schema) {
-    walk(root, schema, None);
+pub(super) fn check(root: &At, schema: &Schema, effort: &Effort) {
+    walk(root, schema, None, effort);
 }
 
 /// `unkeyed` is the path of an enclosing list whose items can't be matched with their earlier selves.
-fn walk(json: &At, schema: &Schema, unkeyed: Option<&str>) {
+fn walk(json: &At, schema: &Schema, unkeyed: Option<&str>, effort: &Effort) {
     if !json[RULES].is_null() {
         let own_type = type_of(schema);
-        json.each(RULES).for_each(|rule| check_rule(&rule, &own_type, unkeyed));
+        json.each(RULES).for_each(|rule| check_rule(&rule, &own_type, unkeyed, effort));
     }
     for (name, property) in json.get("properties").pairs() {
-        schema.child(name).iter().for_each(|schema| walk(&property, schema, unkeyed));
+        schema.child(name).iter().for_each(|schema| walk(&property, schema, unkeyed, effort));
     }
-    schema.entry().iter().for_each(|schema| walk(&json.get("additionalProperties"), schema, unkeyed));
+    schema.entry().iter().for_each(|schema| walk(&json.get("additionalProperties"), schema, unkeyed, effort));
     let unkeyed = unkeyed.or((json[LIST_TYPE] != "map").then(|| json.path()));
-    schema.item().iter().for_each(|schema| walk(&json.get("items"), schema, unkeyed));
+    schema.item().iter().for_each(|schema| walk(&json.get("items"), schema, unkeyed, effort));
 }
 
-fn check_rule(rule: &At, own_type: &Type, unkeyed: Option<&str>) {
+fn check_rule(rule: &At, own_type: &Type, unkeyed: Option<&str>, effort: &Effort) {
     let compile = |field: &str, wanted: Type, what: &str| {
         let source = rule.some(field)?;
-        match check_source(source.str(), rule, own_type) {
+        match check_source(source.str(), rule, own_type, effort) {
             Ok((program, result)) if result == wanted || result == Type::Dyn => return Some(program),
             Ok(_) => source.invalid(format!("must evaluate to {what}")),
             Err(cause) => source.invalid(format!("compilation failed: {cause}")),

@@ -6,7 +6,10 @@ use evenkeel_schema::conform;
 use serde_json::Value;
 
 use super::{expressions, structure};
+use crate::Nulls;
 use crate::check::{At, Problem};
+use crate::custom::defaults::MAX_BYTES;
+use crate::custom::effort::Effort;
 use crate::custom::schema::{EMBEDDED, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE_UNKNOWN, RULES, Schema, TYPES};
 use crate::custom::{shape, validate};
 use crate::json::Json;
@@ -27,16 +30,16 @@ const NOT_AT_ROOT_WITH_STATUS: [&str; 10] = [
     EMBEDDED,
 ];
 
-pub(super) fn check(root: &At, has_status: bool) {
+pub(super) fn check(root: &At, has_status: bool, effort: &Effort) {
     // Each stage relies on those before it, and would only repeat their faults.
     let stages: [&dyn Fn(&At); 3] = [
         &|root| {
             at_root(root, has_status);
-            keywords(root);
+            keywords(root, effort);
             structure::check(root);
         },
-        &|root| expressions::check(root, &Schema::of_resource(root)),
-        &|root| defaults(root, &Schema::of_resource(root), true),
+        &|root| expressions::check(root, &Schema::of_resource(root), effort),
+        &|root| defaults(root, &Schema::of_resource(root), true, effort),
     ];
     root.adopt(stages.iter().map(|stage| root.trial(stage)).find(|faults| !faults.is_empty()).unwrap_or_default());
 }
@@ -75,7 +78,7 @@ fn no_defaults(schema: &At) {
     children(schema).iter().for_each(no_defaults);
 }
 
-fn keywords(schema: &At) {
+fn keywords(schema: &At, effort: &Effort) {
     UNSUPPORTED.iter().for_each(|keyword| schema.get(keyword).absent(format!("{keyword} is not supported")));
     match schema["type"].text() {
         "null" => schema.get("type").forbidden("can't be null: use nullable"),
@@ -91,12 +94,14 @@ fn keywords(schema: &At) {
     if schema[PRESERVE_UNKNOWN] == false {
         schema.get(PRESERVE_UNKNOWN).invalid("must be true or absent");
     }
-    if let Some(Err(cause)) = schema["pattern"].as_str().map(evenkeel_cel::regex) {
+    if let Some(Err(cause)) =
+        schema["pattern"].as_str().map(|it| evenkeel_cel::regex(it, &mut effort.budget.borrow_mut()))
+    {
         schema.get("pattern").invalid(format!("must be a regular expression: {cause}"));
     }
     merge_rules(schema);
     schema.each(RULES).for_each(|rule| expressions::check_form(&rule, schema));
-    children(schema).iter().chain(&junctors(schema)).for_each(keywords);
+    children(schema).iter().chain(&junctors(schema)).for_each(|inner| keywords(inner, effort));
 }
 
 fn merge_rules(schema: &At) {
@@ -147,22 +152,25 @@ fn list_keys(list: &At, item: &At) {
     }
 }
 
-fn defaults(json: &At, schema: &Schema, is_pruned: bool) {
-    if let Some(default) = json.some("default") {
+fn defaults(json: &At, schema: &Schema, is_pruned: bool, effort: &Effort) {
+    if let Some(default) = json.some("default").filter(|_| effort.pay(0)) {
         let mut pruned = default.value().clone();
-        match conform(&mut pruned, &shape::of(json)) {
+        let unknown = conform(&mut pruned, &shape::of(json));
+        let added = schema.fill(&mut pruned, Nulls::Drop);
+        effort.pay(*added.as_ref().unwrap_or(&MAX_BYTES));
+        match added.and(unknown) {
             Ok(unknown) if is_pruned && !unknown.is_empty() => {
                 default.invalid(format!("must not have fields that the schema lacks: {}", unknown.join(", ")));
             }
-            Ok(_) => validate::object(&default, None, schema),
+            Ok(_) => validate::object(&default, None, schema, effort),
             Err(mismatch) => default.invalid(mismatch.to_string()),
         }
     }
     for (name, property) in json.get("properties").pairs() {
         let is_metadata = json[EMBEDDED] == true && name == "metadata";
-        schema.child(name).iter().for_each(|schema| defaults(&property, schema, is_pruned && !is_metadata));
+        schema.child(name).iter().for_each(|schema| defaults(&property, schema, is_pruned && !is_metadata, effort));
     }
     for (keyword, schema) in [("items", schema.item()), ("additionalProperties", schema.entry())] {
-        schema.iter().for_each(|schema| defaults(&json.get(keyword), schema, is_pruned));
+        schema.iter().for_each(|schema| defaults(&json.get(keyword), schema, is_pruned, effort));
     }
 }

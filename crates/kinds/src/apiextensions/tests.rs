@@ -74,3 +74,18 @@ fn versions_in_the_order_of_preference() {
     versions.sort_by_key(|version| version_order(version));
     assert_eq!(versions, expected);
 }
+
+#[test]
+fn defaults_share_one_budget_and_must_fit_once_filled_in() {
+    let nested = (0..4).fold(json!({"type": "object"}), |item, _| {
+        let list = json!({"type": "array", "items": item, "default": vec![json!({}); 100]});
+        json!({"type": "object", "properties": {"a": list}})
+    });
+    assert!(blamed(definition(&nested), None).starts_with(".properties[a].default"));
+    // Each costs half of what one rule may.
+    let costly = json!({"type": "string", "default": "x".repeat(2500), RULES: [{"rule": "self.replace('x', self.substring(500)) != ''"}]});
+    for (count, fits) in [(10, true), (30, false)] {
+        let properties: Value = (0..count).map(|it| (format!("p{it}"), costly.clone())).collect();
+        assert_eq!(blamed(definition(&json!({"type": "object", "properties": properties})), None).is_empty(), fits);
+    }
+}

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::schema;
 use crate::check::{At, Problem, names};
+use crate::custom::effort::Effort;
 use crate::custom::{columns, field_names};
 use crate::json::Json;
 
@@ -13,6 +14,10 @@ const MAX_SELECTABLE: usize = 8;
 const COLUMN_FORMATS: [&str; 8] = ["byte", "date", "date-time", "double", "float", "int32", "int64", "password"];
 
 pub(super) fn check_all(spec: &At) {
+    Effort::bound(spec, |effort| check_within(spec, effort));
+}
+
+fn check_within(spec: &At, effort: &Effort) {
     let versions = spec.get("versions");
     // The value would be whole schemas, which say nothing here.
     let refuse =
@@ -36,7 +41,7 @@ pub(super) fn check_all(spec: &At) {
         if root.is_null() {
             version.get("schema.openAPIV3Schema").required("every version needs a schema");
         } else if let Some(validation) = part("schema", "validation") {
-            schema::check(&validation.get("openAPIV3Schema"), !version["subresources"]["status"].is_null());
+            schema::check(&validation.get("openAPIV3Schema"), !version["subresources"]["status"].is_null(), effort);
         }
         part("subresources", "subresources").and_then(|it| it.some("scale")).iter().for_each(scale);
         part("additionalPrinterColumns", "additionalPrinterColumns").into_iter().flat_map(At::list).for_each(column);

@@ -13,6 +13,8 @@ use crate::json::Json;
 
 /// More than this tell the author nothing new.
 const MAX_FAULTS: usize = 100;
+/// Every value below a key has a copy of it in its path. No valid label or annotation has a longer one.
+const MAX_KEY_BYTES: usize = 320;
 
 /// A value, which may be absent, with the path at which faults are reported.
 ///
@@ -61,7 +63,7 @@ impl<'a> At<'a> {
 
     /// The field `name`, which may itself hold dots.
     pub fn field(&self, name: &str) -> Self {
-        Self { value: &self.value[name], ..self.under(name) }
+        Self { value: &self.value[name], ..self.under(abridged(name)) }
     }
 
     pub fn path(&self) -> &str {
@@ -74,7 +76,7 @@ impl<'a> At<'a> {
     }
 
     pub fn key(&self, key: &str) -> Self {
-        Self { value: &self.value[key], path: format!("{}[{key}]", self.path), faults: self.faults }
+        Self { value: &self.value[key], path: format!("{}[{}]", self.path, abridged(key)), faults: self.faults }
     }
 
     pub fn index(&self, index: usize) -> Self {
@@ -278,6 +280,10 @@ impl At<'_> {
         set.for_each(|(_, other)| other.forbidden(format!("may not be set together with `{name}`")));
         Some((name, first))
     }
+}
+
+fn abridged(key: &str) -> &str {
+    &key[..key.floor_char_boundary(MAX_KEY_BYTES)]
 }
 
 fn supported(allowed: &[&str]) -> String {

@@ -6,15 +6,19 @@ use std::sync::{Arc, OnceLock};
 use evenkeel_cel::{Budget, CompileError, Input, Program, Type};
 use serde_json::Value;
 
+use super::effort::Effort;
 use super::field_names;
+use super::identities::earlier_items;
 use super::schema::{Identity, Schema};
-use super::validate::{NO_FIELD, earlier_items};
+use super::validate::{FAULT_STEPS, NO_FIELD, shown};
 use crate::check::{At, Problem};
 use crate::json::Json;
 
 pub(crate) const OLD_SELF: &str = "oldSelf";
 const SELF: &str = "self";
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
+/// The work of deciding whether a rule runs.
+const RULE_STEPS: usize = 20;
 
 /// The rules at one place in a schema. They are compiled when they are first needed.
 pub(super) struct Expressions {
@@ -48,8 +52,13 @@ fn compile(source: &str) -> Result<Program, CompileError> {
 }
 
 /// Compiles a rule's expression for a value of `own_type`, and gives the type of its result.
-pub(crate) fn check_source(source: &str, rule: &Value, own_type: &Type) -> Result<(Program, Type), CompileError> {
-    let program = compile(source)?;
+pub(crate) fn check_source(
+    source: &str,
+    rule: &Value,
+    own_type: &Type,
+    effort: &Effort,
+) -> Result<(Program, Type), CompileError> {
+    let program = Program::compile_within(source, &[SELF, OLD_SELF], &mut effort.budget.borrow_mut())?;
     let old_type =
         if rule["optionalOldSelf"] == true { Type::Optional(own_type.clone().into()) } else { own_type.clone() };
     let result = program.check_types(&[(SELF, own_type), (OLD_SELF, &old_type)])?;
@@ -96,28 +105,28 @@ fn object_type(schema: &Schema) -> Type {
 /// Once the budget is spent, nothing more is evaluated.
 struct Spent;
 
-pub(super) fn check(object: &At, old: Option<&Value>, schema: &Schema) {
+pub(super) fn check(object: &At, old: Option<&Value>, schema: &Schema, effort: &Effort) {
     // Running out has been reported as a fault of the rule that did.
-    let _ = walk(object, old, false, schema, &mut Budget::new(Budget::PER_REQUEST));
+    let _ = walk(object, old, false, schema, effort);
 }
 
 /// `unchanged` says that an enclosing value is as it was, which is known even where `old` isn't.
-fn walk(at: &At, old: Option<&Value>, unchanged: bool, schema: &Schema, budget: &mut Budget) -> Result<(), Spent> {
+fn walk(at: &At, old: Option<&Value>, unchanged: bool, schema: &Schema, effort: &Effort) -> Result<(), Spent> {
     if !schema.has_expressions || at.is_null() {
         return Ok(());
     }
     let (old, unchanged) = (old.filter(|old| !old.is_null()), unchanged || old == Some(at.value()));
     if let Some(expressions) = &schema.expressions {
-        Place { at, old, unchanged, schema }.evaluate(expressions, budget)?;
+        Place { at, old, unchanged, schema, effort }.evaluate(expressions, &mut effort.budget.borrow_mut())?;
     }
     for (key, _) in at.entries() {
         let Some(child_schema) = schema.child(key).filter(|it| it.has_expressions) else { continue };
         let child = if schema.others.is_some() { at.key(key) } else { at.field(key) };
-        walk(&child, old.and_then(|old| old.get(key)), unchanged, child_schema, budget)?;
+        walk(&child, old.and_then(|old| old.get(key)), unchanged, child_schema, effort)?;
     }
     if let Some(item_schema) = schema.item().filter(|it| it.has_expressions) {
-        for (item, old) in at.clone().list().zip(earlier_items(at, old, schema)) {
-            walk(&item, old, unchanged, item_schema, budget)?;
+        for (item, old) in at.clone().list().zip(earlier_items(at, old, schema, effort)) {
+            walk(&item, old, unchanged, item_schema, effort)?;
         }
     }
     Ok(())
@@ -128,12 +137,16 @@ struct Place<'p, 'v> {
     old: Option<&'p Value>,
     unchanged: bool,
     schema: &'p Schema,
+    effort: &'p Effort,
 }
 
 impl Place<'_, '_> {
     fn evaluate(&self, expressions: &Expressions, budget: &mut Budget) -> Result<(), Spent> {
         let Compiled { own_type, programs } = expressions.compiled(self.schema);
         for (rule, (program, explanation)) in expressions.declared.items().iter().zip(programs) {
+            if !self.effort.pay(RULE_STEPS) {
+                return Err(Spent);
+            }
             let source = rule["rule"].text().trim();
             let program = match program {
                 Ok(program) => program,
@@ -171,13 +184,13 @@ impl Place<'_, '_> {
 
     /// The rule may choose the fault's reason, and a field below to blame.
     fn report(&self, rule: &Value, message: String) {
+        self.effort.pay(FAULT_STEPS + self.at.path().len() + rule["fieldPath"].text().len() + message.len());
         let (mut at, mut schema) = (self.at.clone(), Some(self.schema));
         for name in field_names(rule["fieldPath"].text()).unwrap_or_default() {
             at = if schema.is_some_and(|it| it.others.is_some()) { at.key(&name) } else { at.field(&name) };
             schema = schema.and_then(|it| it.child(&name));
         }
-        let shown =
-            if self.at.is_object() || self.at.is_array() { self.schema.sort.into() } else { self.at.value().clone() };
+        let shown = shown(self.at);
         let problem = match rule["reason"].text() {
             "FieldValueForbidden" => Problem::Forbidden,
             "FieldValueRequired" => Problem::Required,

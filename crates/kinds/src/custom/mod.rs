@@ -1,8 +1,11 @@
 //! The kinds that CustomResourceDefinitions declare.
 
 pub(crate) mod columns;
+pub(crate) mod defaults;
+pub(crate) mod effort;
 pub(crate) mod expressions;
 mod formats;
+mod identities;
 mod json_path;
 mod scale;
 pub(crate) mod schema;
@@ -11,8 +14,10 @@ pub(crate) mod validate;
 
 use std::sync::{Arc, OnceLock};
 
+use evenkeel_schema::Mismatch;
 use serde_json::{Value, json};
 
+use effort::Effort;
 use json_path::JsonPath;
 pub(crate) use json_path::field_names;
 pub use scale::ScalePaths;
@@ -21,7 +26,7 @@ use schema::Schema;
 use crate::check::At;
 use crate::json::Json;
 use crate::table::Column;
-use crate::{Context, Kind, Rules, Subresource, Traits, meta};
+use crate::{Context, Kind, Nulls, Rules, Subresource, Traits, meta};
 
 /// Reads a definition again. Most of one is descriptions, and most kinds are never written, so none is kept parsed.
 pub type Source = Arc<dyn Fn() -> Value + Send + Sync>;
@@ -89,21 +94,33 @@ impl Custom {
     }
 
     fn check(&self, object: &At, old: Option<&Value>) {
-        validate::object(object, old, self.schema());
+        Effort::bound(object, |effort| validate::object(object, old, self.schema(), effort));
         self.scale.iter().for_each(|paths| paths.validate(object));
     }
 }
 
+/// A null is kept, since it is for the schema to allow or refuse.
+fn copy_status(object: &mut Value, source: &Value) {
+    match (source.get("status"), object.as_object_mut()) {
+        (Some(status), Some(fields)) => drop(fields.insert("status".into(), status.clone())),
+        _ => drop(object.unset("status")),
+    }
+}
+
 impl Rules for Custom {
-    fn defaults(&self, object: &mut Value) {
-        self.schema().fill(object);
+    fn fill(&self, object: &mut Value, nulls: Nulls) -> Result<(), Mismatch> {
+        self.schema().fill(object, nulls).map(drop)
     }
 
     fn prepare(&self, object: &mut Value, old: Option<&Value>, context: &mut Context) {
         // A new object can't state its status, but has the one that the schema gives by default.
         if self.has_status && old.is_none() {
             object.unset("status");
-            self.defaults(object);
+            // All else is filled in by now, and a definition is refused if one default alone is too large.
+            let _ = self.fill(object, Nulls::Keep);
+        }
+        if let Some(old) = old.filter(|_| self.has_status) {
+            copy_status(object, old);
         }
         let known = old.map(|old| old["metadata"]["finalizers"].item_set()).unwrap_or_default();
         for name in object["metadata"]["finalizers"].items().iter().filter(|name| !known.contains(name)) {
@@ -126,7 +143,7 @@ impl Rules for Custom {
 
     fn prepare_status(&self, object: &mut Value, old: &Value) {
         let mut sent = std::mem::replace(object, old.clone());
-        object.set("status", sent.unset("status"));
+        copy_status(object, &sent);
         object["metadata"].set("managedFields", sent["metadata"].unset("managedFields"));
     }
 

@@ -27,6 +27,19 @@ impl ScalePaths {
             let path = path.join(".");
             object.some(&path).map(|field| field.at(&format!(".{path}")))
         };
+        for path in [&self.wanted, &self.present].into_iter().chain(&self.selector) {
+            let mut parent = object.value();
+            let is_blocked = |name: &String| {
+                let is_leaf = !parent.is_object() && !parent.is_null();
+                parent = &parent[name];
+                is_leaf
+            };
+            if path.iter().any(is_blocked) {
+                let field = object.at(&format!(".{}", path.join(".")));
+                field
+                    .report(Problem::Invalid(Value::Null), "the scale reads this field, so it must lie within objects");
+            }
+        }
         for count in [&self.wanted, &self.present].into_iter().filter_map(|path| find(path)) {
             if count.as_i64().is_none_or(|count| !(0..=i32::MAX.into()).contains(&count)) {
                 count.invalid(format!("must be an integer from 0 to {}", i32::MAX));

@@ -1,11 +1,12 @@
 //! A structural schema, read for defaulting and validation.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use regex::Regex;
 use serde_json::Value;
 
+use super::effort::Effort;
 use super::expressions::Expressions;
 use super::formats::{self, Format};
 use crate::json::Json;
@@ -29,7 +30,9 @@ pub(crate) struct Schema {
     /// It has `apiVersion`, `kind` and `metadata`.
     pub(super) is_resource: bool,
     pub(super) format: Option<Format>,
-    default: Option<Box<Value>>,
+    pub(super) default: Option<Box<Value>>,
+    /// The properties that have a default.
+    pub(super) defaulted: Box<[Box<str>]>,
     pub(super) properties: BTreeMap<Box<str>, Box<Schema>>,
     pub(super) others: Option<Box<Schema>>,
     pub(super) items: Option<Box<Schema>>,
@@ -38,6 +41,8 @@ pub(crate) struct Schema {
     pub(super) expressions: Option<Box<Expressions>>,
     /// Whether there are expressions here or below.
     pub(super) has_expressions: bool,
+    /// Whether there is a set, a keyed list or a resource here or below.
+    pub(super) has_identities: bool,
 }
 
 /// What tells a list's items apart.
@@ -74,15 +79,21 @@ pub(super) struct Limits {
 /// Compiled when it is first matched.
 pub(super) struct Pattern {
     pub(super) source: String,
-    compiled: OnceLock<Option<Regex>>,
+    compiled: OnceLock<Arc<Regex>>,
 }
 
 impl Pattern {
-    pub(super) fn matches(&self, text: &str) -> bool {
-        self.compiled
-            .get_or_init(|| evenkeel_cel::regex(&self.source).ok())
-            .as_ref()
-            .is_some_and(|it| it.is_match(text))
+    pub(super) fn matches(&self, text: &str, effort: &Effort) -> bool {
+        let compile = || {
+            let regex = evenkeel_cel::regex(&self.source, &mut effort.budget.borrow_mut()).ok()?;
+            Some(self.compiled.get_or_init(|| regex))
+        };
+        // It compiled when the definition was written, so only the budget can be at fault.
+        let Some(regex) = self.compiled.get().or_else(compile) else {
+            effort.give_up();
+            return true;
+        };
+        regex.is_match(text)
     }
 }
 
@@ -114,10 +125,14 @@ impl Schema {
             },
             limits: Limits::read(json).map(Box::new),
             expressions: json.get(RULES).map(|rules| Box::new(Expressions::new(rules))),
-            has_expressions: false,
+            ..Self::default()
         };
-        let below = schema.properties.values().chain(&schema.others).chain(&schema.items).any(|it| it.has_expressions);
-        schema.has_expressions = below || schema.expressions.is_some();
+        let below = || schema.properties.values().chain(&schema.others).chain(&schema.items);
+        let is_identified = is_resource || !matches!(schema.identity, Identity::Position);
+        schema.has_identities = is_identified || below().any(|it| it.has_identities);
+        schema.has_expressions = schema.expressions.is_some() || below().any(|it| it.has_expressions);
+        let defaulted = schema.properties.iter().filter(|(_, it)| it.default.is_some());
+        schema.defaulted = defaulted.map(|(name, _)| name.clone()).collect();
         schema
     }
 
@@ -133,39 +148,6 @@ impl Schema {
     /// The schema of a map's values.
     pub(crate) fn entry(&self) -> Option<&Schema> {
         self.others.as_deref()
-    }
-
-    /// Fills in defaults. A null where none is allowed counts as absent.
-    pub(crate) fn fill(&self, value: &mut Value) {
-        match (&mut *value, self.default.as_deref()) {
-            (Value::Null, Some(default)) if !self.nullable && !default.is_null() => {
-                *value = default.clone();
-                self.fill(value);
-            }
-            (Value::Object(object), _) => {
-                for (name, default) in
-                    self.properties.iter().filter_map(|(name, it)| Some((name, it.default.as_ref()?)))
-                {
-                    object.entry(&**name).or_insert_with(|| (**default).clone());
-                }
-                object.retain(|key, value| {
-                    self.child(key).is_none_or(|schema| {
-                        schema.fill(value);
-                        schema.nullable || !value.is_null()
-                    })
-                });
-            }
-            (Value::Array(items), _) => {
-                self.items.iter().for_each(|it| items.iter_mut().for_each(|item| it.fill(item)))
-            }
-            // Go can't tell 1.0 from 1 once it is stored, so neither may make an object differ from the other.
-            (Value::Number(number), _) if number.is_f64() => {
-                if let Some(whole) = number.as_f64().and_then(|number| number.to_string().parse::<i64>().ok()) {
-                    *value = whole.into();
-                }
-            }
-            _ => {}
-        }
     }
 }
 

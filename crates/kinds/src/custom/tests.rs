@@ -174,3 +174,73 @@ fn a_rule_explains_itself_and_cannot_run_away() {
     let cubic = json!({"rule": "self.all(a, self.all(b, self.all(c, a + b + c >= 0)))"});
     assert!(message(cubic, (0..1000).collect()).contains("cost"));
 }
+
+#[test]
+fn defaults_cannot_multiply_without_bound() {
+    let list = |item: Value| json!({"type": "array", "items": item});
+    let wide = list(record(json!({"a": {"type": "string", "default": "x".repeat(100_000)}})));
+    let deep = (0..9).fold(json!({}), |item, _| with(list(item), "default", vec![Value::Null; 100].into()));
+    for (schema, spec, fits) in [
+        (&wide, json!(vec![json!({}); 30]), true),
+        (&wide, json!(vec![json!({}); 60_000]), false),
+        (&deep, Value::Null, false),
+    ] {
+        assert_eq!(kind(schema).normalize(&mut object(&spec)).is_ok(), fits);
+    }
+}
+
+#[test]
+fn a_schema_cannot_multiply_the_work_without_bound() {
+    let (long, many) = (json!("x".repeat(1 << 20)), |it: Value| json!(vec![it; 200]));
+    for (schema, spec) in [
+        (json!({"allOf": many(json!({}))}), &long),
+        (json!({"anyOf": many(json!({}))}), &long),
+        // What is cut short inside a negation must not pass either.
+        (json!({"not": {"not": {"allOf": many(json!({}))}}}), &long),
+        (json!({"items": {"enum": ["x".repeat(1 << 20)]}}), &many(json!(0))),
+    ] {
+        let faults = kind(&schema).validate(&object(spec), None, None);
+        assert!(matches!(&faults[..], [only] if only.detail.contains("too much work")), "{}", faults.len());
+    }
+    let below_a_long_key = json!({"k".repeat(1 << 20): [true]});
+    let map = json!({"type": "object", "additionalProperties": {"type": "array", "items": {"type": "integer"}}});
+    assert_eq!(faults(&map, &below_a_long_key, None), [format!("spec.{}[0] TypeInvalid", "k".repeat(320))]);
+}
+
+#[test]
+fn items_and_embedded_resources_are_blamed_below_a_maps_key() {
+    let map = |entry: Value| json!({"type": "object", "additionalProperties": entry});
+    let sets = map(json!({"type": "array", "items": {"type": "integer"}, schema::LIST_TYPE: "set"}));
+    let resources = map(json!({"type": "object", schema::EMBEDDED: true}));
+    let described = |metadata: Value| json!({"k": {"apiVersion": "v1", "kind": "A", "metadata": metadata}});
+    for (schema, old, new, expected) in [
+        (&sets, None, json!({"k": [1, 1, 1]}), "spec[k][1] Duplicate"),
+        (&sets, None, json!({"k": ["a"]}), "spec.k[0] TypeInvalid"),
+        (&sets, Some(json!({"k": [1, 1]})), json!({"k": [1, 1, 2]}), ""),
+        (&resources, None, json!({"k": {"kind": "A"}}), "spec[k].apiVersion Required"),
+        (&resources, None, described(json!({"generateName": "."})), ""),
+        (&resources, None, described(json!({"generateName": "/"})), "spec[k].metadata.generateName Invalid"),
+        (&resources, None, described(json!({"finalizers": ["a b"]})), "spec[k].metadata.finalizers Invalid"),
+    ] {
+        assert_eq!(faults(schema, &new, old.as_ref()).join(", "), expected, "{new}");
+    }
+}
+
+#[test]
+fn patterns_may_repeat_unicode_classes() {
+    for pattern in [r"^[\p{L}\p{Z}\p{N}_.:/=+\-@]{1,256}$", r"^[\P{^L}]+$", r"^\p{^P}+$"] {
+        let schema = json!({"type": "string", "pattern": pattern});
+        assert_eq!(faults(&schema, &json!("été"), None), [""; 0], "{pattern}");
+        assert_eq!(faults(&schema, &json!("été!"), None), ["spec Invalid"], "{pattern}");
+    }
+}
+
+#[test]
+fn a_scale_needs_objects_on_the_way_to_its_fields() {
+    let paths = ScalePaths::new(&json!({"specReplicasPath": ".spec.a.n", "statusReplicasPath": ".status.n"}));
+    for (spec, expected) in
+        [(json!({"a": {"n": 1}}), 0), (json!({"a": null}), 0), (json!({"a": [1]}), 1), (json!(3), 1)]
+    {
+        assert_eq!(At::faults_of(&object(&spec), |object| paths.validate(object)).len(), expected, "{spec}");
+    }
+}

@@ -99,13 +99,25 @@ impl FieldSet {
         }
     }
 
-    /// Each member, as people read it: `.spec.containers[name="a"].image`.
-    pub(super) fn paths(&self) -> Vec<String> {
-        let below = self.children.iter().flat_map(|(step, child)| {
-            let step = readable(step);
-            child.paths().into_iter().map(move |rest| format!("{step}{rest}"))
-        });
-        self.member.then(String::new).into_iter().chain(below).collect()
+    /// Each member, as people read it: `.spec.containers[name="a"].image`. Every path repeats the steps that lead to it,
+    /// so the list ends once it has used up the bytes of `room`.
+    pub(super) fn paths(&self, room: &mut usize) -> Vec<String> {
+        let mut paths = Vec::new();
+        self.add_paths(&mut String::new(), room, &mut paths);
+        paths
+    }
+
+    fn add_paths(&self, here: &mut String, room: &mut usize, paths: &mut Vec<String>) {
+        if self.member && *room > 0 {
+            *room = room.saturating_sub(here.len());
+            paths.push(here.clone());
+        }
+        let length = here.len();
+        for (step, child) in &self.children {
+            here.push_str(&readable(step));
+            child.add_paths(here, room, paths);
+            here.truncate(length);
+        }
     }
 }
 
@@ -118,7 +130,7 @@ fn canonical_step(step: &str) -> Option<String> {
     }
 }
 
-fn readable(step: &str) -> String {
+pub(super) fn readable(step: &str) -> String {
     match step.split_once(':').unwrap_or_default() {
         ("f", name) => format!(".{name}"),
         ("k", json) => {

@@ -11,6 +11,8 @@ use crate::Shape;
 const MAX_UPDATERS: usize = 10;
 /// Each write compares every manager with the others.
 const MAX_MANAGERS: usize = 1000;
+/// Conflicts are named until their paths are this long together.
+const MAX_CONFLICT_BYTES: usize = 256 << 10;
 const MERGED_UPDATERS: &str = "ancient-changes";
 
 /// Fields that identify an object or that the server sets. Nobody owns them.
@@ -241,9 +243,10 @@ impl Managers {
 
     fn check_conflicts(&self, contested: &FieldSet, own: usize) -> Result<(), ApplyError> {
         let others = self.0.iter().enumerate().filter(|(index, _)| *index != own);
+        let mut room = MAX_CONFLICT_BYTES;
         let conflicts: Vec<Conflict> = others
             .flat_map(|(_, entry)| {
-                let paths = entry.fields.intersection(contested).paths();
+                let paths = entry.fields.intersection(contested).paths(&mut room);
                 paths.into_iter().map(|path| Conflict { manager: entry.describe(), path })
             })
             .collect();

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
+use super::fields::readable;
 use super::node::Node;
 use super::{ApplyError, FieldSet};
 
@@ -41,8 +42,7 @@ pub(super) fn check_keys(value: &Value, node: Node) -> Result<(), ApplyError> {
         };
         outcome.map_err(|mut error| {
             if let ApplyError::NoKey { path } | ApplyError::RepeatedKey { path } = &mut error {
-                let step = FieldSet { member: false, children: [(part.step.clone(), FieldSet::LEAF)].into() };
-                path.insert_str(0, &step.paths().concat());
+                path.insert_str(0, &readable(&part.step));
             }
             error
         })?;

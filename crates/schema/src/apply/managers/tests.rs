@@ -99,7 +99,7 @@ fn old_updaters_are_merged() {
         owned.update(&format!("m{number}"), |pod| pod["metadata"]["labels"][number.to_string()] = "".into());
     }
     assert_eq!(owned.managers.0.len(), MAX_UPDATERS);
-    assert_eq!(owned.managers.0.iter().map(|entry| entry.fields.paths().len()).sum::<usize>(), 16);
+    assert_eq!(owned.managers.0.iter().map(|entry| entry.fields.paths(&mut { usize::MAX }).len()).sum::<usize>(), 16);
 }
 
 proptest! {
@@ -116,4 +116,16 @@ proptest! {
             prop_assert_eq!((&owned.pod, owned.managers.to_json()), (&pod, managers));
         }
     }
+}
+
+#[test]
+fn conflicts_below_a_long_key_are_not_all_named() {
+    let writer =
+        |manager| Writer { manager, api_version: "v1", subresource: "", time: None, shape: &Shape::Raw, ignored: &[] };
+    let object =
+        |value: i32| json!({"k".repeat(100_000): Value::from_iter((0..1000).map(|it| (it.to_string(), value)))});
+    let mut managers = Managers::default();
+    let live = managers.apply(&writer("a"), &json!({}), &object(1), false, None).unwrap();
+    let refusal = managers.apply(&writer("b"), &live, &object(2), false, None);
+    assert!(matches!(refusal, Err(ApplyError::Conflicts(named)) if named.len() == 3));
 }
