@@ -62,6 +62,16 @@ impl Resource {
         }
     }
 
+    /// Whether it is in `metrics.k8s.io`, which is built in only until an APIService names another server.
+    pub(crate) fn is_metrics(&self) -> bool {
+        self.traits.computed && self.group == evenkeel_kinds::metrics::GROUP
+    }
+
+    /// Whether the type table describes it, and so gives it a schema and a protobuf form.
+    pub(crate) fn is_typed(&self) -> bool {
+        self.custom.is_none() && !self.is_metrics()
+    }
+
     /// The URL path of its group and version.
     pub(crate) fn root(&self) -> String {
         format!("/{}/{}", if self.group.is_empty() { "api" } else { "apis" }, self.api_version)

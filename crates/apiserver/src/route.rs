@@ -141,6 +141,7 @@ async fn dispatch(
         (Some(Subresource::Binding), _) => special::binding::create(call, body).await,
         (Some(Subresource::Eviction), _) => special::eviction::create(call, body).await,
         (_, Verb::Create) if &*call.resource.collection == "bindings" => special::binding::create(call, body).await,
+        _ if call.resource.is_metrics() => special::usage::read(call).await,
         _ if call.resource.traits.computed => special::component::read(call),
         (Some(Subresource::Token), _) => special::token::create(call, body).await,
         (Some(Subresource::Scale), Verb::Get) => special::scale::get(call).await,

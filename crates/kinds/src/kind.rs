@@ -166,7 +166,7 @@ pub trait Rules: Send + Sync {
         false
     }
 
-    /// For a custom resource, the OpenAPI v3 schema that its definition gives. Other kinds' follow from their shapes.
+    /// The OpenAPI v3 schema of a kind that isn't in the type table. Other kinds' follow from their shapes.
     fn openapi(&self) -> Option<Value> {
         None
     }

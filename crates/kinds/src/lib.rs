@@ -25,6 +25,7 @@ mod flow_control;
 pub mod json;
 mod kind;
 pub mod meta;
+pub mod metrics;
 pub mod networking;
 pub mod node;
 pub mod pod_security;
@@ -61,6 +62,7 @@ pub fn built_in() -> Vec<Kind> {
         node::kinds(),
         discovery::kinds(),
         flow_control::kinds(),
+        metrics::kinds(),
     ];
     groups.into_iter().flatten().collect()
 }

@@ -110,6 +110,10 @@ impl Column {
         Self { cell: Arc::new(move |object, now| cell(&convert(object.clone()), now)), ..self }
     }
 
+    pub(crate) fn formatted(self, format: &str) -> Self {
+        Self { format: format.into(), ..self }
+    }
+
     pub(crate) fn typed(self, cell_type: &'static str) -> Self {
         Self { cell_type, ..self }
     }

@@ -15,6 +15,7 @@ use crate::container::Labels;
 use crate::host::Capacity;
 use crate::layout::Layout;
 use crate::pod::sandbox::Sandbox;
+use crate::server::Meter;
 use crate::{Config, Error};
 
 pub(crate) struct Context {
@@ -26,6 +27,7 @@ pub(crate) struct Context {
     pub(crate) images: Store,
     pub(crate) runtime: Runtime,
     pub(crate) addresses: Mutex<Addresses>,
+    pub(crate) meter: Meter,
     /// Every container on the machine, running or ended, by its ID.
     containers: Mutex<HashMap<String, Container>>,
     node: OnceCell<Cache<Node>>,
@@ -48,6 +50,7 @@ impl Context {
             images: Store::open(&crate::images_dir(&config.dir), Default::default())?,
             addresses: Mutex::new(Addresses::holding(held.map(|sandbox| sandbox.address))),
             containers: Mutex::new(containers.collect()),
+            meter: Meter::default(),
             node: OnceCell::new(),
             services: OnceCell::new(),
             cluster,
@@ -69,6 +72,10 @@ impl Context {
 
     pub(crate) fn container(&self, id: &str) -> Option<Container> {
         self.containers.lock().get(id).cloned()
+    }
+
+    pub(crate) fn containers(&self) -> Vec<Container> {
+        self.containers.lock().values().cloned().collect()
     }
 
     pub(crate) fn containers_of(&self, pod_uid: &str) -> Vec<Container> {

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use tokio::time::timeout;
 
 use crate::cgroup::Cgroup;
+use crate::cgroup::usage::Usage;
 use crate::error::{Context, Error, Result};
 use crate::exec::{Exec, ExecOptions};
 use crate::folder::{self, Folder, or_absent};
@@ -135,6 +136,11 @@ impl Container {
         }
         self.signal(libc::SIGKILL).await?;
         timeout(KILL_TIMEOUT, self.wait()).await.to("kill the container")?
+    }
+
+    /// `None` unless it is running.
+    pub fn usage(&self) -> Option<Usage> {
+        self.0.cgroup.usage()
     }
 
     /// Runs a command inside, with the user, environment and confinement of the container's own process.

@@ -22,6 +22,7 @@ mod spec;
 mod sys;
 mod tree;
 
+pub use cgroup::usage::Usage;
 pub use container::{Container, State};
 pub use error::Error;
 pub use exec::{Exec, ExecOptions, Pipe, Process};

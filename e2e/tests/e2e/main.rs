@@ -13,6 +13,7 @@ mod extension;
 mod failures;
 mod images;
 mod network;
+mod nodes;
 mod operations;
 mod restarts;
 mod scheduling;

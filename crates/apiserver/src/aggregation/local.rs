@@ -20,6 +20,8 @@ const MANAGED: &str = "kube-aggregator.kubernetes.io/automanaged";
 const TOP_PRIORITY: i64 = 18_000;
 const PRIORITY_STEP: i64 = 100;
 pub(crate) const CUSTOM_PRIORITY: i64 = 1000;
+/// What metrics-server's own APIService has, so that applying that one conflicts with nothing.
+pub(crate) const METRICS_PRIORITY: i64 = 100;
 
 pub(super) async fn keep_registered(server: Arc<Server>) {
     let mut catalog = server.catalog.changes();
@@ -55,6 +57,7 @@ fn wanted(server: &Server) -> impl Iterator<Item = (String, Value)> {
         }
         let rank = i64::try_from(groups.len() - 1).unwrap_or_default();
         let (label, group_priority, version_priority) = match resource.custom {
+            None if resource.is_metrics() => ("true", METRICS_PRIORITY, METRICS_PRIORITY),
             None => ("onstart", TOP_PRIORITY - rank * PRIORITY_STEP, 15),
             Some(_) => ("true", CUSTOM_PRIORITY, 100),
         };

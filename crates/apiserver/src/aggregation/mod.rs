@@ -15,7 +15,7 @@ use parking_lot::RwLock;
 use serde_json::{Value, json};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub(crate) use local::{CUSTOM_PRIORITY, register};
+pub(crate) use local::{CUSTOM_PRIORITY, METRICS_PRIORITY, register};
 pub(crate) use proxy::{forward, trust};
 
 use crate::own;
@@ -115,5 +115,5 @@ fn follow(server: &Arc<Server>, probes: &mut HashMap<String, DropGuard>) {
 /// The platform's parts depend on the built-in kinds, so those can't be handed over.
 fn is_built_in(server: &Server, spec: &Value) -> bool {
     let is_named = |group: &str, version: &str| spec["group"].text() == group && spec["version"] == version;
-    server.catalog.all().iter().any(|it| it.custom.is_none() && is_named(&it.group, &it.version))
+    server.catalog.all().iter().any(|it| it.custom.is_none() && !it.is_metrics() && is_named(&it.group, &it.version))
 }

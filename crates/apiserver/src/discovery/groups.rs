@@ -9,7 +9,7 @@ use evenkeel_kinds::apiextensions::version_order;
 use evenkeel_kinds::json::Json;
 use serde_json::{Value, json};
 
-use crate::aggregation::{CUSTOM_PRIORITY, Remote};
+use crate::aggregation::{CUSTOM_PRIORITY, METRICS_PRIORITY, Remote};
 use crate::catalog::Resource;
 use crate::server::Server;
 
@@ -42,7 +42,11 @@ impl Groups {
     pub(super) fn of(server: &Server) -> Self {
         let mut groups = Self(Vec::new());
         for resource in server.catalog.all().iter() {
-            let priority = if resource.custom.is_some() { CUSTOM_PRIORITY } else { i64::MAX };
+            let priority = match resource.custom {
+                Some(_) => CUSTOM_PRIORITY,
+                None if resource.is_metrics() => METRICS_PRIORITY,
+                None => i64::MAX,
+            };
             if let Source::Local(members) = &mut groups.slot(&resource.group, priority, &resource.version).source {
                 members.push(resource.clone());
             }

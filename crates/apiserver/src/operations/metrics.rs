@@ -137,7 +137,9 @@ pub(super) fn answer(server: &Server) -> Response {
         page.sample("", labels, operations.flows.refused(lane));
     }
     page.family("apiserver_storage_objects", "gauge", "Stored objects.");
-    for resource in server.catalog.all().iter().filter(|it| it.is_storage_version() && !it.traits.review) {
+    for resource in
+        server.catalog.all().iter().filter(|it| it.is_storage_version() && !it.traits.review && !it.is_metrics())
+    {
         page.sample("", format_args!("resource={:?}", resource.collection), server.store.count(&resource.collection));
     }
     let (named, anonymous) = (operations.audit.counts(), operations.anonymous_audit.counts());

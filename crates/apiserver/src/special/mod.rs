@@ -7,6 +7,7 @@ pub(crate) mod node;
 pub(crate) mod review;
 pub(crate) mod scale;
 pub(crate) mod token;
+pub(crate) mod usage;
 
 use evenkeel_kinds::json::Json;
 use serde_json::Value;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use evenkeel_kinds::json::Json;
 use http::header::{CONNECTION, HOST, UPGRADE};
 use http::{HeaderName, StatusCode};
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -17,7 +17,8 @@ use tokio_rustls::TlsConnector;
 use crate::admission;
 use crate::call::Call;
 use crate::failure::{Failure, Subject};
-use crate::http::{BoxError, Response, boxed, respond, tunnel};
+use crate::http::{Body, BoxError, Response, boxed, respond, tunnel};
+use crate::server::Server;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 const MAX_ERROR_BYTES: usize = 8 << 10;
@@ -32,7 +33,7 @@ pub(crate) async fn logs(call: &Call) -> Result<Response, Failure> {
     }
     let parameters = LOG_PARAMETERS.iter().flat_map(|name| call.query.all(name).map(move |value| (*name, value)));
     let request = request(call, "containerLogs", container, parameters);
-    let answer = accepted(ask(call, &pod, request).await?).await?;
+    let answer = ask_about(call, &pod, request).await?;
     Ok(respond::with_body(StatusCode::OK, respond::TEXT, boxed(answer.into_body())))
 }
 
@@ -53,7 +54,7 @@ pub(crate) async fn exec(call: &Call, client: Option<OnUpgrade>) -> Result<Respo
     for (name, value) in call.headers.iter().filter(|(name, _)| is_handshake(name)) {
         request = request.header(name, value);
     }
-    let mut answer = accepted(ask(call, &pod, request).await?).await?;
+    let mut answer = ask_about(call, &pod, request).await?;
     tunnel::spawn(&call.server, client, hyper::upgrade::on(&mut answer));
     Ok(answer.map(boxed))
 }
@@ -65,14 +66,17 @@ fn is_handshake(name: &HeaderName) -> bool {
         || name == "x-stream-protocol-version"
 }
 
+pub(super) fn container_names(pod: &Value) -> impl Iterator<Item = &str> {
+    let lists = ["containers", "initContainers", "ephemeralContainers"].into_iter();
+    lists.flat_map(|list| pod["spec"][list].items()).map(|container| container["name"].text())
+}
+
 /// The container that the call names, or the pod's only one.
 fn container<'p>(call: &Call, pod: &'p Value) -> Result<&'p str, Failure> {
-    let names = |list: &str| pod["spec"][list].items().iter().map(|container| container["name"].text());
-    let all: Vec<&str> =
-        names("containers").chain(names("initContainers")).chain(names("ephemeralContainers")).collect();
+    let all: Vec<&str> = container_names(pod).collect();
     let (pod_name, choices) = (&call.name, all.join(" "));
     match call.query.text("container") {
-        "" if names("containers").count() == 1 => Ok(all[0]),
+        "" if pod["spec"]["containers"].items().len() == 1 => Ok(all[0]),
         "" => Err(Failure::BadRequest(format!(
             "a container name must be specified for pod {pod_name}, choose one of: [{choices}]"
         ))),
@@ -95,19 +99,32 @@ fn request<'q>(
     http::Request::get(format!("/{what}/{}/{}/{container}?{query}", call.namespace, call.name))
 }
 
-async fn ask(call: &Call, pod: &Value, request: http::request::Builder) -> Result<http::Response<Incoming>, Failure> {
+async fn ask_about(
+    call: &Call,
+    pod: &Value,
+    request: http::request::Builder,
+) -> Result<http::Response<Incoming>, Failure> {
     let name = pod["spec"]["nodeName"].as_str();
     let name = name.ok_or_else(|| Failure::BadRequest(format!("pod {} does not have a host assigned", call.name)))?;
-    let node = call.server.object("nodes", "", name)?.ok_or_else(|| Failure::NotFound(Subject::core("nodes", name)))?;
+    accepted(ask(&call.server, name, request, Body::default()).await?).await
+}
+
+/// Sends a request to the node of this name, with the server's own certificate.
+pub(super) async fn ask(
+    server: &Server,
+    name: &str,
+    request: http::request::Builder,
+    body: Body,
+) -> Result<http::Response<Incoming>, Failure> {
+    let node = server.object("nodes", "", name)?.ok_or_else(|| Failure::NotFound(Subject::core("nodes", name)))?;
     let address =
         address_of(&node).ok_or_else(|| Failure::Unavailable(format!("node {name} has reported no address")))?;
-    let request =
-        request.header(HOST, address.to_string()).body(Empty::<bytes::Bytes>::new()).map_err(Failure::bad_request)?;
+    let request = request.header(HOST, address.to_string()).body(body).map_err(Failure::bad_request)?;
     let exchange = async {
         let connecting = async {
             let socket = TcpStream::connect(address).await?;
             socket.set_nodelay(true)?;
-            TlsConnector::from(call.server.config.node_tls.clone()).connect(address.ip().into(), socket).await
+            TlsConnector::from(server.config.node_tls.clone()).connect(address.ip().into(), socket).await
         };
         let stream = tokio::time::timeout(CONNECT_TIME, connecting).await??;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
@@ -125,7 +142,7 @@ fn address_of(node: &Value) -> Option<SocketAddr> {
 }
 
 /// Turns a node's refusal into a Status.
-async fn accepted(answer: http::Response<Incoming>) -> Result<http::Response<Incoming>, Failure> {
+pub(super) async fn accepted(answer: http::Response<Incoming>) -> Result<http::Response<Incoming>, Failure> {
     let code = answer.status();
     if code.is_success() || code == StatusCode::SWITCHING_PROTOCOLS {
         return Ok(answer);

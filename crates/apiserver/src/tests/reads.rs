@@ -73,7 +73,9 @@ async fn every_stored_kind_lists_in_every_form_and_is_in_openapi() {
             assert_eq!(api.ok(&line, &[("accept", &accept)], &Value::Null).await["kind"], expected);
         }
         let document = api.get(&format!("/openapi/v3{}", resource.root())).await;
-        let schema = &document["components"]["schemas"][&resource.shape.as_struct().unwrap().openapi_name];
+        let untyped = format!("io.k8s.metrics.v1beta1.{}", resource.kind);
+        let name = resource.shape.as_struct().map_or(&untyped, |layout| &layout.openapi_name);
+        let schema = &document["components"]["schemas"][name];
         assert_eq!(schema["x-kubernetes-group-version-kind"][0]["kind"], resource.kind);
     }
 }

@@ -79,7 +79,7 @@ fn container(fields: Value) -> Value {
 
 #[test]
 fn every_kind_has_a_type_and_survives_an_empty_object() {
-    for kind in built_in() {
+    for kind in built_in().into_iter().filter(|kind| kind.group != crate::metrics::GROUP) {
         assert!(matches!(kind.shape, Shape::Named(_)), "{}", kind.kind);
         let object = prepared(&kind, json!({}), None);
         let needs_no_name = kind.traits.review || kind.kind == "LimitRange";

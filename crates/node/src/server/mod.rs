@@ -2,6 +2,7 @@
 
 mod exec;
 mod logs;
+mod usage;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,6 +20,8 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
+
+pub(crate) use usage::Meter;
 
 use crate::Error;
 use crate::container::{ID_PREFIX, Labels};
@@ -56,6 +59,8 @@ enum Refusal {
     Api(#[from] evenkeel_cluster::Error),
     #[error(transparent)]
     Runtime(#[from] evenkeel_runtime::Error),
+    #[error(transparent)]
+    Task(#[from] tokio::task::JoinError),
 }
 
 impl Refusal {
@@ -65,7 +70,7 @@ impl Refusal {
             Self::Path | Self::NoPod(_) | Self::NoContainer { .. } | Self::Removed => StatusCode::NOT_FOUND,
             Self::Method => StatusCode::METHOD_NOT_ALLOWED,
             Self::Api(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Runtime(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Runtime(_) | Self::Task(_) => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         };
         response
@@ -136,6 +141,7 @@ async fn route(
     let query = uri.query().unwrap_or_default();
     match (request.method(), &uri.path().split('/').collect::<Vec<_>>()[..]) {
         (&Method::GET, ["", "healthz"]) => Ok(text(whole("ok".into()))),
+        (&Method::GET, ["", "usage"]) => usage::answer(context).await,
         (&Method::GET, ["", "containerLogs", namespace, pod, container]) => {
             logs::answer(&Subject::find(context, namespace, pod, container).await?, query).await
         }

@@ -2,6 +2,7 @@
 //! container.
 
 mod devices;
+pub(crate) mod usage;
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;

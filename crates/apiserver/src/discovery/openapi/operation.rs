@@ -169,7 +169,7 @@ impl Writer<'_> {
 
     /// A custom resource's `scale` is not.
     fn is_custom(&self, kind: &Kind) -> bool {
-        self.resource.custom.is_some() && kind.group == self.resource.group
+        !self.resource.is_typed() && kind.group == self.resource.group
     }
 
     /// Of the type `name` in the package of `kind`.
