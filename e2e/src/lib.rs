@@ -1,11 +1,12 @@
-//! What the end-to-end tests and the benchmark share: a throwaway machine, a registry of test images, and a running
-//! `evenkeel up`.
+//! What the end-to-end tests and the benchmark share: a throwaway machine, a registry of test images, a running
+//! `evenkeel up`, and upstream Kubernetes to compare it with.
 
 pub mod http;
 pub mod platform;
 pub mod process;
 pub mod registry;
 pub mod sandbox;
+pub mod upstream;
 pub mod wait;
 
 use std::path::{Path, PathBuf};

@@ -55,7 +55,7 @@ pub fn start_with(address: &str, mut settings: Value) -> Result<Running> {
 }
 
 /// Named after the images' sources, so that a change to them builds anew.
-fn storage() -> Result<PathBuf> {
+pub fn storage() -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     for source in ["build", "app.c", "pause.c"] {
         fs::read(crate::root().join("e2e/images").join(source))?.hash(&mut hasher);

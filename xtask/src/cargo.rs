@@ -43,6 +43,11 @@ pub(crate) fn platform(built: &[Executable]) -> Result<PathBuf> {
     Ok(found.context("the build made no evenkeel binary")?.path.clone())
 }
 
+pub(crate) fn e2e_tests(built: &[Executable]) -> Result<PathBuf> {
+    let found = built.iter().find(|executable| executable.is_test && executable.folder.ends_with("e2e"));
+    Ok(found.context("the build made no end-to-end tests")?.path.clone())
+}
+
 fn executable(message: &str) -> Option<Executable> {
     let message: Value = serde_json::from_str(message).ok()?;
     Some(Executable {

@@ -8,6 +8,7 @@ mod schema;
 mod test;
 mod tools;
 mod up;
+mod vm;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -19,6 +20,9 @@ use evenkeel_e2e::root;
 const USAGE: &str = "usage: cargo xtask TASK
   up [FLAG...]          build, then start a cluster with the sample application
   test [FILTER]         install what the tests need, then run those whose names hold FILTER
+  upstream [FILTER...]  run the end-to-end tests of Kubernetes' own behaviour against upstream Kubernetes
+  vm [--kvm] [FILTER...]
+                        run the container tests, and a reboot, in QEMU with cgroup v2 and systemd
   bench [--rounds N] [GROUP...]
                         measure Evenkeel beside upstream Kubernetes; the groups are start, idle, pod, pods and api
   schema CHECKOUT...    generate the type table from checkouts of the Go types";
@@ -44,12 +48,15 @@ fn run() -> Result<()> {
         ["up", flags @ ..] => up::run(flags),
         ["test"] => test::run(""),
         ["test", filter] => test::run(filter),
+        ["upstream", filters @ ..] => test::against_upstream(filters),
+        ["vm", options @ ..] => vm::run(options),
         ["bench", options @ ..] => bench::run(options),
         ["schema", checkouts @ ..] => {
             let checkouts: Vec<PathBuf> = checkouts.iter().map(PathBuf::from).collect();
             schema::generate(&checkouts, &root().join("crates/schema/types.txt"))
         }
         // Steps of the tasks above, for which this program runs itself as root.
+        [vm::IMAGES_STEP] => evenkeel_e2e::registry::build_images(),
         [parity::STEP, binary, suite] => parity::step(binary.as_ref(), suite),
         [bench::STEP, binary, subject, groups @ ..] => bench::step(binary.as_ref(), subject, groups),
         _ => bail!(USAGE),

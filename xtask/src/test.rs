@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, anyhow, ensure};
+use evenkeel_e2e::upstream;
 
 use crate::cargo::{self, Executable};
 use crate::privilege::Root;
@@ -69,6 +70,17 @@ pub(crate) fn run(filter: &str) -> Result<()> {
     }
     runner.parity(&cargo::platform(&built)?)?;
     runner.report.conclude(std::env::var("CI").is_ok_and(|value| value == "true"))
+}
+
+/// Shows that the tests expect what Kubernetes does. Those of Evenkeel's own behaviour say that they are left out.
+pub(crate) fn against_upstream(filters: &[&str]) -> Result<()> {
+    let (root, programs) = (Root::find()?, [tools::SANDBOX, E2E_PROGRAMS, upstream::PROGRAMS].concat());
+    tools::install(&programs, Some(root));
+    tools::require(&programs)?;
+    let mut command = root.command("env");
+    command.arg(format!("{}=1", upstream::WANTED)).arg(cargo::e2e_tests(&cargo::build(&["--all-targets"])?)?);
+    ensure!(command.args(filters).status()?.success(), "upstream doesn't behave as the tests expect");
+    Ok(())
 }
 
 impl Runner<'_> {

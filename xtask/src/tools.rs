@@ -17,9 +17,13 @@ const DEBIAN: &[(&str, &str)] = &[
     ("etcd", "etcd-server"),
     ("hey", "hey"),
     ("ip", "iproute2"),
+    ("mke2fs", "e2fsprogs"),
+    ("mmdebstrap", "mmdebstrap"),
     ("nft", "nftables"),
     ("openssl", "openssl"),
+    ("pg_createcluster", "postgresql"),
     ("python3", "python3"),
+    ("qemu-system-x86_64", "qemu-system-x86"),
     ("script", "bsdutils"),
     ("setpriv", "util-linux"),
     ("skopeo", "skopeo"),
@@ -40,7 +44,8 @@ const CONDA: &[&str] = &[
 ];
 
 /// What a sandbox with a registry of test images needs.
-pub(crate) const SANDBOX: &[&str] = &["setpriv", "ip", "busybox", "curl", "docker-registry", "skopeo", "umoci"];
+pub(crate) const SANDBOX: &[&str] =
+    &["setpriv", "ip", "busybox", "curl", "docker-registry", "pg_createcluster", "skopeo", "umoci"];
 
 /// Installs what it can of `programs`, and says why not for the rest. Ask [`require`] what is there afterwards.
 pub(crate) fn install(programs: &[&str], root: Option<Root>) {

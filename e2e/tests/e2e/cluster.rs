@@ -1,12 +1,13 @@
 //! A test's sandbox and cluster, and the clients that drive it.
 
 use std::fs;
+use std::io::Write;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::platform::{self, Platform};
 use evenkeel_e2e::process::{self, Run, words};
-use evenkeel_e2e::{registry, sandbox, wait};
+use evenkeel_e2e::{registry, sandbox, upstream, wait};
 use serde_json::{Value, json};
 
 pub(crate) const APP: &str = "127.0.0.1:5000/app:1";
@@ -17,6 +18,19 @@ pub(crate) const STAY: &str = "exec app";
 
 /// Runs the calling test in a sandbox, by running this program again in there. A failure shows the servers' logs.
 pub(crate) fn isolated(test: impl FnOnce() -> Result<()>) -> Result<()> {
+    if is_against_upstream() {
+        // Written past the harness, which hides what a test that passes prints.
+        let name = std::thread::current().name().map(String::from).unwrap_or_default();
+        return Ok(writeln!(std::io::stderr(), "left out, as Evenkeel's own: {name}")?);
+    }
+    sandboxed(test)
+}
+
+pub(crate) fn is_against_upstream() -> bool {
+    std::env::var_os(upstream::WANTED).is_some()
+}
+
+fn sandboxed(test: impl FnOnce() -> Result<()>) -> Result<()> {
     let this = std::env::current_exe()?;
     if sandbox::is_inside() {
         platform::install(&this.parent().context("no folder")?.with_file_name("evenkeel"))?;
@@ -48,8 +62,22 @@ impl Drop for LogsOnPanic {
     }
 }
 
-/// Runs the calling test in a sandbox with a registry and a new cluster.
+/// Runs the calling test in a sandbox with a registry and a new cluster: upstream's, for `cargo xtask upstream`.
 pub(crate) fn with_cluster(test: impl FnOnce(&mut Cluster) -> Result<()>) -> Result<()> {
+    if !is_against_upstream() {
+        return with_evenkeel(test);
+    }
+    sandboxed(|| {
+        let (_registry, (kubeconfig, mut servers)) = (registry::start()?, upstream::start()?);
+        let mut cluster = Cluster { platform: Platform { supervisor: servers.remove(0), kubeconfig } };
+        cluster.await_field("serviceaccount/default", ".metadata.name", "default")?;
+        cluster.await_field("node/node1", ".spec.taints", "")?;
+        test(&mut cluster).inspect_err(|_| cluster.describe())
+    })
+}
+
+/// The same, for a test of what upstream doesn't have, or does otherwise.
+pub(crate) fn with_evenkeel(test: impl FnOnce(&mut Cluster) -> Result<()>) -> Result<()> {
     isolated(|| {
         let _registry = registry::start()?;
         let mut cluster = Cluster::up()?;

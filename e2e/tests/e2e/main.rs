@@ -12,6 +12,7 @@ mod deployments;
 mod extension;
 mod failures;
 mod images;
+mod machine;
 mod network;
 mod nodes;
 mod operations;

@@ -2,7 +2,6 @@
 
 mod round;
 mod table;
-mod upstream;
 
 use std::path::Path;
 use std::process::Stdio;
@@ -17,12 +16,10 @@ use crate::{cargo, tools};
 
 pub(crate) const STEP: &str = "bench-step";
 
-const PROGRAMS: &[&str] = &["kubectl", "kubelet", "containerd", "conntrack", "etcd", "hey", "nft", "openssl"];
-
 pub(crate) fn run(options: &[&str]) -> Result<()> {
     let (rounds, groups) = parse(options)?;
     let root = Root::find()?;
-    let programs = [tools::SANDBOX, PROGRAMS].concat();
+    let programs = [tools::SANDBOX, evenkeel_e2e::upstream::PROGRAMS, &["hey"]].concat();
     tools::install(&programs, Some(root));
     tools::require(&programs)?;
     let binary = cargo::platform(&cargo::build(&["--release", "--bin", "evenkeel"])?)?;

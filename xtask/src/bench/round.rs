@@ -12,7 +12,7 @@ use evenkeel_e2e::{http, registry, sandbox, wait};
 use serde_json::{Value, json};
 
 use super::table::{self, Figures, Measure};
-use super::upstream;
+use evenkeel_e2e::upstream;
 
 /// What a run can be limited to. Each needs a cluster, so the cold start is always measured.
 pub(super) const GROUPS: &[&str] = &["start", "idle", "pod", "pods", "api"];

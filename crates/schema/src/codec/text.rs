@@ -12,6 +12,7 @@ use crate::path::Path;
 
 /// The most text that a YAML document may stand for, once its aliases are expanded.
 const MAX_YAML_TEXT: usize = 6 << 20;
+const MAX_YAML_VALUES: usize = 250_000;
 
 /// A decoded body.
 #[derive(Debug)]
@@ -26,9 +27,30 @@ pub enum TextError {
     #[error("malformed JSON: {0}")]
     Json(#[from] serde_json::Error),
     #[error("malformed YAML: {0}")]
-    Yaml(#[from] Box<serde_saphyr::Error>),
+    Yaml(#[source] Box<serde_saphyr::Error>),
+    #[error(
+        "the YAML is too large: with its aliases expanded it may have {MAX_YAML_VALUES} values, {MAX_YAML_TEXT} bytes of \
+         text and {MAX_DEPTH} levels ({0})"
+    )]
+    YamlTooLarge(#[source] Box<serde_saphyr::Error>),
     #[error("no thread to read YAML on: {0}")]
     Thread(#[from] std::io::Error),
+}
+
+impl From<Box<serde_saphyr::Error>> for TextError {
+    fn from(error: Box<serde_saphyr::Error>) -> Self {
+        use serde_saphyr::Error::{AliasError, AliasExpansionLimitExceeded, AliasReplayLimitExceeded, Budget};
+        let mut cause = &*error;
+        while let AliasError { error, .. } = cause {
+            cause = error;
+        }
+        match cause {
+            Budget { .. } | AliasReplayLimitExceeded { .. } | AliasExpansionLimitExceeded { .. } => {
+                Self::YamlTooLarge(error)
+            }
+            _ => Self::Yaml(error),
+        }
+    }
 }
 
 pub fn read_json(bytes: &[u8]) -> Result<Document, TextError> {
@@ -54,7 +76,7 @@ fn parse_yaml(bytes: &[u8]) -> Result<Document, TextError> {
             legacy_octal_numbers: true,
             with_snippet: false,
             duplicate_keys: duplicate_keys,
-            budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_total_scalar_bytes: MAX_YAML_TEXT },
+            budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_YAML_VALUES, max_total_scalar_bytes: MAX_YAML_TEXT },
         };
         serde_saphyr::from_slice_with_options::<Document>(bytes, options).map_err(Box::new)
     };
@@ -215,6 +237,7 @@ mod tests {
         assert!(read_json(deep.as_bytes()).unwrap_err().to_string().contains("levels deep"));
         assert!(read_yaml(deep.as_bytes()).is_err());
         let levels = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9)));
-        assert!(read_yaml(format!("a0: &a0 x\n{}", levels.collect::<String>()).as_bytes()).is_err());
+        let refusal = read_yaml(format!("a0: &a0 x\n{}", levels.collect::<String>()).as_bytes()).unwrap_err();
+        assert!(refusal.to_string().contains("aliases expanded"), "{refusal}");
     }
 }

@@ -6,11 +6,15 @@ use std::net::TcpStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::process::{Run, Running, words};
+use crate::sandbox::ADDRESS;
+use crate::{registry, sandbox, wait};
 use anyhow::Result;
-use evenkeel_e2e::process::{Run, Running, words};
-use evenkeel_e2e::sandbox::ADDRESS;
-use evenkeel_e2e::{registry, sandbox, wait};
 use serde_json::json;
+
+/// Set for a run of the tests against upstream.
+pub const WANTED: &str = "E2E_UPSTREAM";
+pub const PROGRAMS: &[&str] = &["kubectl", "kubelet", "containerd", "conntrack", "etcd", "nft", "openssl"];
 
 const FOLDER: &str = "/var/lib/upstream";
 const PODS: &str = "10.128.0.0/23";
@@ -37,7 +41,7 @@ const ACCOUNTS: &[(&str, &str, &str)] = &[
 ];
 
 /// Starts from empty state. Returns the administrator's kubeconfig once the API is ready, and the servers.
-pub(super) fn start() -> Result<(PathBuf, Vec<Running>)> {
+pub fn start() -> Result<(PathBuf, Vec<Running>)> {
     // Fails outside a sandbox, before anything is changed.
     sandbox::scratch("")?;
     fs::create_dir_all(format!("{FOLDER}/cni"))?;
@@ -136,7 +140,7 @@ fn write_settings() -> Result<()> {
         restrict_oom_score_adj = true
         cni = {{ bin_dir = {}, conf_dir = "{FOLDER}/cni" }}"#,
         registry::ADDRESS,
-        json!(evenkeel_e2e::tools().join("env/lib/cni")),
+        json!(crate::tools().join("env/lib/cni")),
     );
     let kubelet = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",

@@ -1,0 +1,59 @@
+//! The platform as a service of a whole machine, before and after a reboot. `e2e/vm/run` runs these, in this order.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use evenkeel_e2e::platform::{self, DATA, Platform};
+use evenkeel_e2e::process::{Run, Running, words};
+use evenkeel_e2e::{http, registry, wait};
+use serde_json::json;
+
+use crate::cluster::{Cluster, STAY, pod, same};
+
+fn connect() -> Result<Cluster> {
+    let supervisor = Running::start(&mut words("journalctl --follow --unit evenkeel"))?;
+    let cluster = Cluster { platform: Platform { supervisor, kubeconfig: format!("{DATA}/kubeconfig").into() } };
+    wait::until("the API", || cluster.run("oc get serviceaccount default"))?;
+    Ok(cluster)
+}
+
+#[test]
+#[ignore = "`cargo xtask vm` runs it"]
+fn containers_outlive_the_service() -> Result<()> {
+    platform::install(&std::env::current_exe()?.parent().context("no folder")?.with_file_name("evenkeel"))?;
+    let unit = format!(
+        "[Service]\nExecStart={} up --node-ip 192.0.2.2\nRestart=always\nRestartSec=1\n",
+        platform::binary()?.display()
+    );
+    fs::write("/etc/systemd/system/evenkeel.service", unit + "[Install]\nWantedBy=multi-user.target\n")?;
+    words("systemctl enable --now evenkeel").succeeds()?;
+    let (_registry, cluster) = (registry::start()?, connect()?);
+    cluster.serve("web", 1)?;
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    cluster.apply(
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec}),
+    )?;
+    let mounts =
+        json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}], "resources": {"limits": {"memory": "64Mi"}}});
+    let mut keeper = pod("keeper", &format!("echo started >>/data/starts; sync; {STAY}"), mounts);
+    keeper["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    cluster.start(&keeper)?;
+
+    // Neither may take the containers' cgroups or their limits away.
+    words("systemctl daemon-reload").succeeds()?;
+    words("systemctl restart evenkeel").succeeds()?;
+    let seen =
+        wait::until("the pod", || cluster.shell("keeper", "cat /data/starts /sys/fs/cgroup/memory.max").succeeds())?;
+    same(seen, format!("started\n{}", 64 << 20))?;
+    same(cluster.field("pods", ".items[*].status.containerStatuses[*].restartCount")?, "0 0")
+}
+
+#[test]
+#[ignore = "`cargo xtask vm` runs it"]
+fn pods_and_data_come_back_after_a_reboot() -> Result<()> {
+    let cluster = connect()?;
+    cluster.await_field("pods", ".items[*].status.containerStatuses[*].restartCount", "1 1")?;
+    wait::until("the pod", || same(cluster.shell("keeper", "cat /data/starts").succeeds()?, "started\nstarted"))?;
+    let address = format!("{}:80", cluster.field("service/web", ".spec.clusterIP")?);
+    wait::until("the Service", || http::get(&address)).map(drop)
+}
