@@ -1,6 +1,7 @@
 //! Links, routes, nftables and connection tracking, over netlink and with no external program. IPv4 only.
 //!
 //! - [`pod`] connects a network namespace to the host: [`pod::attach`] and [`pod::detach`].
+//! - [`host_ports`] leads ports of the machine to pods.
 //! - [`Links`] makes and removes links, addresses and routes.
 //! - [`nftables`] changes one table in atomic batches.
 //! - [`conntrack`] forgets flows.
@@ -11,6 +12,7 @@
 
 pub mod conntrack;
 mod error;
+pub mod host_ports;
 mod links;
 mod message;
 pub mod nftables;

@@ -28,6 +28,8 @@ pub(crate) struct Context {
     pub(crate) runtime: Runtime,
     pub(crate) addresses: Mutex<Addresses>,
     pub(crate) meter: Meter,
+    /// Held while the kernel's host ports are brought in step with the sandboxes.
+    pub(crate) host_ports: Mutex<()>,
     /// Every container on the machine, running or ended, by its ID.
     containers: Mutex<HashMap<String, Container>>,
     node: OnceCell<Cache<Node>>,
@@ -48,9 +50,10 @@ impl Context {
             events: cluster.recorder("kubelet").with_host(&config.name),
             capacity: Capacity::measure(&config.dir),
             images: Store::open(&crate::images_dir(&config.dir), Default::default())?,
-            addresses: Mutex::new(Addresses::holding(held.map(|sandbox| sandbox.address))),
+            addresses: Mutex::new(Addresses::holding(held.filter_map(|sandbox| sandbox.own_address()))),
             containers: Mutex::new(containers.collect()),
             meter: Meter::default(),
+            host_ports: Mutex::default(),
             node: OnceCell::new(),
             services: OnceCell::new(),
             cluster,

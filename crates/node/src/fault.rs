@@ -30,6 +30,14 @@ pub(crate) enum Fault {
     Token { account: String, cause: Arc<evenkeel_cluster::Error> },
     #[error("MountVolume.SetUp failed for volume {name:?} : {cause}")]
     Volume { name: String, cause: Box<Fault> },
+    #[error("cannot load the seccomp profile {name:?}: {cause}")]
+    Seccomp { name: String, cause: Arc<crate::Error> },
+    #[error("the target container {0:?} is not running")]
+    NoTarget(String),
+    #[error("the pod's pause process did not start: {0}")]
+    Pause(String),
+    #[error("RuntimeClass {class:?} names the handler {handler:?}, but this node has only its own, as runc or crun")]
+    Handler { class: String, handler: String },
     #[error("the node has no IPv4 range in spec.podCIDR yet")]
     NoRange,
     #[error("every address in {0} is taken")]
@@ -72,7 +80,9 @@ impl Fault {
             Self::NeverPull(_) => "ErrImageNeverPull",
             Self::Pull { .. } => "ErrImagePull",
             Self::Volume { .. } | Self::NoRange | Self::RangeFull(_) => "ContainerCreating",
-            Self::Machine(_) | Self::NoCommand => "CreateContainerError",
+            Self::Machine(_) | Self::NoCommand | Self::Seccomp { .. } | Self::NoTarget(_) | Self::Pause(_) => {
+                "CreateContainerError"
+            }
             _ => "CreateContainerConfigError",
         }
     }

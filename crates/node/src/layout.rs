@@ -3,6 +3,7 @@
 //! ```text
 //! images/       the image store
 //! runtime/      containers, with their logs
+//! seccomp/      the administrator's seccomp profiles
 //! pods/UID/     emptyDir volumes, termination messages, hosts and resolv.conf
 //! volumes/NAME/ the data of persistent volumes
 //! memory/UID/   on a tmpfs: namespaces, the address and all other volumes
@@ -36,6 +37,14 @@ impl Layout {
         self.0.join("runtime")
     }
 
+    pub(crate) fn pods(&self) -> PathBuf {
+        self.0.join("pods")
+    }
+
+    pub(crate) fn seccomp_profiles(&self) -> PathBuf {
+        self.0.join("seccomp")
+    }
+
     pub(crate) fn memory(&self) -> PathBuf {
         self.0.join("memory")
     }
@@ -45,12 +54,12 @@ impl Layout {
     }
 
     pub(crate) fn pod(&self, uid: &str) -> PodFolders {
-        PodFolders { disk: self.0.join("pods").join(uid), memory: self.memory().join(uid) }
+        PodFolders { disk: self.pods().join(uid), memory: self.memory().join(uid) }
     }
 
     /// The pods that have left anything here.
     pub(crate) fn pod_uids(&self) -> BTreeSet<String> {
-        [self.0.join("pods"), self.memory()].iter().flat_map(|folder| names_in(folder)).collect()
+        [self.pods(), self.memory()].iter().flat_map(|folder| names_in(folder)).collect()
     }
 }
 

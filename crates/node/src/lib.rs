@@ -118,7 +118,8 @@ pub async fn run(
 /// caller may be in any network namespace.
 pub async fn shut_down(dir: &Path) -> Result<(), Error> {
     let layout = Layout::new(dir)?;
-    Runtime::shut_down(&layout.runtime()).await?;
+    Runtime::shut_down(&layout.runtime(), container::stop_all).await?;
+    mounts::unmount_below(&[&layout.pods()])?;
     if mounts::is_mounted(&layout.memory()) {
         mounts::unmount(&layout.memory())?;
     }

@@ -1,6 +1,6 @@
 //! Gives each pod of this node a worker, and clears away what is left of pods that no longer exist.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use evenkeel_cluster::{Cache, Change, Key, conditions};
@@ -11,19 +11,22 @@ use tokio::task::JoinSet;
 
 use crate::Error;
 use crate::context::Shared;
-use crate::pod::{self, PodExt};
+use crate::pod::resize::{self, Pending};
+use crate::pod::{self, Assignment, PodExt};
 
 pub(crate) async fn run(context: &Shared) -> Result<(), Error> {
     let fields = format!("spec.nodeName={}", context.config.name);
     let (cache, nodes, _) = tokio::join!(context.cluster.cache_where(&fields), context.node(), context.services());
     registered(nodes).await;
     let mut changes = cache.subscribe();
-    let mut pods = Pods { context, cache, nodes, entries: HashMap::new(), workers: JoinSet::new() };
+    let mut pods =
+        Pods { context, cache, nodes, entries: HashMap::new(), resizing: BTreeSet::new(), workers: JoinSet::new() };
 
     // Pods that run already are counted before any new one is judged.
     let mut present: Vec<Change<Pod>> = std::iter::from_fn(|| changes.try_next()).collect();
     present.sort_by_key(|change| !change.versions().any(|pod| pods.was_admitted(pod)));
     present.into_iter().for_each(|change| pods.apply(change));
+    pods.resize_all();
     let mut leftovers = context.layout.pod_uids();
     leftovers.extend(context.pods_with_containers());
     for uid in leftovers.into_iter().filter(|uid| !pods.entries.contains_key(uid)) {
@@ -31,7 +34,10 @@ pub(crate) async fn run(context: &Shared) -> Result<(), Error> {
     }
     loop {
         tokio::select! {
-            change = changes.next() => pods.apply(change),
+            change = changes.next() => {
+                pods.apply(change);
+                pods.resize_all();
+            }
             // A pod without a worker would be stuck for good, whereas a new process adopts it.
             Some(ended) = pods.workers.join_next() => ended?,
         }
@@ -50,13 +56,16 @@ struct Pods<'a> {
     nodes: &'a Cache<Node>,
     /// By the pod's UID.
     entries: HashMap<String, Entry>,
+    /// The UIDs of the pods that ask for other resources than they have been allotted.
+    resizing: BTreeSet<String>,
     workers: JoinSet<()>,
 }
 
 struct Entry {
     key: Key,
-    /// Dropping this tells the worker that the pod is gone.
+    /// The pod, with the resources that it has been allotted. Dropping this tells the worker that it is gone.
     updates: watch::Sender<Arc<Pod>>,
+    pending: watch::Sender<Option<Pending>>,
     /// `None` if the pod was refused.
     demand: Option<Demand>,
 }
@@ -68,7 +77,14 @@ impl Pods<'_> {
         }
         let Some(pod) = new else { return };
         if let Some(entry) = self.entries.get(pod.uid()) {
-            entry.updates.send_replace(pod);
+            let allotted = resize::as_allotted(&pod, &entry.updates.borrow());
+            if allotted.is_some() {
+                self.resizing.insert(pod.uid().to_owned());
+            } else {
+                self.resizing.remove(pod.uid());
+                entry.pending.send_replace(None);
+            }
+            entry.updates.send_replace(allotted.map_or(pod, Arc::new));
             return;
         }
         // The UID names a folder that will one day be deleted.
@@ -76,11 +92,50 @@ impl Pods<'_> {
             tracing::warn!(pod = %key, "the pod's UID is unusable, so it is left alone");
             return;
         }
+        let reported = resize::as_reported(&pod);
+        self.resizing.extend(reported.is_some().then(|| pod.uid().to_owned()));
+        let pod = reported.map_or(pod, Arc::new);
         let demand = Demand::of(pod.spec());
         let misfit = if self.was_admitted(&pod) { None } else { self.misfit(&pod, &demand) };
-        let (updates, receiver) = watch::channel(pod.clone());
-        self.entries.insert(pod.uid().to_owned(), Entry { key, updates, demand: misfit.is_none().then_some(demand) });
-        self.workers.spawn(pod::run(self.context.clone(), receiver, misfit));
+        let ((updates, pods), (pending, resize)) = (watch::channel(pod.clone()), watch::channel(None));
+        self.entries
+            .insert(pod.uid().to_owned(), Entry { key, updates, pending, demand: misfit.is_none().then_some(demand) });
+        self.workers.spawn(pod::run(self.context.clone(), Assignment { pods, misfit, resize }));
+    }
+
+    /// Grants each resize that fits. One that is granted may make room for another.
+    fn resize_all(&mut self) {
+        while let Some(uid) = self.resizing.clone().into_iter().find(|uid| self.resize(uid).is_none()) {
+            self.resizing.remove(&uid);
+        }
+    }
+
+    /// Returns what the pod has to wait for, if anything.
+    fn resize(&mut self, uid: &str) -> Option<Pending> {
+        let (mut others, node) = (self.load(), self.nodes.get(&Key::global(&self.context.config.name)));
+        let entry = self.entries.get_mut(uid)?;
+        let pod = self.cache.get(&entry.key).filter(|pod| pod.uid() == uid && !conditions::pod_is_finished(pod))?;
+        let (held, wanted) = (entry.demand.as_mut()?, Demand::of(pod.spec()));
+        others.remove(held);
+        let pending = resize::judge(&wanted, held, &others, &node.unwrap_or_default());
+        let was = entry.pending.send_replace(pending.clone());
+        if pending.is_none() {
+            *held = wanted;
+            entry.updates.send_replace(pod);
+        } else if was != pending {
+            entry.updates.send_modify(|_| {});
+        }
+        pending
+    }
+
+    fn load(&self) -> Load {
+        let mut load = Load::default();
+        for (uid, entry) in &self.entries {
+            let live =
+                self.cache.get(&entry.key).is_some_and(|now| now.uid() == uid && !conditions::pod_is_finished(&now));
+            entry.demand.iter().filter(|_| live).for_each(|demand| load.add(demand));
+        }
+        load
     }
 
     fn was_admitted(&self, pod: &Pod) -> bool {
@@ -91,12 +146,7 @@ impl Pods<'_> {
     /// A pod can name its node and so bypass the scheduler. It may ignore a cordon, but it must still fit.
     fn misfit(&self, pod: &Pod, demand: &Demand) -> Option<Misfit> {
         let node = self.nodes.get(&Key::global(&self.context.config.name))?;
-        let mut load = Load::default();
-        for (uid, entry) in &self.entries {
-            let live =
-                self.cache.get(&entry.key).is_some_and(|now| now.uid() == uid && !conditions::pod_is_finished(&now));
-            entry.demand.iter().filter(|_| live).for_each(|demand| load.add(demand));
-        }
+        let load = self.load();
         misfits(pod.spec(), demand, &node, &load).into_iter().find(|misfit| match misfit {
             Misfit::Cordoned => false,
             Misfit::Taint { effect, .. } => effect == "NoExecute",

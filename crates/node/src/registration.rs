@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::context::Context;
 use crate::host::{self, Pressure};
+use crate::pod::sandbox::HANDLERS;
 
 const LEASE_SECONDS: u64 = 40;
 const RENEW_EVERY: Duration = Duration::from_secs(LEASE_SECONDS / 4);
@@ -128,6 +129,8 @@ fn status(context: &Context, port: u16, pressure: Pressure, mut all: Option<Vec<
         "allocatable": resources,
         "conditions": all,
         "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+        "features": {"supplementalGroupsPolicy": true},
+        "runtimeHandlers": HANDLERS.map(|name| json!({"name": name, "features": {"recursiveReadOnlyMounts": true, "userNamespaces": false}})),
         "nodeInfo": host::system_info(&config.kubernetes_version),
     })
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use crate::cgroup::Cgroup;
@@ -14,7 +16,7 @@ use crate::exec::{Exec, ExecOptions};
 use crate::folder::{self, Folder, or_absent};
 use crate::logs::{LogOptions, LogReader};
 use crate::protocol::{Connection, Reply, Request};
-use crate::spec::{Cause, Exit, Record};
+use crate::spec::{Cause, Exit, Limits, Record};
 
 /// Longer than a shim allows a start to take, since it answers nothing until then.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
@@ -39,7 +41,7 @@ struct Inner {
 
 impl Container {
     pub(crate) fn new(folder: Folder, parent: &Cgroup, record: Record) -> Self {
-        Self(Arc::new(Inner { cgroup: parent.child(folder.id()), folder, record }))
+        Self(Arc::new(Inner { cgroup: parent.of_container(folder.id(), &record), folder, record }))
     }
 
     pub fn id(&self) -> &str {
@@ -48,6 +50,21 @@ impl Container {
 
     pub fn record(&self) -> &Record {
         &self.0.record
+    }
+
+    /// Keeps something with the container, for whoever adopts it.
+    pub fn note(&self, topic: &str, value: &impl Serialize) -> Result<()> {
+        self.0.folder.write(&format!("{topic}.note"), value)
+    }
+
+    pub fn noted<T: DeserializeOwned>(&self, topic: &str) -> Option<T> {
+        self.0.folder.read(&format!("{topic}.note")).ok()
+    }
+
+    /// Changes the limits of the running container. A limit that it has can't be lifted.
+    pub async fn resize(&self, limits: Limits) -> Result<()> {
+        let inner = self.0.clone();
+        blocking(move || inner.cgroup.resize(&limits)).await
     }
 
     /// Sends a request and reads the first reply. Fails with `NotRunning` only if the shim is gone for certain.
@@ -111,8 +128,13 @@ impl Container {
         .await
     }
 
+    /// Whether its exit is on record. Unlike [`state`](Self::state), this doesn't notice a shim that was killed.
+    pub fn has_ended(&self) -> bool {
+        self.0.folder.join(folder::EXIT).exists()
+    }
+
     pub(crate) fn mark_shut_down(&self) {
-        if !self.0.folder.join(folder::EXIT).exists()
+        if !self.has_ended()
             && let Err(error) = fs::write(self.0.folder.join(folder::SHUT_DOWN), "")
         {
             tracing::warn!(%error, "a container's exit will be taken for its own");
@@ -126,10 +148,15 @@ impl Container {
         }
     }
 
+    /// Sends the stop signal.
+    pub async fn ask_to_stop(&self) -> Result<()> {
+        self.signal(self.0.record.stop_signal.unwrap_or(libc::SIGTERM)).await
+    }
+
     /// Sends the stop signal, and SIGKILL if the container outlasts `grace`.
     pub async fn stop(&self, grace: Duration) -> Result<Exit> {
         if !grace.is_zero() {
-            self.signal(self.0.record.stop_signal.unwrap_or(libc::SIGTERM)).await?;
+            self.ask_to_stop().await?;
             if let Ok(exit) = timeout(grace, self.wait()).await {
                 return exit;
             }

@@ -19,8 +19,18 @@ pub enum Error {
     UnknownAccount { file: &'static str, name: String },
     #[error("{0:?} is not a capability")]
     UnknownCapability(String),
-    #[error("the sub-path {0:?} leads outside its volume")]
+    #[error("the subPath {0:?} leads outside its volume")]
     SubPathEscapes(PathBuf),
+    #[error("{} is not on a shared mount, so mounts can't propagate: run `mount --make-rshared` on it", .0.display())]
+    NotShared(PathBuf),
+    #[error("the container whose processes it was to see is not running")]
+    NoTarget,
+    #[error("the container uses {used} bytes of memory, which is more than the new limit of {limit}")]
+    MemoryInUse { used: i64, limit: i64 },
+    #[error("the seccomp profile is not valid: {0}")]
+    SeccompProfile(#[from] crate::shim::ProfileError),
+    #[error("apparmor_parser refused the default AppArmor profile: {0}")]
+    AppArmor(String),
     #[error("cannot compile the seccomp filter: {0}")]
     Seccomp(#[from] seccompiler::BackendError),
     #[error("{}", innermost(.0))]

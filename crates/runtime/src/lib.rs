@@ -27,9 +27,11 @@ pub use container::{Container, State};
 pub use error::Error;
 pub use exec::{Exec, ExecOptions, Pipe, Process};
 pub use logs::{LogOptions, LogReader};
-pub use machine::{Missing, check_machine};
+pub use machine::{Missing, check_machine, has_app_armor};
 pub use runtime::Runtime;
 pub use sandbox::Sandbox;
-pub use shim::shim_main;
-pub use spec::{Cause, Exit, Limits, Mount, Record, Security, Spec, User, signal_number};
+pub use shim::{check_seccomp_profile, shim_main};
+pub use spec::{
+    AppArmor, Cause, Exit, Limits, Mount, Processes, Propagation, Record, Security, Spec, User, signal_number,
+};
 pub use tree::remove_tree;

@@ -43,3 +43,8 @@ fn has_overlay() -> bool {
     read(Path::new("/proc/filesystems")).lines().any(|line| line.ends_with("\toverlay"))
         || Path::new("/lib/modules").join(release.trim()).join("kernel/fs/overlayfs").exists()
 }
+
+/// Whether the kernel enforces AppArmor profiles.
+pub fn has_app_armor() -> bool {
+    fs::read_to_string("/sys/module/apparmor/parameters/enabled").is_ok_and(|answer| answer.starts_with('Y'))
+}

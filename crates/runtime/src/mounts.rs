@@ -1,12 +1,17 @@
 //! Mounts that outlive the process that made them.
 
+use std::ffi::OsString;
 use std::fs;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
 use crate::error::{Context, Result};
+
+const TABLE: &str = "/proc/self/mountinfo";
 
 /// Whether another file system is mounted at `path`.
 pub fn is_mounted(path: &Path) -> bool {
@@ -37,4 +42,49 @@ pub fn unmount(path: &Path) -> Result<()> {
 /// Shows `source` at `target`, which must exist.
 pub fn bind(source: &Path, target: &Path) -> Result<()> {
     mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>).at("mount", target)
+}
+
+/// Detaches all that is mounted below these folders. A container can leave mounts in a volume, and whoever deletes the
+/// volume must not delete what they show.
+pub fn unmount_below(folders: &[&Path]) -> Result<()> {
+    let folders: Vec<PathBuf> = folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
+    let table = fs::read(TABLE).at("read", TABLE)?;
+    let places = table.split(|byte| *byte == b'\n').filter_map(|line| line.split(|byte| *byte == b' ').nth(4));
+    // Outer mounts go first, with all that they hold, and uncover any that they hid.
+    let mut found: Vec<PathBuf> =
+        places.map(unescape).filter(|place| folders.iter().any(|folder| place.starts_with(folder))).collect();
+    found.sort();
+    found.iter().try_for_each(|place| {
+        // A copy of one of the machine's trees would take the original's mounts with it.
+        let _ = mount(None::<&str>, place, None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>);
+        unmount(place)
+    })
+}
+
+/// The mount table writes some bytes as a backslash and three octal digits.
+fn unescape(mut text: &[u8]) -> PathBuf {
+    let mut bytes = Vec::new();
+    while let [first, rest @ ..] = text {
+        let code = rest.get(..3).filter(|_| *first == b'\\');
+        let code = code.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
+        bytes.push(code.unwrap_or(*first));
+        text = &rest[if code.is_some() { 3 } else { 0 }..];
+    }
+    OsString::from_vec(bytes).into()
+}
+
+/// Whether the mount that holds `file` passes new mounts on to its copies.
+pub(crate) fn is_shared(file: BorrowedFd) -> bool {
+    let read = |path: &str| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    let facts = read(&format!("/proc/self/fdinfo/{}", file.as_raw_fd()));
+    let id = facts.lines().find_map(|line| line.strip_prefix("mnt_id:")).map(str::trim);
+    read(TABLE).lines().any(|line| line.split(' ').next() == id && line.contains(" shared:"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn places_are_read_as_the_kernel_writes_them() {
+        assert_eq!(super::unescape(br"/a\040b/\134040/c\").to_str(), Some(r"/a b/\040/c\"));
+    }
 }

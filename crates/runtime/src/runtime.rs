@@ -3,10 +3,8 @@ use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use tokio::sync::Mutex;
-use tokio::task::JoinSet;
 
 use crate::cgroup::Cgroup;
 use crate::container::{Container, blocking};
@@ -82,22 +80,21 @@ impl Runtime {
         spawner.spawn(id, listener).await
     }
 
-    /// Stops every container of the folder gracefully, then removes all shims and cgroups. Logs and exits stay.
-    pub async fn shut_down(dir: &Path) -> Result<()> {
+    /// Removes a [`Record::group`] whose containers have ended.
+    pub fn remove_group(&self, name: &str) -> Result<()> {
+        self.cgroup.child(name).destroy()
+    }
+
+    /// Has `stop` stop every container of the folder, then removes all shims and cgroups, and so kills what it left.
+    /// Logs and exits stay.
+    pub async fn shut_down(dir: &Path, stop: impl AsyncFnOnce(Vec<Container>)) -> Result<()> {
         let Ok(cgroup) = Folder(dir.to_owned()).read(CGROUP_NAME).map(Cgroup) else { return Ok(()) };
         if !spawner::wait_until_gone(&dir.join(CONTAINERS)).await {
             tracing::warn!("the shims' spawner did not end, and is killed through its cgroup");
         }
-        let mut stops = JoinSet::new();
-        for container in adopt(&dir.join(CONTAINERS), &cgroup)? {
-            stops.spawn(async move {
-                container.mark_shut_down();
-                container.stop(Duration::from_secs(container.record().grace_seconds)).await
-            });
-        }
-        for error in stops.join_all().await.into_iter().filter_map(Result::err) {
-            tracing::warn!(%error, "a container did not stop, and is killed through its cgroup");
-        }
+        let containers = adopt(&dir.join(CONTAINERS), &cgroup)?;
+        containers.iter().for_each(Container::mark_shut_down);
+        stop(containers).await;
         blocking(move || cgroup.destroy()).await
     }
 }

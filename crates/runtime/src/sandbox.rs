@@ -4,10 +4,9 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 
 use crate::error::{Context, Result};
-use crate::folder::or_absent;
 use crate::mounts;
 
 const SHARED_MEMORY_BYTES: i64 = 64 << 20;
@@ -47,17 +46,26 @@ impl Sandbox {
             }
             Ok(())
         };
-        // A thread of its own, because it never leaves the new namespaces.
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().spawn_scoped(scope, pin).to("start a thread")?;
-            thread.join().map_err(|_| io::Error::other("the thread panicked")).to("create namespaces")?
-        })
+        on_own_thread(pin)
     }
 
-    pub fn remove(&self) -> Result<()> {
-        [self.ipc_namespace(), self.uts_namespace(), self.shared_memory()]
-            .iter()
-            .try_for_each(|p| mounts::unmount(p))?;
-        or_absent(crate::remove_tree(&self.0)).at("remove", &self.0)
+    /// Writes a file below `/proc/sys`, in this IPC namespace and the given network namespace. The caller answers for
+    /// it being a setting of one of those, and not of the whole machine.
+    pub fn set_sysctl(&self, network: &Path, file: &Path, value: &str) -> Result<()> {
+        on_own_thread(|| {
+            for namespace in [network, &self.ipc_namespace()] {
+                setns(File::open(namespace).at("open", namespace)?, CloneFlags::empty()).at("enter", namespace)?;
+            }
+            let path = Path::new("/proc/sys").join(file);
+            std::fs::write(&path, value).at("write", &path)
+        })
     }
+}
+
+/// For work that never leaves the namespaces that it enters.
+fn on_own_thread(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, work).to("start a thread")?;
+        thread.join().map_err(|_| io::Error::other("the thread panicked")).to("work in a namespace")?
+    })
 }

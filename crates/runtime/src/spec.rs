@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// Everything needed to start a container.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
 pub struct Spec {
     /// Unpacked image layers, lowest first.
     pub layers: Vec<PathBuf>,
@@ -23,11 +24,33 @@ pub struct Spec {
     pub network_namespace: Option<PathBuf>,
     pub ipc_namespace: Option<PathBuf>,
     pub uts_namespace: Option<PathBuf>,
+    pub processes: Processes,
     pub limits: Limits,
+    /// For all containers of its [`Record::group`] together.
+    pub group_limits: Option<Limits>,
     pub security: Security,
     /// Keeps standard input open, where it would otherwise be `/dev/null`.
     pub stdin: bool,
     pub terminal: bool,
+    /// Runs no command, and only reaps orphans: the first process of a namespace that other containers join.
+    pub pause: bool,
+}
+
+impl Spec {
+    /// The file by which a container joins the machine's own `net`, `ipc` or `uts` namespace.
+    pub fn machine_namespace(kind: &str) -> PathBuf {
+        PathBuf::from("/proc/self/ns").join(kind)
+    }
+}
+
+/// Whose processes a container sees.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub enum Processes {
+    #[default]
+    Own,
+    Machine,
+    /// Those of the running container with this ID, with which it also ends.
+    Of(String),
 }
 
 /// Who the container's processes run as.
@@ -44,12 +67,26 @@ pub struct User {
 
 /// A file or folder of the machine, shown inside the container.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
 pub struct Mount {
     pub source: PathBuf,
     /// Mounts only this part of `source`, which is created if missing and may not lead outside `source`.
     pub sub_path: Option<PathBuf>,
     pub target: PathBuf,
     pub read_only: bool,
+    /// Makes the mounts below `source` read-only too.
+    pub read_only_below: bool,
+    pub propagation: Propagation,
+}
+
+/// Which way later mounts below a [`Mount`] travel.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub enum Propagation {
+    #[default]
+    None,
+    /// From the machine to the container.
+    Inward,
+    Both,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -65,6 +102,7 @@ pub struct Limits {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
 pub struct Security {
     /// Changes to the default set: names with or without `CAP_`, or `ALL`.
     pub add_capabilities: Vec<String>,
@@ -73,17 +111,34 @@ pub struct Security {
     pub read_only_root: bool,
     /// Applies the default system call filter.
     pub seccomp: bool,
+    /// Applies this filter: JSON in the form of an OCI configuration's `seccomp`.
+    pub seccomp_profile: Option<String>,
+    pub app_armor: Option<AppArmor>,
+    /// Leaves all of `/proc` visible and writable.
+    pub unmasked: bool,
+    /// Gives every capability, the machine's devices, and `/proc`, `/sys` and the cgroups as the machine has them.
+    pub privileged: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub enum AppArmor {
+    Default,
+    /// A profile that is loaded already.
+    Named(String),
 }
 
 /// What is remembered about a container for whoever adopts or stops it.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
 pub struct Record {
     /// The caller's own notes.
     pub labels: BTreeMap<String, String>,
     /// Without one, SIGTERM.
     pub stop_signal: Option<i32>,
-    /// The time that [`Runtime::shut_down`](crate::Runtime::shut_down) allows between that signal and SIGKILL.
+    /// The time to allow between that signal and SIGKILL, when the whole runtime is shut down.
     pub grace_seconds: u64,
+    /// Names a cgroup that it shares with other containers, until [`remove_group`](crate::Runtime::remove_group).
+    pub group: Option<String>,
 }
 
 /// How a container ended.

@@ -1,6 +1,7 @@
 //! The system calls that no safe wrapper offers. All of the crate's `unsafe` is here.
 #![expect(unsafe_code, reason = "the kernel's edge")]
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
@@ -90,15 +91,36 @@ pub(crate) fn reap() -> Option<(Pid, i32)> {
     (pid > 0).then_some((Pid::from_raw(pid), code))
 }
 
+/// A bind mount of `path` and the mounts below it, which is attached nowhere yet.
+pub(crate) fn copy_mounts(path: &Path) -> io::Result<OwnedFd> {
+    const OPEN_TREE_CLONE: libc::c_int = 1;
+    let flags = OPEN_TREE_CLONE | libc::O_CLOEXEC | libc::AT_RECURSIVE;
+    // SAFETY: the path is a C string that outlives the call.
+    let open = |path: &CStr| unsafe { libc::syscall(libc::SYS_open_tree, libc::AT_FDCWD, path.as_ptr(), flags) };
+    new_descriptor(path.with_nix_path(open)?)
+}
+
+/// Attaches what [`copy_mounts`] made.
+pub(crate) fn attach_mounts(tree: BorrowedFd, place: &Path) -> io::Result<()> {
+    const FROM_DESCRIPTOR: libc::c_int = 4;
+    // SAFETY: both paths are C strings that outlive the call.
+    let attach = |place: &CStr| unsafe {
+        libc::syscall(
+            libc::SYS_move_mount,
+            tree.as_raw_fd(),
+            c"".as_ptr(),
+            libc::AT_FDCWD,
+            place.as_ptr(),
+            FROM_DESCRIPTOR,
+        )
+    };
+    checked(place.with_nix_path(attach)?).map(drop)
+}
+
 /// Opens `path` through a read-only mount that is attached nowhere, so that nobody can make it writable again.
 pub(crate) fn read_only_view(path: &Path) -> io::Result<OwnedFd> {
-    const OPEN_TREE_CLONE: libc::c_int = 1;
     const MOUNT_ATTR_RDONLY: u64 = 1;
-    let flags = OPEN_TREE_CLONE | libc::O_CLOEXEC;
-    // SAFETY: the path is a C string that outlives the call.
-    let open =
-        |path: &std::ffi::CStr| unsafe { libc::syscall(libc::SYS_open_tree, libc::AT_FDCWD, path.as_ptr(), flags) };
-    let tree = new_descriptor(path.with_nix_path(open)?)?;
+    let tree = copy_mounts(path)?;
     let attributes = [MOUNT_ATTR_RDONLY, 0, 0, 0];
     let (fd, size) = (tree.as_raw_fd(), size_of_val(&attributes));
     // SAFETY: `attributes` has the layout of `struct mount_attr`, and its size is passed.

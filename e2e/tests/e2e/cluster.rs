@@ -190,6 +190,21 @@ pub(crate) fn pod(name: &str, script: &str, container: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [fields]}})
 }
 
+/// The pod, with more fields in its spec.
+pub(crate) fn with_spec(mut pod: Value, fields: Value) -> Value {
+    for (key, value) in fields.as_object().into_iter().flatten() {
+        pod["spec"][key] = value.clone();
+    }
+    pod
+}
+
+/// A further container for a pod, which runs `script`.
+pub(crate) fn container(name: &str, script: &str, fields: Value) -> Value {
+    let mut container = pod(name, script, fields)["spec"]["containers"][0].take();
+    container["name"] = json!(name);
+    container
+}
+
 /// Writes a file in the scratch folder, and returns its path.
 pub(crate) fn file(name: &str, content: &str) -> Result<String> {
     let path = sandbox::scratch(name)?;

@@ -153,6 +153,11 @@ impl Batch {
         self.elements("delete from", DELETE_ELEMENTS, set, elements);
     }
 
+    pub fn empty_set(&mut self, set: &Set) {
+        const SET: u16 = 2;
+        self.push(format!("empty the nftables set {}", set.name), DELETE_ELEMENTS, 0).text(SET, set.name);
+    }
+
     fn elements(&mut self, verb: &str, kind: u8, set: &Set, elements: &[Element]) {
         const SET: u16 = 2;
         const ELEMENTS: u16 = 3;

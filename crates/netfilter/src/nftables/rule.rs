@@ -25,6 +25,8 @@ pub enum Field {
     InputGroup,
     /// Zero unless the route back to its source leaves by the link that it came in by.
     ReversePath,
+    /// What its destination is to this machine: an `RTN_` number, in the host's byte order.
+    DestinationKind,
     /// Its connection's destination before any translation.
     OriginalDestination,
     /// Bits in the host's byte order.
@@ -131,6 +133,8 @@ fn load(list: &mut Message, field: Field, register: u32) {
     const CT_DESTINATION: u32 = 20;
     const FIB_LINK: u32 = 1;
     const FIB_BY_SOURCE_AND_INPUT: u32 = 0x1 | 0x8;
+    const FIB_KIND: u32 = 3;
+    const FIB_BY_DESTINATION: u32 = 0x2;
     let payload = |list, header, offset, length| {
         emit(list, "payload", |it| it.big(1, register).big(2, header).big(3, offset).big(4, length));
     };
@@ -148,6 +152,9 @@ fn load(list: &mut Message, field: Field, register: u32) {
         // Register, result, flags.
         Field::ReversePath => {
             emit(list, "fib", |it| it.big(1, register).big(2, FIB_LINK).big(3, FIB_BY_SOURCE_AND_INPUT))
+        }
+        Field::DestinationKind => {
+            emit(list, "fib", |it| it.big(1, register).big(2, FIB_KIND).big(3, FIB_BY_DESTINATION))
         }
         // Register, modulus, random rather than counting.
         Field::Random(below) => emit(list, "numgen", |it| it.big(1, register).big(2, below).big(3, 1)),

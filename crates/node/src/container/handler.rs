@@ -7,7 +7,7 @@ use evenkeel_runtime::{Container, ExecOptions, Pipe};
 use k8s_openapi::api::core::v1::{self as api, ExecAction, HTTPGetAction, LifecycleHandler, Probe, TCPSocketAction};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::http;
+use super::{grpc, http};
 
 const KEPT_OUTPUT_BYTES: usize = 1024;
 
@@ -27,6 +27,10 @@ pub(super) enum Failure {
     Request(#[from] ::http::Error),
     #[error("TLS failed: {0}")]
     Tls(#[source] std::io::Error),
+    #[error("the health check failed with gRPC status {code}: {message}")]
+    Rpc { code: String, message: String },
+    #[error("service unhealthy (responded with {0:?})")]
+    Unhealthy(&'static str),
     #[error("too many redirects")]
     Redirects,
     #[error("the container has no port {0}")]
@@ -68,7 +72,14 @@ impl Target<'_> {
 
     pub(super) async fn probe(&self, probe: &Probe) -> Result<(), Failure> {
         let seconds = probe.timeout_seconds.unwrap_or(1).max(1).unsigned_abs().into();
-        let action = Box::pin(self.act(probe.exec.as_ref(), probe.http_get.as_ref(), probe.tcp_socket.as_ref()));
+        let action = Box::pin(async {
+            let Some(call) = &probe.grpc else {
+                return self.act(probe.exec.as_ref(), probe.http_get.as_ref(), probe.tcp_socket.as_ref()).await;
+            };
+            let (port, service) =
+                (self.port(&IntOrString::Int(call.port))?, call.service.as_deref().unwrap_or_default());
+            grpc::check(&self.host(None)?, port, service).await
+        });
         tokio::time::timeout(Duration::from_secs(seconds), action).await.map_err(|_| Failure::Timeout(seconds))?
     }
 

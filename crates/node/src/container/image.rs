@@ -11,7 +11,7 @@ use super::Member;
 use crate::fault::Fault;
 use crate::pod::{PodExt, Scope};
 
-pub(super) async fn ensure(Member { scope, spec }: &Member) -> Result<Image, Fault> {
+pub(super) async fn ensure(Member { scope, spec, .. }: &Member) -> Result<Image, Fault> {
     let (image, store) = (spec.image.clone().unwrap_or_default(), &scope.context.images);
     let reference: Reference = image.parse().map_err(|cause| Fault::ImageName { image: image.clone(), cause })?;
     let policy = spec.image_pull_policy.as_deref();

@@ -1,32 +1,40 @@
-//! The tasks that act on one container of a pod: start, adopt, watch and stop.
+//! The tasks that act on one container of a pod: start, adopt, watch, resize and stop.
 
 mod env;
+mod grpc;
 mod handler;
 mod http;
 mod image;
+pub(crate) mod pause;
 pub(crate) mod probe;
 pub(crate) mod resources;
+pub(crate) mod security;
 mod spec;
+mod stop;
 
 use std::io::Read;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use evenkeel_runtime::{Cause, Container, Exit, LogOptions, Record, Spec, State, signal_number};
+use evenkeel_runtime::{Cause, Container, Exit, LogOptions, Processes, Record, Spec, State, signal_number};
 use k8s_openapi::api::core::v1 as api;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use self::handler::Target;
+pub(crate) use self::spec::is_read_only_below;
+pub(crate) use self::stop::{Stop, stop, stop_all};
 use crate::fault::Fault;
 use crate::layout::write_file;
 use crate::pod::downward::Downward;
-use crate::pod::state::{Event, Run, StopReason};
-use crate::pod::{LEAST_GRACE, PodExt, Scope};
+use crate::pod::state::{Event, Role, Run, StopReason};
+use crate::pod::{PodExt, Scope};
 
 /// What a container's ID begins with in the API.
 pub(crate) const ID_PREFIX: &str = "evenkeel://";
+/// The label that holds the resources that a container started with, and the note of those that it got later.
+const RESOURCES: &str = "resources";
 const MESSAGE_BYTES: u64 = 4096;
 const LOG_MESSAGE_BYTES: usize = 2048;
 const LOG_MESSAGE_LINES: usize = 80;
@@ -35,6 +43,7 @@ const LOG_MESSAGE_LINES: usize = 80;
 pub(crate) struct Member {
     pub(crate) scope: Scope,
     pub(crate) spec: api::Container,
+    pub(crate) role: Role,
 }
 
 /// What the node notes on a container, to know it again after a restart.
@@ -51,9 +60,17 @@ pub(crate) struct Labels {
     pub(crate) image: String,
     pub(crate) image_id: String,
     pub(crate) sandbox: String,
+    /// Those in force.
+    pub(crate) resources: api::ResourceRequirements,
 }
 
 impl Labels {
+    /// For a container's first attempt.
+    pub(crate) fn new(pod: &api::Pod, spec: &api::Container) -> Self {
+        let (image, resources) = (spec.image.clone().unwrap_or_default(), spec.resources.clone().unwrap_or_default());
+        Self { pod: pod.uid().to_owned(), name: spec.name.clone(), image, resources, ..Self::default() }
+    }
+
     pub(crate) fn pod_of(container: &Container) -> &str {
         container.record().labels.get("pod").map_or("unknown", String::as_str)
     }
@@ -68,10 +85,14 @@ impl Labels {
             image: text("image"),
             image_id: text("imageID"),
             sandbox: text("sandbox"),
+            resources: container
+                .noted(RESOURCES)
+                .or_else(|| serde_json::from_str(&text(RESOURCES)).ok())
+                .unwrap_or_default(),
         }
     }
 
-    fn into_record(self, stop_signal: Option<i32>, grace_seconds: u64) -> Record {
+    fn into_record(self) -> Record {
         let labels = [
             ("pod", self.pod),
             ("name", self.name),
@@ -80,8 +101,9 @@ impl Labels {
             ("image", self.image),
             ("imageID", self.image_id),
             ("sandbox", self.sandbox),
+            (RESOURCES, serde_json::json!(self.resources).to_string()),
         ];
-        Record { labels: labels.map(|(name, value)| (name.to_owned(), value)).into(), stop_signal, grace_seconds }
+        Record { labels: labels.map(|(name, value)| (name.to_owned(), value)).into(), ..Record::default() }
     }
 }
 
@@ -92,7 +114,7 @@ pub(crate) async fn start(
     address: Ipv4Addr,
     abandoned: &CancellationToken,
 ) -> Result<Run, Option<Fault>> {
-    let Member { scope, spec } = member;
+    let Member { scope, spec, .. } = member;
     let announce = |fault: Fault| {
         match &fault {
             Fault::Pull { image, cause } => scope.warning("Failed", format!("Failed to pull image {image:?}: {cause}")),
@@ -106,7 +128,10 @@ pub(crate) async fn start(
         Some(fault)
     };
     let prepared = abandoned.run_until_cancelled(prepare(member, labels, address)).await;
-    let (runtime_spec, record) = prepared.ok_or(None)?.map_err(announce)?;
+    let (mut runtime_spec, record) = prepared.ok_or(None)?.map_err(announce)?;
+    if pause::is_wanted(&scope.pod) {
+        runtime_spec.processes = Processes::Of(Box::pin(pause::ensure(scope)).await.map_err(announce)?);
+    }
     let container = scope.context.runtime.start(runtime_spec, record).await.map_err(|error| announce(error.into()))?;
     scope.context.add_container(container.clone());
 
@@ -128,7 +153,7 @@ pub(crate) async fn start(
 }
 
 async fn prepare(member: &Member, mut labels: Labels, address: Ipv4Addr) -> Result<(Spec, Record), Fault> {
-    let Member { scope, spec } = member;
+    let Member { scope, spec, .. } = member;
     let (context, pod, folders) = (&scope.context, &*scope.pod, scope.folders());
     let image = image::ensure(member).await?;
     let objects = scope.references.read(env::wanted(spec), false).await?;
@@ -153,9 +178,34 @@ async fn prepare(member: &Member, mut labels: Labels, address: Ipv4Addr) -> Resu
         message_file,
         capacity: context.capacity,
     };
-    let runtime_spec = Spec { layers: image.layers.clone(), ..inputs.build()? };
+    let mut runtime_spec = Spec { layers: image.layers.clone(), ..inputs.build()? };
+    runtime_spec.security.seccomp_profile = security::seccomp_profile(pod, spec, &context.layout.seccomp_profiles())?;
+    runtime_spec.processes = processes(member)?;
     labels.image_id = image.reference.pinned(&image.digest).to_string();
-    Ok((runtime_spec, labels.into_record(signal_number(&image.config.stop_signal), pod.grace_seconds())))
+    let mut record = Record {
+        stop_signal: signal_number(&image.config.stop_signal),
+        grace_seconds: pod.grace_seconds(),
+        group: runtime_spec.group_limits.is_some().then(|| pod.uid().to_owned()),
+        ..labels.into_record()
+    };
+    record.labels.extend(stop::labels(member));
+    Ok((runtime_spec, record))
+}
+
+/// Whose processes the container sees, in a pod that has no pause process.
+fn processes(Member { scope, spec, .. }: &Member) -> Result<Processes, Fault> {
+    let pod = scope.pod.spec();
+    let own = pod.ephemeral_containers.iter().flatten().find(|one| one.name == spec.name);
+    match own.and_then(|own| own.target_container_name.as_ref()).filter(|name| !name.is_empty()) {
+        _ if pod.host_pid == Some(true) => Ok(Processes::Machine),
+        Some(target) if !pause::is_wanted(&scope.pod) => {
+            let all = scope.context.containers_of(scope.pod.uid()).into_iter().map(|one| (Labels::of(&one), one));
+            let latest = all.filter(|(labels, _)| labels.name == *target).max_by_key(|(labels, _)| labels.attempt);
+            let running = latest.filter(|(_, one)| !one.has_ended()).ok_or_else(|| Fault::NoTarget(target.clone()))?;
+            Ok(Processes::Of(running.1.id().into()))
+        }
+        _ => Ok(Processes::Own),
+    }
 }
 
 /// A shim that can't be reached for the moment says nothing about its container, so we ask until we know.
@@ -188,8 +238,8 @@ async fn observe(member: &Member, container: &Container) -> Run {
 pub(crate) async fn adopt(member: &Member, container: &Container) -> Run {
     let mut run = observe(member, container).await;
     let id = Some(format!("{ID_PREFIX}{}", run.id));
-    let mut reported = member.scope.pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
-    if let Some(status) = reported.find(|status| status.container_id == id) {
+    run.condemned = stop::reason(container).filter(|reason| *reason != StopReason::PodEnding);
+    if let Some(status) = member.scope.pod.container_statuses().find(|status| status.container_id == id) {
         run.started |= status.started == Some(true);
         run.ready |= status.ready;
     }
@@ -217,33 +267,19 @@ pub(crate) async fn watch(
     let _ = events.send(Event::Exited { id: run.id, exit, message }).await;
 }
 
-/// Stops a container within `grace`. Without a `reason` it only hastens a stop that is under way.
-pub(crate) async fn stop(
-    Member { scope, spec }: Member,
-    container: Container,
-    address: Option<Ipv4Addr>,
-    grace: Duration,
-    reason: Option<StopReason>,
-) {
-    let (began, name) = (Instant::now(), &spec.name);
-    if let Some(reason) = reason {
-        let message = match reason {
-            StopReason::PodEnding => format!("Stopping container {name}"),
-            StopReason::HookFailed => "FailedPostStartHook".to_owned(),
-            StopReason::ImageChanged => format!("Container {name} definition changed, will be restarted"),
-            StopReason::Failed(kind) => {
-                format!("Container {name} failed {} probe, will be restarted", format!("{kind:?}").to_lowercase())
-            }
-        };
-        scope.normal("Killing", message);
-        let target = Target { container: &container, spec: &spec, address };
-        if let Some(hook) = spec.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.as_ref())
-            && let Ok(Err(failure)) = timeout(grace, target.hook(hook)).await
-        {
-            scope.warning("FailedPreStopHook", format!("PreStopHook failed: {failure}"));
+/// Gives a running container the resources of its spec, and returns them.
+pub(crate) async fn resize(member: &Member, container: &Container) -> Result<api::ResourceRequirements, Fault> {
+    let Member { scope, spec, .. } = member;
+    let wanted = spec.resources.clone().unwrap_or_default();
+    let outcome = container.resize(resources::limits(&scope.pod, spec, scope.context.capacity)).await;
+    match outcome.and_then(|()| container.note(RESOURCES, &wanted)) {
+        Ok(()) => scope.normal("ResizeCompleted", format!("Resized container {}", spec.name)),
+        Err(error) => {
+            scope.warning("ResizeError", format!("Cannot resize container {}: {error}", spec.name));
+            return Err(error.into());
         }
     }
-    insist(&container, || container.stop(grace.saturating_sub(began.elapsed()).max(LEAST_GRACE))).await;
+    Ok(wanted)
 }
 
 async fn termination_message(member: &Member, container: &Container, exit: &Exit) -> Option<String> {

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use evenkeel_images::ImageConfig;
-use evenkeel_runtime::{Mount, Security, Spec, User};
+use evenkeel_runtime::{Mount, Propagation, Spec, User};
 use k8s_openapi::api::core::v1::{Container, Pod, VolumeMount};
 
 use super::env::{Budget, Env, expand};
-use super::resources;
+use super::{resources, security};
 use crate::fault::{Fault, RootReason};
 use crate::host::Capacity;
 use crate::layout::PodFolders;
@@ -28,7 +28,7 @@ pub(super) struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
-    /// All but the layers.
+    /// All but the layers, a seccomp profile's text and the process namespace.
     pub(super) fn build(&self) -> Result<Spec, Fault> {
         let working_dir =
             self.spec.working_dir.as_ref().filter(|dir| !dir.is_empty()).unwrap_or(&self.image.working_dir);
@@ -37,19 +37,17 @@ impl Inputs<'_> {
         let env: std::collections::BTreeMap<_, _> =
             from_image.chain([("HOSTNAME", &*self.hostname)]).chain(own).collect();
         Ok(Spec {
-            layers: Vec::new(),
             command: self.command()?,
             env: env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             working_dir: working_dir.into(),
             user: self.user()?,
             mounts: self.mounts()?,
-            network_namespace: Some(self.folders.network_namespace()),
-            ipc_namespace: Some(self.folders.shared().ipc_namespace()),
-            uts_namespace: Some(self.folders.shared().uts_namespace()),
             limits: resources::limits(self.pod, self.spec, self.capacity),
-            security: self.security(),
+            group_limits: resources::group_limits(self.pod),
+            security: security::of(self.pod, self.spec),
             stdin: self.spec.stdin == Some(true),
             terminal: self.spec.tty == Some(true),
+            ..in_namespaces(self.pod, &self.folders)
         })
     }
 
@@ -95,33 +93,25 @@ impl Inputs<'_> {
         })
     }
 
-    fn security(&self) -> Security {
-        let own = self.spec.security_context.clone().unwrap_or_default();
-        let shared = self.pod.spec().security_context.as_ref().and_then(|it| it.seccomp_profile.as_ref());
-        let capabilities = own.capabilities.unwrap_or_default();
-        Security {
-            add_capabilities: capabilities.add.unwrap_or_default(),
-            drop_capabilities: capabilities.drop.unwrap_or_default(),
-            no_new_privileges: own.allow_privilege_escalation == Some(false),
-            read_only_root: own.read_only_root_filesystem == Some(true),
-            seccomp: own.seccomp_profile.as_ref().or(shared).is_some_and(|profile| profile.type_ != "Unconfined"),
-        }
-    }
-
     fn mounts(&self) -> Result<Vec<Mount>, Fault> {
         let mut mounts: Vec<Mount> =
             self.spec.volume_mounts.iter().flatten().map(|mount| self.volume(mount)).collect::<Result<_, _>>()?;
-        let read_only_root = self.security().read_only_root;
+        let read_only_root = security::of(self.pod, self.spec).read_only_root;
+        let shared_memory = if self.pod.spec().host_ipc == Some(true) {
+            "/dev/shm".into()
+        } else {
+            self.folders.shared().shared_memory()
+        };
         let message_path = self.spec.termination_message_path.as_deref().unwrap_or_default();
         for (source, target, read_only) in [
             (self.folders.hosts(), "/etc/hosts", false),
             (self.folders.hostname(), "/etc/hostname", read_only_root),
             (self.folders.resolv_conf(), "/etc/resolv.conf", read_only_root),
-            (self.folders.shared().shared_memory(), "/dev/shm", false),
+            (shared_memory, "/dev/shm", false),
             (self.message_file.clone(), message_path, false),
         ] {
             if !target.is_empty() && !mounts.iter().any(|mount| mount.target == Path::new(target)) {
-                mounts.push(Mount { source, sub_path: None, target: target.into(), read_only });
+                mounts.push(Mount { source, target: target.into(), read_only, ..Mount::default() });
             }
         }
         Ok(mounts)
@@ -146,8 +136,30 @@ impl Inputs<'_> {
             sub_path: (!sub_path.is_empty()).then(|| sub_path.into()),
             target: mount.mount_path.clone().into(),
             read_only: mount.read_only == Some(true) || !volumes::is_writable(volume),
+            read_only_below: is_read_only_below(mount),
+            propagation: match mount.mount_propagation.as_deref() {
+                Some("HostToContainer") => Propagation::Inward,
+                Some("Bidirectional") => Propagation::Both,
+                _ => Propagation::None,
+            },
         })
     }
+}
+
+/// An empty spec, in the namespaces that a pod's containers share.
+pub(super) fn in_namespaces(pod: &Pod, folders: &PodFolders) -> Spec {
+    let either = |on_host: bool, kind, own| Some(if on_host { Spec::machine_namespace(kind) } else { own });
+    Spec {
+        network_namespace: either(pod.on_host_network(), "net", folders.network_namespace()),
+        uts_namespace: either(pod.on_host_network(), "uts", folders.shared().uts_namespace()),
+        ipc_namespace: either(pod.spec().host_ipc == Some(true), "ipc", folders.shared().ipc_namespace()),
+        ..Spec::default()
+    }
+}
+
+/// Every kernel that the node runs on can do this, so `IfPossible` means yes.
+pub(crate) fn is_read_only_below(mount: &VolumeMount) -> bool {
+    mount.read_only == Some(true) && matches!(mount.recursive_read_only.as_deref(), Some("Enabled" | "IfPossible"))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A pod's host name, `/etc/hosts` and `/etc/resolv.conf`. Pure.
+//! A pod's host name, `/etc/hosts` and `/etc/resolv.conf`.
 
 use std::net::Ipv4Addr;
 
@@ -25,17 +25,24 @@ fn full_name(pod: &Pod, config: &Config) -> Option<String> {
 }
 
 pub(crate) fn hostname(pod: &Pod, config: &Config) -> String {
+    if pod.on_host_network() {
+        return nix::unistd::gethostname().map_or(config.name.clone(), |name| name.to_string_lossy().into_owned());
+    }
     let full = full_name(pod, config).filter(|_| pod.spec().set_hostname_as_fqdn == Some(true));
     full.unwrap_or_else(|| short_name(pod).to_owned())
 }
 
-pub(super) fn hosts(pod: &Pod, config: &Config, address: Ipv4Addr) -> String {
+/// `machine` is the text of the machine's own file, for a pod on its network.
+pub(super) fn hosts(pod: &Pod, config: &Config, address: Ipv4Addr, machine: Option<&str>) -> String {
     let full = full_name(pod, config).map(|name| name + "\t").unwrap_or_default();
-    let mut text = format!(
-        "# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n\
-         {address}\t{full}{}\n",
-        short_name(pod)
-    );
+    let mut text = match machine {
+        Some(text) => format!("# Kubernetes-managed hosts file (host network).\n{}\n", text.trim_end()),
+        None => format!(
+            "# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n\
+             {address}\t{full}{}\n",
+            short_name(pod)
+        ),
+    };
     for alias in pod.spec().host_aliases.iter().flatten() {
         text += &format!("{}\t{}\n", alias.ip, alias.hostnames.as_deref().unwrap_or_default().join("\t"));
     }
@@ -71,6 +78,7 @@ pub(super) fn resolv_conf(pod: &Pod, config: &Config, machine: &str) -> String {
     let mut resolver = match pod.spec().dns_policy.as_deref() {
         Some("None") => Resolver::default(),
         Some("Default") => machine,
+        Some("ClusterFirst") | None if pod.on_host_network() => machine,
         _ => {
             let own = [format!("{}.svc.{domain}", pod.namespace()), format!("svc.{domain}"), domain.clone()];
             let search = own.into_iter().chain(machine.search).collect();
@@ -143,7 +151,7 @@ mod tests {
             (json!({"hostAliases": [{"ip": "192.0.2.7", "hostnames": ["a", "b"]}]}), "web", "192.0.2.7\ta\tb\n".into()),
         ] {
             assert_eq!(hostname(&pod(&spec), &config()), name);
-            assert!(hosts(&pod(&spec), &config(), Ipv4Addr::new(10, 0, 0, 2)).ends_with(&entries), "{spec}");
+            assert!(hosts(&pod(&spec), &config(), Ipv4Addr::new(10, 0, 0, 2), None).ends_with(&entries), "{spec}");
         }
     }
 }

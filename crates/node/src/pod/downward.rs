@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use k8s_openapi::api::core::v1::{Container, Pod, ResourceFieldSelector};
 
 use super::PodExt;
-use crate::container::resources::{amount, limit, request};
+use crate::container::resources::{amount, effective_limit, request};
 use crate::fault::Fault;
 use crate::host::Capacity;
 
@@ -59,7 +59,7 @@ impl Downward<'_> {
                     "ephemeral-storage" => self.capacity.storage_bytes,
                     _ => 0,
                 };
-                (limit(container, resource).unwrap_or(whole_node), resource)
+                (effective_limit(self.pod, container, resource).unwrap_or(whole_node), resource)
             }
             _ => return Err(Fault::invalid("the resource", &selector.resource)),
         };

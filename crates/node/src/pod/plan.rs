@@ -7,8 +7,8 @@ use evenkeel_runtime::Cause;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, Pod};
 
-use super::state::{Failure, Run, Slot, Stage, State, StopReason, Volumes};
-use super::{PodExt, support};
+use super::state::{Failure, Role, Run, Slot, Stage, State, StopReason, Volumes};
+use super::{PodExt, resize, support};
 use crate::container::probe::ProbeKind;
 use crate::fault::Fault;
 
@@ -37,6 +37,12 @@ pub(super) enum Action {
         grace_seconds: u64,
         reason: StopReason,
     },
+    /// Lets the stop of a sidecar go on from its `preStop` hook to its signal.
+    Dismiss(usize),
+    /// Gives a running container the resources that its spec now has.
+    Resize(usize),
+    /// Fails the pod, for having passed its deadline.
+    Expire,
     ReleaseSandbox,
 }
 
@@ -59,7 +65,11 @@ impl Plan {
 
 pub(super) fn plan(pod: &Pod, state: &State, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
-    if is_ending(pod, state) {
+    let ending = is_ending(pod, state);
+    if !ending && deadline(pod, state).is_some_and(|deadline| plan.reached(deadline, now)) {
+        plan.actions.push(Action::Expire);
+    }
+    if ending || !plan.actions.is_empty() {
         wind_down(pod, state, &mut plan);
         return plan;
     }
@@ -72,30 +82,50 @@ pub(super) fn plan(pod: &Pod, state: &State, now: Timestamp) -> Plan {
     if state.sandbox == Stage::Absent && state.sandbox_failure.as_ref().is_none_or(|f| plan.reached(retry_at(f), now)) {
         plan.actions.push(Action::CreateSandbox);
     }
-    let mut may_start = matches!((&state.sandbox, &state.volumes), (Stage::Ready(_), Volumes::Ready));
-    for (index, (spec, slot)) in pod.containers().zip(&state.slots).enumerate() {
+    let prepared = matches!((&state.sandbox, &state.volumes), (Stage::Ready(_), Volumes::Ready));
+    // A sidecar that fails holds back only those containers whose turn had not yet come.
+    let reached = state.slots.iter().rposition(|slot| slot.role != Role::Ephemeral && has_begun(state, slot));
+    let reached = reached.map(|index| if state.slots[index].role == Role::Main { usize::MAX } else { index });
+    let mut may_start = prepared;
+    for (index, (spec, slot)) in pod.members().zip(&state.slots).enumerate() {
+        let its_turn = if slot.role == Role::Ephemeral { prepared } else { may_start };
         let action = match slot.running() {
-            _ if slot.starting => image_changed(spec, slot).then_some(Action::Abandon(index)),
-            Some(run) => stop(pod, spec, slot, run, index),
-            None if may_start && needs_start(pod, state, slot) => start(spec, slot, index, now, &mut plan),
+            _ if slot.starting => image_changed(&spec, slot).then_some(Action::Abandon(index)),
+            Some(run) => stop(pod, &spec, slot, run, index).or_else(|| resize(&spec, run, index, now, &mut plan)),
+            None if its_turn && needs_start(pod, state, slot) => start(&spec, slot, index, now, &mut plan),
             None => None,
         };
         // Containers start side by side, but a postStart hook is the usual way to hold the later ones back.
         let hooked = spec.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some());
         let starting = slot.starting || matches!(action, Some(Action::Start { .. }));
-        may_start &= if slot.init { is_initialized(state, slot) } else { !(hooked && starting) };
+        may_start &= match slot.role {
+            Role::Init => is_initialized(state, slot),
+            Role::Sidecar => slot.running().is_some_and(|run| run.started) || reached > Some(index),
+            Role::Main | Role::Ephemeral => !(hooked && starting),
+        };
         plan.actions.extend(action);
     }
     plan
 }
 
+fn deadline(pod: &Pod, state: &State) -> Option<Timestamp> {
+    Some(later(state.since?, Duration::from_secs(pod.spec().active_deadline_seconds?.unsigned_abs())))
+}
+
+/// Sidecars end last, in the reverse of their order.
 fn wind_down(pod: &Pod, state: &State, plan: &mut Plan) {
     let grace_seconds = pod.grace_seconds();
     for (index, slot) in state.slots.iter().enumerate() {
         if slot.starting {
             plan.actions.push(Action::Abandon(index));
-        } else if slot.running().is_some_and(|run| run.stopping.is_none_or(|grace| grace_seconds < grace)) {
+        }
+        let Some(run) = slot.running() else { continue };
+        if run.stopping.is_none_or(|grace| grace_seconds < grace) {
             plan.actions.push(Action::Stop { index, grace_seconds, reason: StopReason::PodEnding });
+        }
+        let mut served = state.slots.iter().skip(index + 1).filter(|slot| slot.role != Role::Ephemeral);
+        if slot.role == Role::Sidecar && !run.dismissed && served.all(is_idle) {
+            plan.actions.push(Action::Dismiss(index));
         }
     }
     if is_still(state) && matches!(state.sandbox, Stage::Absent | Stage::Ready(_)) {
@@ -103,8 +133,15 @@ fn wind_down(pod: &Pod, state: &State, plan: &mut Plan) {
     }
 }
 
+fn resize(spec: &Container, run: &Run, index: usize, now: Timestamp, plan: &mut Plan) -> Option<Action> {
+    let wanted = !run.resizing && run.stopping.is_none() && resize::changes(spec, run).next().is_some();
+    (wanted && run.resize_failure.as_ref().is_none_or(|failure| plan.reached(retry_at(failure), now)))
+        .then_some(Action::Resize(index))
+}
+
 fn stop(pod: &Pod, spec: &Container, slot: &Slot, run: &Run, index: usize) -> Option<Action> {
-    let reason = run.condemned.or(image_changed(spec, slot).then_some(StopReason::ImageChanged))?;
+    let reason = run.condemned.or(image_changed(spec, slot).then_some(StopReason::ImageChanged));
+    let reason = reason.or_else(|| resize::needs_restart(spec, run).then_some(StopReason::Resized))?;
     let probe = match reason {
         StopReason::Failed(kind) => ProbeKind::of(kind, spec),
         _ => None,
@@ -161,10 +198,11 @@ pub(super) struct Restart<'a> {
     image: &'a str,
 }
 
-/// `None` unless the container has ended, and not because the node was shut down. The first restart is immediate.
+/// `None` unless the container has ended, and not because of a resize or a shutdown. The first restart is immediate.
 pub(super) fn restart(slot: &Slot) -> Option<Restart<'_>> {
-    let run = slot.current.as_ref().filter(|run| !(slot.init && run.succeeded()))?;
-    let exit = run.exit.as_ref().filter(|exit| exit.cause != Cause::ShutDown)?;
+    let run = slot.current.as_ref().filter(|run| !(slot.role == Role::Init && run.succeeded()))?;
+    let exit =
+        run.exit.as_ref().filter(|exit| exit.cause != Cause::ShutDown && run.condemned != Some(StopReason::Resized))?;
     let lasted = exit.started_at.map_or(0, |started| exit.finished_at.as_second() - started.as_second());
     let earlier = if lasted >= FORGIVEN_AFTER_SECONDS { 0 } else { run.labels.crashes };
     let delay = earlier.checked_sub(1).map_or(Duration::ZERO, |doublings| BACK_OFF.delay(doublings));
@@ -179,40 +217,52 @@ pub(super) fn restart(slot: &Slot) -> Option<Restart<'_>> {
 /// Whether an init container has done its work for the present sandbox. A new sandbox has empty memory volumes and
 /// a fresh network, so they all run again.
 pub(super) fn is_initialized(state: &State, slot: &Slot) -> bool {
-    let in_this_sandbox = |run: &Run| match &state.sandbox {
+    slot.current.as_ref().is_some_and(|run| run.succeeded() && in_this_sandbox(state, run))
+}
+
+fn in_this_sandbox(state: &State, run: &Run) -> bool {
+    match &state.sandbox {
         Stage::Ready(sandbox) => run.labels.sandbox == sandbox.id,
         Stage::Absent | Stage::Creating => false,
         Stage::Releasing | Stage::Released => true,
-    };
-    slot.current.as_ref().is_some_and(|run| run.succeeded() && in_this_sandbox(run))
+    }
+}
+
+fn has_begun(state: &State, slot: &Slot) -> bool {
+    slot.starting || slot.current.as_ref().is_some_and(|run| in_this_sandbox(state, run))
 }
 
 /// Whether a container that isn't running has yet to run, or to run again.
 pub(super) fn needs_start(pod: &Pod, state: &State, slot: &Slot) -> bool {
     let Some(run) = &slot.current else { return true };
-    if slot.init && run.succeeded() {
-        return !is_initialized(state, slot);
-    }
-    match pod.spec().restart_policy.as_deref() {
-        _ if run.condemned == Some(StopReason::ImageChanged) => true,
-        Some("Never") => false,
-        Some("OnFailure") => !run.succeeded(),
+    match (slot.role, pod.spec().restart_policy.as_deref()) {
+        (Role::Ephemeral, _) => false,
+        (Role::Sidecar, _) => true,
+        (Role::Init, _) if run.succeeded() => !is_initialized(state, slot),
+        _ if matches!(run.condemned, Some(StopReason::ImageChanged | StopReason::Resized)) => true,
+        (_, Some("Never")) => false,
+        (_, Some("OnFailure")) => !run.succeeded(),
         _ => true,
     }
 }
 
+fn is_idle(slot: &Slot) -> bool {
+    !slot.starting && slot.running().is_none()
+}
+
 /// Whether no container runs or is being started.
 pub(super) fn is_still(state: &State) -> bool {
-    state.slots.iter().all(|slot| !slot.starting && slot.running().is_none())
+    state.slots.iter().all(is_idle)
 }
 
 /// Whether nothing will be started any more.
 pub(super) fn is_ending(pod: &Pod, state: &State) -> bool {
-    let is_over = |slot: &Slot| !slot.starting && slot.running().is_none() && !needs_start(pod, state, slot);
-    let init_failed = |slot: &Slot| slot.init && is_over(slot) && !is_initialized(state, slot);
+    let is_over = |slot: &Slot| is_idle(slot) && !needs_start(pod, state, slot);
+    let init_failed = |slot: &Slot| slot.role == Role::Init && is_over(slot) && !is_initialized(state, slot);
     pod.metadata.deletion_timestamp.is_some()
         || conditions::pod_is_finished(pod)
         || state.refusal.is_some()
+        || state.expired
         || state.slots.iter().any(init_failed)
-        || state.slots.iter().filter(|slot| !slot.init).all(is_over)
+        || state.slots.iter().filter(|slot| slot.role == Role::Main).all(is_over)
 }

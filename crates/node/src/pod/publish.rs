@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_cluster::{Api, Backoff, Error, Key};
+use evenkeel_cluster::{Api, Backoff, Error, Key, conditions};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
@@ -66,7 +66,8 @@ impl Stored {
             (self.version, self.status) = (version(&pod.metadata), Some(owned(pod.status.as_ref())));
         }
         if self.status.as_ref() != Some(&report.status) {
-            let reply = api.patch_status(&Key::of(&pod.metadata), &patch(pod, &report.status)?).await?;
+            let reply =
+                api.patch_status(&Key::of(&pod.metadata), &patch(pod, self.status.as_ref(), &report.status)?).await?;
             (self.version, self.status) = (version(&reply.metadata()?), Some(report.status));
         }
         if report.released && !self.released {
@@ -78,7 +79,11 @@ impl Stored {
 }
 
 /// A strategic merge patch that leaves other writers' conditions alone, and fails on a later pod of the same name.
-fn patch(pod: &Pod, status: &PodStatus) -> Result<Value, Error> {
+fn patch(pod: &Pod, stored: Option<&PodStatus>, status: &PodStatus) -> Result<Value, Error> {
+    let before = stored.iter().flat_map(|stored| stored.conditions.iter().flatten());
+    let dropped =
+        before.filter(|old| status.conditions.is_some() && conditions::find(&status.conditions, &old.type_).is_none());
+    let dropped: Vec<Value> = dropped.map(|old| json!({"type": old.type_, "$patch": "delete"})).collect();
     let mut status = serde_json::to_value(status)?;
     // Indexing adds a missing field as null, which clears it.
     for field in ["message", "podIP", "podIPs"] {
@@ -88,6 +93,9 @@ fn patch(pod: &Pod, status: &PodStatus) -> Result<Value, Error> {
         for field in ["reason", "message"] {
             let _ = &mut condition[field];
         }
+    }
+    if let Some(all) = status.get_mut("conditions").and_then(Value::as_array_mut) {
+        all.extend(dropped);
     }
     // These lists merge by address, which would keep the old one beside a new one.
     let old = pod.status.as_ref();

@@ -2,12 +2,14 @@
 
 use std::net::Ipv4Addr;
 
-use evenkeel_placement::Misfit;
 use evenkeel_runtime::{Cause, Exit};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, Pod, ResourceRequirements};
+use serde::{Deserialize, Serialize};
 
 use super::PodExt;
+use super::admission::Refusal;
+use super::resize::Pending;
 use super::sandbox::Sandbox;
 use crate::container::Labels;
 use crate::container::probe::ProbeKind;
@@ -16,13 +18,19 @@ use crate::fault::Fault;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct State {
     /// Why the node refused the pod.
-    pub(crate) refusal: Option<Misfit>,
+    pub(crate) refusal: Option<Refusal>,
+    /// When the node took the pod on.
+    pub(crate) since: Option<Timestamp>,
+    /// It has outlived its `activeDeadlineSeconds`.
+    pub(crate) expired: bool,
+    /// Why it isn't given the resources that it has come to ask for.
+    pub(crate) resize: Option<Pending>,
     pub(crate) sandbox: Stage,
     pub(crate) sandbox_failure: Option<Failure>,
     /// Stays known after the sandbox has gone.
     pub(crate) address: Option<Ipv4Addr>,
     pub(crate) volumes: Volumes,
-    /// One for each of [`PodExt::containers`].
+    /// One for each of [`PodExt::members`].
     pub(crate) slots: Vec<Slot>,
 }
 
@@ -58,10 +66,31 @@ impl Failure {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Role {
+    Init,
+    /// An init container that keeps running beside the main ones.
+    Sidecar,
+    #[default]
+    Main,
+    Ephemeral,
+}
+
+impl Role {
+    /// The field of a pod's spec that holds such containers.
+    pub(crate) fn list(self) -> &'static str {
+        match self {
+            Self::Init | Self::Sidecar => "initContainers",
+            Self::Main => "containers",
+            Self::Ephemeral => "ephemeralContainers",
+        }
+    }
+}
+
 /// One container of the pod's spec, across its restarts.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Slot {
-    pub(crate) init: bool,
+    pub(crate) role: Role,
     pub(crate) starting: bool,
     /// The image of the latest start, whether that is under way, failed or done.
     pub(crate) image: String,
@@ -83,16 +112,22 @@ pub(crate) struct Run {
     pub(crate) condemned: Option<StopReason>,
     /// The grace period of the stop under way, in seconds.
     pub(crate) stopping: Option<u64>,
+    /// A sidecar that is being stopped need wait for no other container any more.
+    pub(crate) dismissed: bool,
+    pub(crate) resizing: bool,
+    pub(crate) resize_failure: Option<Failure>,
     pub(crate) exit: Option<Exit>,
     pub(crate) message: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub(crate) enum StopReason {
     PodEnding,
     Failed(ProbeKind),
     HookFailed,
     ImageChanged,
+    /// Its `resizePolicy` demands a restart.
+    Resized,
 }
 
 #[derive(Debug)]
@@ -107,6 +142,10 @@ pub(crate) enum Event {
         id: String,
         kind: ProbeKind,
         passing: bool,
+    },
+    Resized {
+        id: String,
+        outcome: Result<ResourceRequirements, Fault>,
     },
     Exited {
         id: String,
@@ -142,9 +181,17 @@ impl Slot {
 
 impl State {
     pub(crate) fn new(pod: &Pod) -> Self {
-        let inits = pod.spec().init_containers.as_ref().map_or(0, Vec::len);
-        let slots = (0..pod.containers().count()).map(|index| Slot { init: index < inits, ..Slot::default() });
-        Self { slots: slots.collect(), ..Self::default() }
+        let status = pod.status.as_ref();
+        let since = status.and_then(|status| Some(status.start_time.as_ref()?.0));
+        let expired = status.is_some_and(|status| status.reason.as_deref() == Some(super::status::EXPIRED));
+        let mut state = Self { since, expired, ..Self::default() };
+        state.add_slots(pod);
+        state
+    }
+
+    /// Ephemeral containers are only ever added, and come last.
+    pub(crate) fn add_slots(&mut self, pod: &Pod) {
+        self.slots.extend(pod.roles().skip(self.slots.len()).map(|role| Slot { role, ..Slot::default() }));
     }
 
     fn run(&mut self, id: &str) -> Option<&mut Run> {
@@ -183,6 +230,12 @@ impl State {
                     (_, false) if run.stopping.is_none() => run.condemned = Some(StopReason::Failed(kind)),
                     _ => {}
                 }
+            }
+            Event::Resized { id, outcome } => {
+                let run = self.run(&id)?;
+                let (earlier, outcome) = (run.resize_failure.take(), outcome.map(|new| run.labels.resources = new));
+                run.resize_failure = outcome.err().map(|fault| Failure::after(earlier.as_ref(), fault, now));
+                run.resizing = false;
             }
             Event::Exited { id, exit, message } => {
                 let run = self.run(&id)?;

@@ -1,7 +1,6 @@
 //! Renders a pod's state as the status that the API shows. Pure.
 
 use evenkeel_cluster::conditions::{self, Condition};
-use evenkeel_placement::Misfit;
 use evenkeel_runtime::Cause;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{
@@ -10,13 +9,30 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::state::{Run, Slot, Stage, State, Volumes};
-use super::{PodExt, plan, support};
-use crate::container::ID_PREFIX;
+use super::state::{Role, Run, Slot, Stage, State, Volumes};
+use super::{PodExt, plan, resize, support};
+use crate::container::{ID_PREFIX, is_read_only_below};
 use crate::fault::Fault;
 
-const OWN_CONDITIONS: [&str; 5] =
-    ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
+const OWN_CONDITIONS: [&str; 7] = [
+    "PodReadyToStartContainers",
+    "Initialized",
+    "Ready",
+    "ContainersReady",
+    "PodScheduled",
+    resize::PENDING,
+    resize::IN_PROGRESS,
+];
+/// The reason of a pod that has outlived its deadline.
+pub(super) const EXPIRED: &str = "DeadlineExceeded";
+
+/// In the order of [`PodExt::members`].
+pub(super) fn containers_in(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+    [&status.init_container_statuses, &status.container_statuses, &status.ephemeral_container_statuses]
+        .into_iter()
+        .flatten()
+        .flatten()
+}
 
 /// The part of a status that the node owns.
 pub(super) fn owned(status: Option<&PodStatus>) -> PodStatus {
@@ -31,11 +47,11 @@ pub(super) fn owned(status: Option<&PodStatus>) -> PodStatus {
 /// `last` is the node's previous answer, from which times are kept.
 pub(super) fn status(pod: &Pod, state: &State, last: &PodStatus, host: &str, now: Timestamp) -> PodStatus {
     let mut status = last.clone();
-    status.start_time.get_or_insert(seconds(now));
-    if let Some(misfit) = &state.refusal {
+    status.start_time.get_or_insert(seconds(state.since.unwrap_or(now)));
+    if let Some(refusal) = &state.refusal {
         status.phase = Some("Failed".into());
-        status.reason = Some(refusal_reason(misfit));
-        status.message = Some(format!("Pod was rejected: {misfit}"));
+        status.reason = Some(refusal.reason());
+        status.message = Some(format!("Pod was rejected: {refusal}"));
         return status;
     }
     // A final phase stands, whoever set it.
@@ -47,14 +63,19 @@ pub(super) fn status(pod: &Pod, state: &State, last: &PodStatus, host: &str, now
         return status;
     }
     let view = View { pod, state, now, ending: plan::is_ending(pod, state) };
-    let statuses = |init: bool| {
-        let slots = pod.containers().zip(&state.slots).filter(|(_, slot)| slot.init == init);
-        Some(slots.map(|(spec, slot)| view.container(spec, slot)).collect::<Vec<_>>()).filter(|all| !all.is_empty())
+    let statuses = |role: Role| {
+        let slots = pod.members().zip(&state.slots).filter(|(_, slot)| slot.role.list() == role.list());
+        Some(slots.map(|(spec, slot)| view.container(&spec, slot)).collect::<Vec<_>>()).filter(|all| !all.is_empty())
     };
-    (status.init_container_statuses, status.container_statuses) = (statuses(true), statuses(false));
+    [status.init_container_statuses, status.container_statuses, status.ephemeral_container_statuses] =
+        [Role::Init, Role::Main, Role::Ephemeral].map(statuses);
     if !was_finished {
         status.phase = Some(view.phase(last).into());
         status.message = support::caveat(pod);
+        if state.expired {
+            status.reason = Some(EXPIRED.into());
+            status.message = Some("Pod was active on the node longer than the specified deadline".into());
+        }
     }
     status.host_ip = Some(host.into());
     status.host_ips = Some(vec![HostIP { ip: host.into() }]);
@@ -65,23 +86,17 @@ pub(super) fn status(pod: &Pod, state: &State, last: &PodStatus, host: &str, now
     }
     status.observed_generation = pod.metadata.generation;
     status.qos_class.get_or_insert_with(|| crate::container::resources::qos_class(pod).into());
-    for condition in view.conditions(&status) {
+    let resizes = if view.ending { Vec::new() } else { resize::conditions(pod, state) };
+    for kind in
+        [resize::PENDING, resize::IN_PROGRESS].into_iter().filter(|kind| resizes.iter().all(|it| it.type_ != *kind))
+    {
+        conditions::remove(&mut status.conditions, kind);
+    }
+    for condition in view.conditions(&status).into_iter().chain(resizes) {
         let condition = PodCondition { observed_generation: pod.metadata.generation, ..condition };
         conditions::set(&mut status.conditions, condition, seconds(now).0);
     }
     owned(Some(&status))
-}
-
-pub(super) fn refusal_reason(misfit: &Misfit) -> String {
-    match misfit {
-        Misfit::Insufficient { resource, .. } => format!("OutOf{resource}"),
-        Misfit::TooManyPods { .. } => "OutOfpods".into(),
-        Misfit::HostPort(_) => "NodePorts".into(),
-        Misfit::Cordoned | Misfit::Taint { .. } => "TaintToleration".into(),
-        Misfit::NodeAffinity | Misfit::NodeSelector { .. } => "NodeAffinity".into(),
-        // Only the scheduler judges the rest.
-        _ => "UnexpectedAdmissionError".into(),
-    }
 }
 
 /// The API keeps whole seconds, and a status must compare equal after a round trip.
@@ -98,7 +113,7 @@ struct View<'a> {
 
 impl View<'_> {
     fn main_slots(&self) -> impl Iterator<Item = &Slot> {
-        self.state.slots.iter().filter(|slot| !slot.init)
+        self.state.slots.iter().filter(|slot| slot.role == Role::Main)
     }
 
     fn is_over(&self) -> bool {
@@ -108,17 +123,21 @@ impl View<'_> {
     fn phase(&self, last: &PodStatus) -> &'static str {
         if self.is_over() {
             let succeeded = self.main_slots().all(|slot| slot.current.as_ref().is_some_and(Run::succeeded));
-            return if succeeded { "Succeeded" } else { "Failed" };
+            return if succeeded && !self.state.expired { "Succeeded" } else { "Failed" };
         }
         let all_have_run = self.main_slots().all(|slot| slot.current.is_some());
         if all_have_run || last.phase.as_deref() == Some("Running") { "Running" } else { "Pending" }
     }
 
     fn conditions(&self, status: &PodStatus) -> [PodCondition; 5] {
-        let unready = |all: &Option<Vec<ContainerStatus>>| {
-            all.iter().flatten().filter(|one| !one.ready).map(|one| &*one.name).collect::<Vec<_>>().join(" ")
+        let lacking = |lacks: fn(Role, &ContainerStatus) -> bool| {
+            let all = self.pod.roles().zip(containers_in(status));
+            all.filter(|(role, one)| lacks(*role, one)).map(|(_, one)| &*one.name).collect::<Vec<_>>().join(" ")
         };
-        let (unready_inits, unready) = (unready(&status.init_container_statuses), unready(&status.container_statuses));
+        let unready = lacking(|role, one| matches!(role, Role::Sidecar | Role::Main) && !one.ready);
+        let unready_inits = lacking(|role, one| {
+            (role == Role::Init && !one.ready) || (role == Role::Sidecar && one.started != Some(true))
+        });
         let completed = if status.phase.as_deref() == Some("Succeeded") { "PodCompleted" } else { "" };
         let initialized = if unready_inits.is_empty() || self.main_slots().any(|slot| slot.current.is_some()) {
             (true, completed, String::new())
@@ -163,13 +182,16 @@ impl View<'_> {
             },
             (None, None) if self.is_over() && self.pod.metadata.deletion_timestamp.is_some() => (never_ran(), None),
             (None, None) => {
-                let has_inits = self.state.slots.iter().any(|slot| slot.init);
+                let has_inits = self.state.slots.iter().any(|slot| matches!(slot.role, Role::Init | Role::Sidecar));
                 let reason = if has_inits { "PodInitializing" } else { "ContainerCreating" };
                 (self.obstacle(spec, slot).unwrap_or_else(|| waiting(reason, None)), None)
             }
         };
-        let ready =
-            if slot.init { current.is_some_and(Run::succeeded) } else { running.is_some_and(|r| r.started && r.ready) };
+        let ready = match slot.role {
+            Role::Init => current.is_some_and(Run::succeeded),
+            Role::Sidecar | Role::Main => running.is_some_and(|run| run.started && run.ready),
+            Role::Ephemeral => false,
+        };
         ContainerStatus {
             name: spec.name.clone(),
             container_id: current.map(|run| format!("{ID_PREFIX}{}", run.id)),
@@ -181,7 +203,7 @@ impl View<'_> {
             state: Some(state),
             last_state: Some(last_state.unwrap_or_default()),
             allocated_resources: spec.resources.as_ref().and_then(|resources| resources.requests.clone()),
-            resources: current.and(spec.resources.clone()),
+            resources: current.map(|run| run.labels.resources.clone()),
             volume_mounts: volume_mounts(spec),
             ..ContainerStatus::default()
         }
@@ -269,7 +291,8 @@ fn volume_mounts(spec: &Container) -> Option<Vec<VolumeMountStatus>> {
         name: mount.name.clone(),
         mount_path: mount.mount_path.clone(),
         read_only: mount.read_only,
-        recursive_read_only: (mount.read_only == Some(true)).then(|| "Disabled".into()),
+        recursive_read_only: (mount.read_only == Some(true))
+            .then(|| if is_read_only_below(mount) { "Enabled" } else { "Disabled" }.into()),
     });
     Some(mounts.collect())
 }

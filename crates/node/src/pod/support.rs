@@ -1,8 +1,10 @@
 //! The pod fields that the node can't honour yet. None is ever passed over in silence.
 
-use k8s_openapi::api::core::v1::{AppArmorProfile, Container, Pod, SELinuxOptions, SeccompProfile, Volume};
+use k8s_openapi::api::core::v1::{Container, Pod, ResourceRequirements, SELinuxOptions, Volume};
 
 use super::PodExt;
+use super::state::Role;
+use crate::container::resources::amount;
 use crate::volumes::host::is_on_host;
 
 fn any<T>(list: Option<&Vec<T>>) -> bool {
@@ -19,43 +21,21 @@ fn named<'a>(prefix: &'a str, checks: &'a [(&str, bool)]) -> impl Iterator<Item 
 
 /// The fields without which the pod would be a different pod, so that it isn't started at all.
 pub(super) fn unsupported(pod: &Pod) -> Vec<String> {
-    let (spec, security) = (pod.spec(), pod.spec().security_context.as_ref());
+    let spec = pod.spec();
     let checks = [
-        ("hostNetwork", spec.host_network == Some(true)),
-        ("hostPID", spec.host_pid == Some(true)),
-        ("hostIPC", spec.host_ipc == Some(true)),
         ("hostUsers", spec.host_users == Some(false)),
-        ("shareProcessNamespace", spec.share_process_namespace == Some(true)),
-        ("runtimeClassName", set_to(spec.runtime_class_name.as_ref(), "")),
-        ("os", set_to(spec.os.as_ref().map(|os| &os.name), "linux")),
         ("resourceClaims", any(spec.resource_claims.as_ref())),
-        ("resources", spec.resources.as_ref().is_some_and(|all| all.limits.is_some() || all.requests.is_some())),
-        ("securityContext.sysctls", any(security.and_then(|it| it.sysctls.as_ref()))),
+        ("resources.limits.hugepages", has_huge_pages(spec.resources.as_ref())),
     ];
     let mut found: Vec<String> = named("spec", &checks).collect();
-    if let Some(it) = security {
-        let checks = confinement(it.seccomp_profile.as_ref(), it.app_armor_profile.as_ref());
-        found.extend(named("spec.securityContext", &checks));
-    }
     found.extend(spec.volumes.iter().flatten().filter_map(volume));
-    for (list, containers) in lists(pod) {
-        found.extend(containers.iter().flat_map(|one| container(&format!("spec.{list}[{}]", one.name), one)));
-    }
+    found.extend(pod.containers().zip(pod.roles()).flat_map(|(spec, role)| container(spec, role)));
     found
 }
 
-fn lists(pod: &Pod) -> [(&str, &[Container]); 2] {
-    [
-        ("initContainers", pod.spec().init_containers.as_deref().unwrap_or_default()),
-        ("containers", &pod.spec().containers),
-    ]
-}
-
-fn confinement(seccomp: Option<&SeccompProfile>, apparmor: Option<&AppArmorProfile>) -> [(&'static str, bool); 2] {
-    [
-        ("seccompProfile.localhostProfile", seccomp.is_some_and(|profile| profile.type_ == "Localhost")),
-        ("appArmorProfile", set_to(apparmor.map(|profile| &profile.type_), "Unconfined")),
-    ]
+fn has_huge_pages(resources: Option<&ResourceRequirements>) -> bool {
+    let mut limits = resources.iter().flat_map(|resources| resources.limits.iter().flatten());
+    limits.any(|(name, size)| name.starts_with("hugepages-") && amount(name, size).is_some())
 }
 
 fn volume(volume: &Volume) -> Option<String> {
@@ -80,37 +60,17 @@ fn volume(volume: &Volume) -> Option<String> {
     Some(format!("spec.volumes[{}].{field}", volume.name))
 }
 
-fn container(path: &str, spec: &Container) -> Vec<String> {
-    let security = spec.security_context.as_ref();
-    let (mounts, hooks) = (spec.volume_mounts.as_deref().unwrap_or_default(), spec.lifecycle.as_ref());
-    let mut limits = spec.resources.iter().flat_map(|resources| resources.limits.iter().flatten());
+/// Those of one container. An ephemeral one is held back alone.
+pub(super) fn container(spec: &Container, role: Role) -> Vec<String> {
     let mut variables = spec.env.iter().flatten().filter_map(|variable| variable.value_from.as_ref());
-    let is_grpc =
-        |probe: &Option<k8s_openapi::api::core::v1::Probe>| probe.as_ref().is_some_and(|it| it.grpc.is_some());
     let checks = [
-        ("restartPolicy", spec.restart_policy.is_some()),
-        ("ports.hostPort", spec.ports.iter().flatten().any(|port| port.host_port.is_some_and(|port| port != 0))),
+        ("restartPolicy", spec.restart_policy.is_some() && role != Role::Sidecar),
         ("volumeDevices", any(spec.volume_devices.as_ref())),
-        ("volumeMounts.mountPropagation", mounts.iter().any(|it| set_to(it.mount_propagation.as_ref(), "None"))),
-        (
-            "volumeMounts.recursiveReadOnly",
-            mounts.iter().any(|it| it.recursive_read_only.as_deref() == Some("Enabled")),
-        ),
         ("env.valueFrom.fileKeyRef", variables.any(|source| source.file_key_ref.is_some())),
-        ("resources.limits.hugepages", limits.any(|(name, _)| name.starts_with("hugepages-"))),
-        ("livenessProbe.grpc", is_grpc(&spec.liveness_probe)),
-        ("readinessProbe.grpc", is_grpc(&spec.readiness_probe)),
-        ("startupProbe.grpc", is_grpc(&spec.startup_probe)),
-        ("lifecycle.stopSignal", hooks.is_some_and(|hooks| hooks.stop_signal.is_some())),
-        ("securityContext.privileged", security.is_some_and(|it| it.privileged == Some(true))),
-        ("securityContext.procMount", set_to(security.and_then(|it| it.proc_mount.as_ref()), "Default")),
+        ("resources.limits.hugepages", has_huge_pages(spec.resources.as_ref())),
+        ("lifecycle.stopSignal", spec.lifecycle.as_ref().is_some_and(|hooks| hooks.stop_signal.is_some())),
     ];
-    let mut found: Vec<String> = named(path, &checks).collect();
-    if let Some(it) = security {
-        let checks = confinement(it.seccomp_profile.as_ref(), it.app_armor_profile.as_ref());
-        found.extend(named(&format!("{path}.securityContext"), &checks));
-    }
-    found
+    named(&format!("spec.{}[{}]", role.list(), spec.name), &checks).collect()
 }
 
 /// Names the fields that the pod runs without, if it has any.
@@ -124,8 +84,6 @@ pub(super) fn caveat(pod: &Pod) -> Option<String> {
     let own_labels = spec.security_context.as_ref().and_then(|it| it.se_linux_options.as_ref());
     let mut labels = pod.containers().map(|one| one.security_context.as_ref()?.se_linux_options.as_ref());
     let checks = [
-        ("activeDeadlineSeconds", spec.active_deadline_seconds.is_some()),
-        ("ephemeralContainers", any(spec.ephemeral_containers.as_ref())),
         ("securityContext.seLinuxOptions", labelled(own_labels) || labels.any(labelled)),
         ("containers.resources.limits.ephemeral-storage", pod.containers().any(limits_storage)),
         ("volumes.emptyDir.sizeLimit", on_disk.any(|it| it.size_limit.is_some() && !set_to(it.medium.as_ref(), ""))),
@@ -146,15 +104,12 @@ mod tests {
         let plain = json!([{"name": "a", "ports": [{"containerPort": 80, "hostPort": 0}]}]);
         for (spec, expected) in [
             (json!({"containers": plain, "hostNetwork": false, "volumes": [{"name": "v", "emptyDir": {}}]}), ""),
-            (json!({"containers": plain, "hostPID": true, "hostUsers": false}), "spec.hostPID spec.hostUsers"),
+            (json!({"containers": plain, "hostPID": true, "hostUsers": false}), "spec.hostUsers"),
             (json!({"containers": plain, "volumes": [{"name": "v", "nfs": {"path": "/"}}]}), "spec.volumes[v].nfs"),
+            (json!({"containers": plain, "initContainers": [{"name": "side", "restartPolicy": "Always"}]}), ""),
             (
-                json!({"containers": plain, "initContainers": [{"name": "side", "restartPolicy": "Always"}]}),
-                "spec.initContainers[side].restartPolicy",
-            ),
-            (
-                json!({"containers": [{"name": "a", "securityContext": {"seccompProfile": {"type": "Localhost"}}}]}),
-                "spec.containers[a].securityContext.seccompProfile.localhostProfile",
+                json!({"containers": [{"name": "a", "resources": {"limits": {"hugepages-2Mi": "4Mi"}}}]}),
+                "spec.containers[a].resources.limits.hugepages",
             ),
         ] {
             assert_eq!(unsupported(&pod(&spec)).join(" "), expected);

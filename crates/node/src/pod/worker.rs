@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_cluster::conditions;
 use evenkeel_placement::Misfit;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
@@ -11,23 +12,39 @@ use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::admission::{self, Refusal};
 use super::plan::{Action, plan};
 use super::publish::{self, Report};
+use super::resize::{self, Pending};
 use super::sandbox::{self, Sandbox};
-use super::state::{Event, Run, Slot, Stage, State, StopReason, Volumes};
-use super::{CLEAN_UP, PodExt, Scope, status, support};
-use crate::container::{self, Labels, Member};
+use super::state::{Event, Role, Run, Slot, Stage, State, StopReason, Volumes};
+use super::{CLEAN_UP, PodExt, Scope, host_ports, status, support};
+use crate::container::{self, Labels, Member, Stop};
 use crate::context::Shared;
 use crate::fault::Fault;
 use crate::volumes;
 
-/// Runs the pod until `pods` closes, which means that the API no longer has it, then removes what is left.
-pub(crate) async fn run(context: Shared, mut pods: watch::Receiver<Arc<Pod>>, refusal: Option<Misfit>) {
+/// What a worker is told about its pod.
+pub(crate) struct Assignment {
+    /// The pod, with the resources that it has been allotted. Closes once the pod no longer exists.
+    pub(crate) pods: watch::Receiver<Arc<Pod>>,
+    pub(crate) misfit: Option<Misfit>,
+    /// Why it isn't allotted what it asks for. Read whenever `pods` speaks.
+    pub(crate) resize: watch::Receiver<Option<Pending>>,
+}
+
+/// Runs the pod for as long as it exists, then removes what is left.
+pub(crate) async fn run(context: Shared, Assignment { mut pods, misfit, resize }: Assignment) {
     let pod = pods.borrow_and_update().clone();
+    let refusal = misfit.map(Refusal::Misfit).or_else(|| admission::refusal(&pod, evenkeel_runtime::has_app_armor));
+    let mut state = State { refusal, ..State::new(&pod) };
+    state.since.get_or_insert_with(Timestamp::now);
     let (events, inbox) = mpsc::channel(8);
     let gone = CancellationToken::new();
     let mut worker = Worker {
-        state: State { refusal, ..State::new(&pod) },
+        state,
+        resize,
+        turns: HashMap::new(),
         scope: Scope::new(context.clone(), pod.clone()),
         starts: HashMap::new(),
         tasks: JoinSet::new(),
@@ -55,6 +72,9 @@ struct Worker {
     gone: CancellationToken,
     /// Abandons the latest start of each container.
     starts: HashMap<usize, CancellationToken>,
+    /// Dismisses each sidecar, once the pod ends.
+    turns: HashMap<usize, CancellationToken>,
+    resize: watch::Receiver<Option<Pending>>,
     volumes_ended: CancellationToken,
     /// Held by the task that keeps the volumes fresh, so that they aren't removed under it.
     volumes_in_use: Arc<Mutex<()>>,
@@ -64,13 +84,14 @@ impl Worker {
     /// Rebuilds the state from the machine, and takes the probes' last verdicts from the API.
     async fn adopt(&mut self) {
         if let Some(sandbox) = Sandbox::find(&self.scope.folders()) {
+            host_ports::restore(&self.scope, &sandbox).await;
             self.state.apply(Event::SandboxCreated(Ok(sandbox)), Timestamp::now());
         }
         let mut containers = self.scope.context.containers_of(self.scope.pod.uid());
         containers.sort_by_key(|container| Labels::of(container).attempt);
         for container in containers {
             let name = Labels::of(&container).name;
-            let Some(index) = self.scope.pod.containers().position(|spec| spec.name == name) else { continue };
+            let Some(index) = self.scope.pod.members().position(|spec| spec.name == name) else { continue };
             let Some(member) = self.member(index) else { continue };
             let run = container::adopt(&member, &container).await;
             let old = self.state.slots.get_mut(index).and_then(|slot| slot.push(run));
@@ -85,6 +106,8 @@ impl Worker {
         let mut reports: Option<watch::Sender<Report>> = None;
         loop {
             let now = Timestamp::now();
+            self.state.add_slots(&self.scope.pod);
+            self.state.resize.clone_from(&self.resize.borrow());
             let plan = plan(&self.scope.pod, &self.state, now);
             plan.actions.into_iter().for_each(|action| self.perform(action));
             self.report(&mut reports, &mut last, now);
@@ -133,7 +156,15 @@ impl Worker {
     fn announce(&self, old: &PodStatus, new: &PodStatus) {
         let (scope, pod) = (&self.scope, &self.scope.pod);
         if let Some(message) = new.message.as_ref().filter(|_| new.message != old.message) {
-            scope.warning(&self.state.refusal.as_ref().map_or("NotEnforced".into(), status::refusal_reason), message);
+            match new.reason.as_deref() {
+                Some(status::EXPIRED) => scope.normal(status::EXPIRED, message),
+                reason => scope.warning(reason.unwrap_or("NotEnforced"), message),
+            }
+        }
+        let pending = |status: &PodStatus| conditions::find(&status.conditions, resize::PENDING)?.reason.clone();
+        if let Some(why) = self.state.resize.as_ref().filter(|_| pending(new).is_some() && pending(new) != pending(old))
+        {
+            scope.warning(&format!("Resize{}", why.reason), &why.message);
         }
         if old.start_time.is_none() && self.state.refusal.is_none() {
             let fields = support::unsupported(pod);
@@ -142,13 +173,13 @@ impl Worker {
             }
         }
         let waits = |status: &PodStatus| -> Vec<(Option<String>, i32)> {
-            let all = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+            let all = status::containers_in(status);
             all.map(|one| (one.state.as_ref().and_then(|s| s.waiting.as_ref()?.reason.clone()), one.restart_count))
                 .collect()
         };
         let before = waits(old);
         for (index, wait) in waits(new).iter().enumerate().filter(|(index, wait)| before.get(*index) != Some(wait)) {
-            let Some(Member { scope, spec }) = wait.0.as_ref().and_then(|_| self.member(index)) else { continue };
+            let Some(Member { scope, spec, .. }) = wait.0.as_ref().and_then(|_| self.member(index)) else { continue };
             if wait.0.as_deref() == Some("CrashLoopBackOff") {
                 let name = status::full_name(pod);
                 scope.warning("BackOff", format!("Back-off restarting failed container {} in pod {name}", spec.name));
@@ -188,6 +219,12 @@ impl Worker {
             Action::Start { index, attempt, crashes } => self.start(index, attempt, crashes),
             Action::Abandon(index) => self.starts.get(&index).into_iter().for_each(CancellationToken::cancel),
             Action::Stop { index, grace_seconds, reason } => self.stop(index, grace_seconds, reason),
+            Action::Dismiss(index) => {
+                self.run(index).into_iter().for_each(|run| run.dismissed = true);
+                self.turns.entry(index).or_default().cancel();
+            }
+            Action::Resize(index) => self.resize(index),
+            Action::Expire => self.state.expired = true,
             Action::ReleaseSandbox => self.release(),
         }
     }
@@ -197,14 +234,17 @@ impl Worker {
         let Some(slot) = self.state.slots.get_mut(index) else { return };
         let image = member.spec.image.clone().unwrap_or_default();
         if slot.image != image {
-            (slot.image, slot.failure) = (image.clone(), None);
+            (slot.image, slot.failure) = (image, None);
         }
         slot.starting = true;
-        let (pod, name) = (self.scope.pod.uid().to_owned(), member.spec.name.clone());
-        let labels = Labels { pod, name, attempt, crashes, image, image_id: String::new(), sandbox: sandbox.id };
+        let labels = Labels { attempt, crashes, sandbox: sandbox.id, ..Labels::new(&self.scope.pod, &member.spec) };
         let abandoned = self.gone.child_token();
         self.starts.insert(index, abandoned.clone());
+        let unsupported = support::container(&member.spec, member.role);
         self.spawn(async move {
+            if !unsupported.is_empty() {
+                return Event::NotStarted(index, Some(Fault::Unsupported(unsupported)));
+            }
             match Box::pin(container::start(&member, labels, sandbox.address, &abandoned)).await {
                 Ok(run) => Event::Started(index, Box::new(run)),
                 Err(fault) => Event::NotStarted(index, fault),
@@ -212,16 +252,32 @@ impl Worker {
         });
     }
 
+    fn run(&mut self, index: usize) -> Option<&mut Run> {
+        self.state.slots.get_mut(index)?.current.as_mut()
+    }
+
     fn stop(&mut self, index: usize, grace_seconds: u64, reason: StopReason) {
-        let (member, address) = (self.member(index), self.state.address);
-        let Some(run) = self.state.slots.get_mut(index).and_then(|slot| slot.current.as_mut()) else { return };
+        let (member, address, context) = (self.member(index), self.state.address, self.scope.context.clone());
+        let Some(run) = self.run(index) else { return };
         let first = run.stopping.replace(grace_seconds).is_none();
         if reason != StopReason::PodEnding {
             run.condemned = Some(reason);
         }
-        let (Some(member), Some(container)) = (member, self.scope.context.container(&run.id)) else { return };
-        let grace = Duration::from_secs(grace_seconds);
-        self.spawn_until_gone(container::stop(member, container, address, grace, first.then_some(reason)));
+        let (Some(member), Some(container)) = (member, context.container(&run.id)) else { return };
+        let waits = member.role == Role::Sidecar && reason == StopReason::PodEnding;
+        let turn = waits.then(|| self.turns.entry(index).or_default().clone());
+        let stop = Stop { grace: Duration::from_secs(grace_seconds), reason: first.then_some(reason), turn };
+        self.spawn_until_gone(container::stop(member, container, address, stop));
+    }
+
+    fn resize(&mut self, index: usize) {
+        let (member, context) = (self.member(index), self.scope.context.clone());
+        let Some(run) = self.run(index) else { return };
+        let (Some(member), Some(container)) = (member, context.container(&run.id)) else { return };
+        run.resizing = true;
+        self.spawn(async move {
+            Event::Resized { id: container.id().into(), outcome: container::resize(&member, &container).await }
+        });
     }
 
     fn release(&mut self) {
@@ -231,7 +287,7 @@ impl Worker {
         self.spawn(async move {
             let _in_use = in_use.lock().await;
             for failures in 0.. {
-                let Err(error) = sandbox::release(&scope.context, &scope.folders()).await else { break };
+                let Err(error) = sandbox::release(&scope.context, scope.pod.uid()).await else { break };
                 scope.warning("FailedKillPod", error.to_string());
                 if gone.run_until_cancelled(tokio::time::sleep(CLEAN_UP.delay(failures))).await.is_none() {
                     break;
@@ -261,8 +317,8 @@ impl Worker {
     }
 
     fn member(&self, index: usize) -> Option<Member> {
-        let spec = self.scope.pod.containers().nth(index)?.clone();
-        Some(Member { scope: self.scope.narrowed(&spec.name, self.state.slots.get(index)?.init), spec })
+        let (spec, role) = (self.scope.pod.members().nth(index)?.into_owned(), self.state.slots.get(index)?.role);
+        Some(Member { scope: self.scope.narrowed(&spec.name, role), spec, role })
     }
 
     /// For work that must not be cut short, and ends with an event.

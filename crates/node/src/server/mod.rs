@@ -166,11 +166,10 @@ impl<'a> Subject<'a> {
         let pod = reply.map(|reply| reply.decode::<Pod>()).transpose()?;
         let pod = pod.filter(|pod| pod.spec().node_name.as_ref() == Some(&context.config.name));
         let pod = pod.ok_or_else(|| Refusal::NoPod(name.into()))?;
-        if !pod.containers().any(|spec| spec.name == container) {
+        if !pod.members().any(|spec| spec.name == container) {
             return Err(Refusal::NoContainer { pod: name.into(), container: container.into() });
         }
-        let all = pod.status.iter().flat_map(|it| it.init_container_statuses.iter().chain(&it.container_statuses));
-        let status = all.flatten().find(|status| status.name == container).cloned();
+        let status = pod.container_statuses().find(|status| status.name == container).cloned();
         let status = status.unwrap_or_else(|| ContainerStatus { name: container.into(), ..ContainerStatus::default() });
         Ok(Self { context, pod, status })
     }

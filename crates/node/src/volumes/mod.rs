@@ -69,11 +69,12 @@ pub(crate) async fn maintain(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod
             let _ = events.send(Event::Volumes(outcome)).await;
         }
         let wake = retry.or(volumes.tokens.next_renewal());
-        let meta = &scope.pod.metadata;
-        let relabelled =
-            |pod: &Arc<Pod>| pod.metadata.labels != meta.labels || pod.metadata.annotations != meta.annotations;
+        let (meta, spec) = (&scope.pod.metadata, &scope.pod.spec);
+        let changed = |pod: &Arc<Pod>| {
+            pod.metadata.labels != meta.labels || pod.metadata.annotations != meta.annotations || pod.spec != *spec
+        };
         tokio::select! {
-            true = async { pods.wait_for(relabelled).await.is_ok() } => {}
+            true = async { pods.wait_for(changed).await.is_ok() } => {}
             Ok(()) = objects.changed() => {}
             () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
             else => return,

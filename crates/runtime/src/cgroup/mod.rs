@@ -1,5 +1,5 @@
 //! Control groups, v2 and v1. Each runtime has one group at the top, with one child for its shims and one for each
-//! container.
+//! container. Containers that share limits have a group between.
 
 mod devices;
 pub(crate) mod usage;
@@ -12,9 +12,9 @@ use std::time::Duration;
 use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs};
 use nix::unistd::Pid;
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::folder::{entries, or_absent};
-use crate::spec::{Limits, Mount};
+use crate::spec::{Limits, Mount, Record, Spec};
 use crate::sys;
 
 pub(crate) const ROOT: &str = "/sys/fs/cgroup";
@@ -55,6 +55,11 @@ impl Cgroup {
         Self(self.0.join(name))
     }
 
+    /// A container's group, given the runtime's.
+    pub(crate) fn of_container(&self, id: &str, record: &Record) -> Self {
+        Self(self.0.join(record.group.as_deref().unwrap_or_default()).join(id))
+    }
+
     fn folder(&self, controller: &str) -> PathBuf {
         Path::new(ROOT).join(if is_v2() { "" } else { controller }).join(&self.0)
     }
@@ -80,25 +85,57 @@ impl Cgroup {
     }
 
     /// Creates a container's group, with its limits and its device filter.
-    pub(crate) fn create(&self, limits: &Limits) -> Result<()> {
+    pub(crate) fn create(&self, spec: &Spec) -> Result<()> {
         let v2 = is_v2();
         for controller in CONTROLLERS.into_iter().chain(["devices"]) {
             let folder = self.folder(controller);
             fs::create_dir_all(&folder).at("create", &folder)?;
         }
-        if v2 {
-            let folder = self.folder("");
-            for parent in [Path::new(ROOT)].into_iter().chain(folder.parent()) {
-                let file = parent.join("cgroup.subtree_control");
-                fs::write(&file, "+cpu +memory +pids").at("enable controllers in", &file)?;
-            }
-            let group = File::open(&folder).at("open", &folder)?;
-            sys::attach_device_filter(group.as_fd(), &devices::program()).at("filter devices in", &folder)?;
-        } else {
-            self.set("devices.deny", "a")?;
-            devices::rules().try_for_each(|rule| self.set("devices.allow", &rule))?;
+        let parents: Vec<&Path> = self.0.ancestors().skip(1).collect();
+        for parent in parents.iter().rev().filter(|_| v2) {
+            let file = Path::new(ROOT).join(parent).join("cgroup.subtree_control");
+            fs::write(&file, "+cpu +memory +pids").at("enable controllers in", &file)?;
         }
-        settings(limits, v2).iter().try_for_each(|(file, value)| self.set(file, value))
+        if let (Some(limits), Some(parent)) = (&spec.group_limits, parents.first()) {
+            Self(parent.into()).limit(limits)?;
+        }
+        if !spec.security.privileged {
+            self.filter_devices()?;
+        }
+        if v2 {
+            self.set("memory.oom.group", "1")?;
+        }
+        self.limit(&spec.limits)
+    }
+
+    fn filter_devices(&self) -> Result<()> {
+        if is_v2() {
+            let folder = self.folder("");
+            let group = File::open(&folder).at("open", &folder)?;
+            return sys::attach_device_filter(group.as_fd(), &devices::program()).at("filter devices in", &folder);
+        }
+        self.set("devices.deny", "a")?;
+        devices::rules().try_for_each(|rule| self.set("devices.allow", &rule))
+    }
+
+    fn limit(&self, limits: &Limits) -> Result<()> {
+        settings(limits, is_v2()).iter().try_for_each(|(file, value)| self.set(file, value))
+    }
+
+    /// Changes the limits of a group that is in use. Refuses a memory limit for which the kernel would have to kill.
+    pub(crate) fn resize(&self, limits: &Limits) -> Result<()> {
+        let Some(limit) = limits.memory_bytes else { return self.limit(limits) };
+        let read = |file: &str| fs::read_to_string(self.folder("memory").join(file)).unwrap_or_default();
+        let counter = if is_v2() { "anon " } else { "total_rss " };
+        let used = read("memory.stat").lines().find_map(|line| line.strip_prefix(counter)?.parse().ok());
+        if let Some(used) = used.filter(|used| *used > limit) {
+            return Err(Error::MemoryInUse { used, limit });
+        }
+        // On v1 the limit with swap may never be the lower of the two.
+        if read("memory.limit_in_bytes").trim().parse().is_ok_and(|old: i64| old < limit) {
+            self.set("memory.memsw.limit_in_bytes", &limit.to_string())?;
+        }
+        self.limit(limits)
     }
 
     /// Shows a container its own limits, which language runtimes size themselves by. libcontainer's own cgroup
@@ -106,9 +143,9 @@ impl Cgroup {
     pub(crate) fn views(&self) -> Vec<Mount> {
         let view = |name: &str| Mount {
             source: self.folder(name),
-            sub_path: None,
             target: Path::new(ROOT).join(name),
             read_only: true,
+            ..Mount::default()
         };
         if is_v2() {
             return vec![view("")];
@@ -160,7 +197,6 @@ fn settings(limits: &Limits, v2: bool) -> Vec<(&'static str, String)> {
             ("cpu.max", quota.map(|quota| format!("{quota} {CPU_PERIOD_MICROS}"))),
             ("memory.swap.max", memory.as_ref().map(|_| "0".into())),
             ("memory.max", memory),
-            ("memory.oom.group", Some("1".into())),
             processes,
         ]
     } else {
@@ -186,8 +222,8 @@ mod tests {
         let free = Limits { processes: Some(9), ..Limits::default() };
         for (limits, v2, expected) in [
             (&free, false, "cpu.shares=2 pids.max=9"),
-            (&free, true, "cpu.weight=1 memory.oom.group=1 pids.max=9"),
-            (&limited, true, "cpu.weight=39 cpu.max=1000 100000 memory.swap.max=0 memory.max=4096 memory.oom.group=1"),
+            (&free, true, "cpu.weight=1 pids.max=9"),
+            (&limited, true, "cpu.weight=39 cpu.max=1000 100000 memory.swap.max=0 memory.max=4096"),
             (
                 &limited,
                 false,

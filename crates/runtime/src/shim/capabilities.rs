@@ -18,7 +18,7 @@ pub(super) fn granted(security: &Security, may_grant: impl Fn(usize) -> bool) ->
     let (add, drop) = (names(&security.add_capabilities)?, names(&security.drop_capabilities)?);
     let wanted = |name: &&str| {
         let base = (DEFAULT.contains(name) || add.contains(&"ALL")) && !drop.contains(&"ALL");
-        (base || add.contains(name)) && !drop.contains(name)
+        security.privileged || ((base || add.contains(name)) && !drop.contains(name))
     };
     let all = ALL.split(' ').enumerate();
     Ok(all.filter(|(number, name)| wanted(name) && may_grant(*number)).map(|(_, name)| name).collect())

@@ -11,8 +11,7 @@ use libcontainer::workload::{self, ExecutorError, ExecutorSetEnvsError, Executor
 use nix::unistd::{AccessFlags, access, execve};
 use seccompiler::BpfProgram;
 
-use super::{capabilities, seccomp};
-use crate::spec::Security;
+use super::{capabilities, processes, profile, seccomp};
 use crate::sys;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,18 +29,25 @@ enum CommandError {
 #[derive(Clone)]
 pub(super) struct Executor {
     filters: Vec<BpfProgram>,
+    pause: bool,
 }
 
 impl Executor {
-    pub(super) fn new(security: &Security) -> crate::error::Result<Self> {
-        let capabilities = capabilities::granted(security, sys::may_grant)?;
-        Ok(Self { filters: if security.seccomp { seccomp::filters(&capabilities)? } else { Vec::new() } })
+    pub(super) fn new(spec: &crate::Spec) -> crate::error::Result<Self> {
+        let capabilities = capabilities::granted(&spec.security, sys::may_grant)?;
+        let filters = match &spec.security.seccomp_profile {
+            Some(text) => vec![profile::compile(text, &capabilities)?],
+            None if spec.security.seccomp => seccomp::filters(&capabilities)?,
+            None => Vec::new(),
+        };
+        Ok(Self { filters, pause: spec.pause })
     }
 
     fn become_program(&self, spec: &Spec) -> io::Result<std::convert::Infallible> {
-        let Command { program, args, env } = Command::of(spec).map_err(io::Error::other)?;
+        let command = (!self.pause).then(|| Command::of(spec)).transpose().map_err(io::Error::other)?;
         sys::reset_signals();
         self.filters.iter().try_for_each(|filter| sys::load_seccomp(filter))?;
+        let Some(Command { program, args, env }) = command else { return processes::pause() };
         execve(&program, &args, &env).map_err(|error| {
             io::Error::other(CommandError::Unusable(program.to_string_lossy().into_owned(), error.into()))
         })
@@ -57,6 +63,9 @@ impl workload::Executor for Executor {
     }
 
     fn validate(&self, spec: &Spec) -> Result<(), ExecutorValidationError> {
+        if self.pause {
+            return Ok(());
+        }
         Command::of(spec).map(drop).map_err(|error| ExecutorValidationError::ArgValidationError(error.to_string()))
     }
 

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use super::executor::Executor;
 use super::serve::readable;
 use super::stdio::Stdio;
-use super::{account, oci, rootfs};
+use super::{account, oci, processes, rootfs};
 use crate::cgroup::Cgroup;
 use crate::error::{Context, Error, Result};
 use crate::folder::{self, Folder};
@@ -48,8 +48,12 @@ fn start(folder: &Folder, cgroup: &Cgroup) -> Result<(i32, Vec<OwnedFd>)> {
     let (passwd, group) =
         rootfs::within(&root, || (rootfs::read_table("/etc/passwd"), rootfs::read_table("/etc/group")))?;
     let account = account::resolve(&spec.user, &passwd, &group)?;
-    cgroup.create(&spec.limits)?;
-    folder.write(oci::CONFIG, &oci::config(&spec, &account, &root, cgroup)?)?;
+    cgroup.create(&spec)?;
+    let joined = processes::namespace(folder, &spec.processes)?;
+    folder.write(oci::CONFIG, &oci::config(&spec, &account, &root, cgroup, joined.as_ref())?)?;
+    if spec.pause {
+        processes::take_pause_name()?;
+    }
     super::adjust_oom_score(spec.limits.oom_score_adjust);
 
     let (stdio, builder) =
@@ -65,5 +69,5 @@ pub(super) fn builder(container: &Folder, scratch: &Folder, spec: &Spec) -> Resu
     let state = scratch.join(STATE);
     std::fs::create_dir_all(&state).at("create", &state)?;
     let builder = ContainerBuilder::new(container.id().to_owned(), SyscallType::default());
-    Ok(builder.with_executor(Executor::new(&spec.security)?).with_root_path(state).map_err(Box::new)?)
+    Ok(builder.with_executor(Executor::new(spec)?).with_root_path(state).map_err(Box::new)?)
 }

@@ -8,11 +8,15 @@
 //! libcontainer runs only in the launcher and the helpers, so a shim stays small and never blocks on it.
 
 mod account;
+mod app_armor;
 mod capabilities;
+mod devices;
 mod enter;
 mod executor;
 mod launch;
 mod oci;
+mod processes;
+mod profile;
 mod rootfs;
 mod seccomp;
 mod serve;
@@ -27,9 +31,11 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 
+pub(crate) use self::profile::ProfileError;
+pub use self::profile::check_seccomp_profile;
 use crate::cgroup::Cgroup;
 use crate::error::{Context, Result};
-use crate::folder::Folder;
+use crate::folder::{self, Folder};
 use crate::{protocol, sys};
 
 /// The spawner's `argv[0]`, and every shim's process name.
@@ -60,7 +66,10 @@ fn spawn_shims(containers: &Path, cgroup: &Cgroup) {
             // Standard output is the lock that shows the spawner to be alive.
             let released = nix::unistd::dup2_stdout(std::io::stderr()).to("release the spawner's lock");
             match detached.as_ref().and(released.as_ref()) {
-                Ok(()) => serve::run(&folder, &cgroup.child(&id), listener.as_fd()),
+                Ok(()) => match folder.read(folder::RECORD) {
+                    Ok(record) => serve::run(&folder, &cgroup.of_container(&id, &record), listener.as_fd()),
+                    Err(error) => serve::record_failure(&folder, &error),
+                },
                 Err(error) => serve::record_failure(&folder, error),
             }
         };

@@ -1,14 +1,16 @@
 //! Writes a container as the OCI runtime configuration that libcontainer reads.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::account::Account;
-use super::capabilities;
+use super::{app_armor, capabilities, devices};
 use crate::cgroup::{self, Cgroup};
 use crate::error::Result;
-use crate::spec::{Mount, Spec};
+use crate::spec::{Mount, Propagation, Spec};
 use crate::sys;
 
 pub(super) const CONFIG: &str = "config.json";
@@ -40,34 +42,52 @@ const FILE_SYSTEMS: [(&str, &str, &str); 6] = [
     ("tmpfs", cgroup::ROOT, "nosuid,noexec,nodev,mode=755"),
 ];
 
-pub(super) fn config(spec: &Spec, account: &Account, root: &Path, cgroup: &Cgroup) -> Result<Value> {
+/// `processes` is the process namespace to join, if any.
+pub(super) fn config(
+    spec: &Spec,
+    account: &Account,
+    root: &Path,
+    cgroup: &Cgroup,
+    processes: Option<&File>,
+) -> Result<Value> {
+    let privileged = spec.security.privileged;
     let file_systems = FILE_SYSTEMS.iter().map(|(kind, place, options)| {
-        json!({"type": kind, "source": kind, "destination": place, "options": options.split(',').collect::<Vec<_>>()})
+        let options: Vec<_> = options.split(',').filter(|option| !(privileged && *option == "ro")).collect();
+        json!({"type": kind, "source": kind, "destination": place, "options": options})
     });
-    let mounts: Vec<Value> = file_systems.chain(cgroup.views().iter().chain(&spec.mounts).map(bind)).collect();
+    let all_cgroups = || vec![Mount { source: cgroup::ROOT.into(), target: cgroup::ROOT.into(), ..Mount::default() }];
+    let cgroups = if privileged { all_cgroups() } else { cgroup.views() };
+    let binds = cgroups.iter().chain(&spec.mounts).map(|mount| bind(mount, privileged));
+    let mut namespaces = vec![
+        json!({"type": "pid", "path": processes.map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()))}),
+        json!({"type": "mount"}),
+        json!({"type": "network", "path": spec.network_namespace}),
+        json!({"type": "ipc", "path": spec.ipc_namespace}),
+        json!({"type": "uts", "path": spec.uts_namespace}),
+    ];
+    namespaces.extend((!privileged).then(|| json!({"type": "cgroup"})));
+    let hides = |path: &&str| !privileged && (!spec.security.unmasked || *path == cgroup::ROOT);
+    let shares = spec.mounts.iter().any(|mount| mount.propagation == Propagation::Both);
     Ok(json!({
         "ociVersion": "1.1.0",
         "root": {"path": root.to_string_lossy(), "readonly": spec.security.read_only_root},
         "process": process(spec, account)?,
-        "mounts": mounts,
+        "mounts": file_systems.chain(binds).collect::<Vec<_>>(),
         "linux": {
             "cgroupsPath": Path::new("/").join(&cgroup.0).to_string_lossy(),
-            "namespaces": [
-                {"type": "pid"},
-                {"type": "mount"},
-                {"type": "cgroup"},
-                {"type": "network", "path": spec.network_namespace},
-                {"type": "ipc", "path": spec.ipc_namespace},
-                {"type": "uts", "path": spec.uts_namespace},
-            ],
-            "maskedPaths": MASKED,
-            "readonlyPaths": READ_ONLY,
+            "namespaces": namespaces,
+            "devices": privileged.then(|| devices::of_machine(&spec.mounts)),
+            "rootfsPropagation": if shares { "shared" } else { "slave" },
+            "maskedPaths": MASKED.into_iter().filter(hides).collect::<Vec<_>>(),
+            "readonlyPaths": READ_ONLY.into_iter().filter(hides).collect::<Vec<_>>(),
         },
     }))
 }
 
-fn bind(mount: &Mount) -> Value {
-    let options = ["rbind", "nodev", if mount.read_only { "ro" } else { "rw" }];
+fn bind(mount: &Mount, privileged: bool) -> Value {
+    let mut options = vec!["rbind", if mount.read_only { "ro" } else { "rw" }];
+    options.extend((!privileged && !mount.source.starts_with("/dev")).then_some("nodev"));
+    options.extend(mount.read_only_below.then_some("rro"));
     let (source, target) = (mount.source.to_string_lossy(), mount.target.to_string_lossy());
     json!({"type": "bind", "source": source, "destination": target, "options": options})
 }
@@ -80,7 +100,7 @@ fn process(spec: &Spec, account: &Account) -> Result<Value> {
     if security.no_new_privileges {
         // no_new_privs caps a program's file capabilities at what its caller held.
         held.clone_from(&bounding);
-    } else if security.seccomp {
+    } else if security.seccomp || security.seccomp_profile.is_some() {
         // Loading a filter without no_new_privs takes this. It isn't in the bounding set, so `execve` drops it.
         held.push("CAP_SYS_ADMIN".to_owned());
     }
@@ -93,6 +113,7 @@ fn process(spec: &Spec, account: &Account) -> Result<Value> {
         "user": {"uid": account.uid, "gid": account.gid, "additionalGids": account.groups},
         "cwd": spec.working_dir.to_string_lossy(),
         "env": env,
+        "apparmorProfile": security.app_armor.as_ref().map(app_armor::profile_name).transpose()?,
         "noNewPrivileges": security.no_new_privileges,
         "capabilities": {"bounding": bounding, "effective": held, "permitted": held, "inheritable": [], "ambient": []},
     });

@@ -3,8 +3,8 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{MetadataExt, chroot, symlink};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chroot, symlink};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
@@ -12,10 +12,11 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::stat::{Mode, mkdirat, umask};
 
+use super::devices;
 use crate::error::{Context, Error, Result};
 use crate::folder::Folder;
-use crate::mounts;
-use crate::spec::{Mount, Spec};
+use crate::spec::{Mount, Propagation, Spec};
+use crate::{mounts, sys};
 
 /// What the container has written over its image.
 pub(super) const CHANGES: &str = "changes";
@@ -24,15 +25,19 @@ const MAX_TABLE_BYTES: u64 = 4 << 20;
 /// Mounts the image and returns where. Leaves the spec's mounts in order, with their sub-paths resolved.
 pub(super) fn assemble(folder: &Folder, spec: &mut Spec) -> Result<PathBuf> {
     unshare(CloneFlags::CLONE_NEWNS).to("create a mount namespace")?;
-    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>).to("detach mounts")?;
-    let root = mount_layers(folder, &spec.layers)?;
+    // These copies keep their ties to the machine's mounts, which all others then lose.
+    let tied: Vec<_> = spec.mounts.iter().map(tied_copy).collect::<Result<_>>()?;
+    propagate(Path::new("/"), MsFlags::MS_PRIVATE)?;
+    let root = mount_layers(folder, &spec.layers, spec.security.privileged)?;
     spec.working_dir = Path::new("/").join(&spec.working_dir);
-    for (index, mount) in spec.mounts.iter_mut().enumerate() {
+    for (index, (mount, tied)) in spec.mounts.iter_mut().zip(tied).enumerate() {
         mount.target = Path::new("/").join(&mount.target);
-        if let Some(sub_path) = mount.sub_path.take() {
-            mount.source = pin_sub_path(&mount.source, &sub_path, folder.join(format!("sub-path-{index}")))?;
+        if let Some(tree) = tied.map(Ok).or_else(|| mount.sub_path.as_ref().map(|_| copy(mount))) {
+            (mount.source, mount.sub_path) = (folder.join(format!("mount-{index}")), None);
+            pin(&tree?, mount)?;
         }
     }
+    devices::spread(&mut spec.mounts);
     spec.mounts.sort_by_key(|mount| mount.target.components().count());
     // A mount inside a read-only one needs its place made beforehand.
     for (index, mount) in spec.mounts.iter().enumerate() {
@@ -60,7 +65,7 @@ fn make_place(path: &Path, is_folder: bool) -> std::io::Result<()> {
     if path.symlink_metadata().is_ok() { Ok(()) } else { File::create_new(path).map(drop) }
 }
 
-fn mount_layers(folder: &Folder, layers: &[PathBuf]) -> Result<PathBuf> {
+fn mount_layers(folder: &Folder, layers: &[PathBuf], with_devices: bool) -> Result<PathBuf> {
     std::env::set_current_dir(&folder.0).at("enter", &folder.0)?;
     for name in ["root", CHANGES, "work", "l", "l/empty"] {
         fs::create_dir(name).at("create", folder.join(name))?;
@@ -76,22 +81,44 @@ fn mount_layers(folder: &Folder, layers: &[PathBuf]) -> Result<PathBuf> {
     }
     // `volatile`: the changes never outlive the container, and without it every exit flushes the whole disk.
     let options = format!("lowerdir={lower}l/empty,upperdir={CHANGES},workdir=work,index=off,volatile");
-    mount(Some("overlay"), "root", Some("overlay"), MsFlags::MS_NODEV, Some(&*options))
+    let flags = if with_devices { MsFlags::empty() } else { MsFlags::MS_NODEV };
+    mount(Some("overlay"), "root", Some("overlay"), flags, Some(&*options))
         .at("mount an overlay (which can't itself lie on an overlay or on NFS) in", &folder.0)?;
     Ok(folder.join("root"))
 }
 
-/// Mounts a part of a volume at `pin`. Another container can change the volume meanwhile, so the kernel resolves the
-/// path, refusing to leave the volume, and what it found is mounted by descriptor.
-fn pin_sub_path(volume: &Path, sub_path: &Path, pin: PathBuf) -> Result<PathBuf> {
-    let part = match open_beneath(&File::open(volume).at("open", volume)?, sub_path) {
-        Err(nix::Error::EXDEV | nix::Error::ELOOP) => return Err(Error::SubPathEscapes(sub_path.to_owned())),
-        part => part.at("open the sub-path", sub_path)?,
+fn propagate(path: &Path, how: MsFlags) -> Result<()> {
+    mount(None::<&str>, path, None::<&str>, MsFlags::MS_REC | how, None::<&str>).at("set the propagation of", path)
+}
+
+fn tied_copy(mount: &Mount) -> Result<Option<OwnedFd>> {
+    (mount.propagation != Propagation::None).then(|| copy(mount)).transpose()
+}
+
+/// A detached copy of what `mount` shows. Another container can change the volume meanwhile, so the kernel resolves a
+/// sub-path, refusing to leave the volume, and what it found is mounted by descriptor.
+fn copy(mount: &Mount) -> Result<OwnedFd> {
+    let volume = File::options().read(true).custom_flags(libc::O_PATH).open(&mount.source).at("open", &mount.source)?;
+    let part = match mount.sub_path.as_ref().map(|path| (path, open_beneath(&volume, path))) {
+        Some((path, Err(nix::Error::EXDEV | nix::Error::ELOOP))) => return Err(Error::SubPathEscapes(path.clone())),
+        Some((path, part)) => part.at("open the sub-path", path)?,
+        None => volume.into(),
     };
-    let source = PathBuf::from(format!("/proc/self/fd/{}", part.as_raw_fd()));
-    make_place(&pin, source.is_dir()).at("create", &pin)?;
-    mounts::bind(&source, &pin)?;
-    Ok(pin)
+    if mount.propagation == Propagation::Both && !mounts::is_shared(part.as_fd()) {
+        return Err(Error::NotShared(mount.source.clone()));
+    }
+    sys::copy_mounts(&path_of(&part)).at("mount", &mount.source)
+}
+
+fn path_of(file: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Attaches a copy at the mount's source, where libcontainer can find it.
+fn pin(tree: &OwnedFd, Mount { source, propagation, .. }: &Mount) -> Result<()> {
+    make_place(source, path_of(tree).is_dir()).at("create", source)?;
+    sys::attach_mounts(tree.as_fd(), source).at("mount", source)?;
+    if *propagation == Propagation::Inward { propagate(source, MsFlags::MS_SLAVE) } else { Ok(()) }
 }
 
 /// Opens `path`, creating missing folders with the volume's own mode.
