@@ -55,10 +55,21 @@ impl Demand {
     }
 
     /// As [`Self::of`], but a container that is being resized counts with the larger of its old and new requests.
+    /// A resize that the node has found infeasible counts for nothing.
     pub fn held_by(pod: &Pod) -> Self {
         let Some(mut spec) = pod.spec.as_ref().map(Cow::Borrowed) else { return Self::default() };
         let statuses =
             pod.status.iter().flat_map(|it| [&it.container_statuses, &it.init_container_statuses]).flatten().flatten();
+        let mut conditions = pod.status.iter().flat_map(|it| it.conditions.iter().flatten());
+        if conditions.any(|it| it.type_ == "PodResizePending" && it.reason.as_deref() == Some("Infeasible")) {
+            let PodSpec { containers, init_containers, .. } = spec.to_mut();
+            let reported = |it: &&mut Container| statuses.clone().any(|status| status.name == it.name);
+            containers
+                .iter_mut()
+                .chain(init_containers.iter_mut().flatten())
+                .filter(reported)
+                .for_each(|it| it.resources = None);
+        }
         for status in statuses {
             let in_force = status.resources.iter().flat_map(|it| &it.requests).chain(&status.allocated_resources);
             for (resource, held) in in_force.flatten() {
