@@ -87,6 +87,12 @@ impl Api {
         }
     }
 
+    /// Reads a subresource, such as `scale`.
+    pub async fn get_subresource(&self, key: &Key, subresource: &str) -> Result<Reply, Error> {
+        let request = http::Request::get(self.path(key, subresource)).header(ACCEPT, JSON).body(Vec::new())?;
+        Ok(Reply(self.cluster.send(request).await?))
+    }
+
     /// Reads a page of live objects. An empty `namespace`, `fields` or `page` means all, all and the first.
     pub async fn list(&self, namespace: &str, fields: &str, page: &str) -> Result<Page, Error> {
         let query = [("limit", PAGE_SIZE), ("fieldSelector", fields), ("continue", page)];
@@ -112,6 +118,11 @@ impl Api {
     /// conditional.
     pub async fn merge(&self, key: &Key, patch: &Value) -> Result<Reply, Error> {
         self.write(Method::PATCH, self.path(key, ""), MERGE, patch).await
+    }
+
+    /// A strategic merge patch, which can change one item of a list whatever has become of the others.
+    pub async fn patch(&self, key: &Key, patch: &Value) -> Result<Reply, Error> {
+        self.write(Method::PATCH, self.path(key, ""), STRATEGIC, patch).await
     }
 
     /// A JSON merge patch of the `status` subresource.

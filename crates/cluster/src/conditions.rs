@@ -2,6 +2,8 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{DeploymentCondition, ReplicaSetCondition};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscalerCondition;
+use k8s_openapi::api::batch::v1::JobCondition;
 use k8s_openapi::api::core::v1::{NamespaceCondition, NodeCondition, Pod, PodCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -42,7 +44,15 @@ macro_rules! conditions {
     )*};
 }
 
-conditions!(DeploymentCondition, NamespaceCondition, NodeCondition, PodCondition, ReplicaSetCondition);
+conditions!(
+    DeploymentCondition,
+    HorizontalPodAutoscalerCondition,
+    JobCondition,
+    NamespaceCondition,
+    NodeCondition,
+    PodCondition,
+    ReplicaSetCondition
+);
 
 pub fn find<'a, C: Condition>(conditions: &'a Option<Vec<C>>, r#type: &str) -> Option<&'a C> {
     conditions.iter().flatten().find(|condition| condition.r#type() == r#type)

@@ -5,10 +5,12 @@ use std::time::Duration;
 use evenkeel_cluster::{Cluster, Error, Kind, Metadata, Object};
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList, ObjectMeta};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 /// How long a group that hangs may keep the others waiting.
 const PATIENCE: Duration = Duration::from_secs(5);
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 #[derive(Default)]
 pub(crate) struct Served {
@@ -53,7 +55,31 @@ impl Served {
     }
 }
 
-async fn get<T: DeserializeOwned>(cluster: &Cluster, path: &str) -> Result<T, Error> {
+/// The kind that a reference names, if it is served. Only its group matters: the version may be one that has gone.
+pub(crate) async fn resolve(cluster: &Cluster, api_version: &str, kind: &str) -> Result<Option<Kind>, Error> {
+    let mut versions = vec![("api", "v1".to_owned())];
+    if let Some((group, _)) = api_version.split_once('/') {
+        let groups = get::<APIGroupList>(cluster, "/apis").await?.groups.into_iter().filter(|it| it.name == group);
+        versions = groups.flat_map(|it| it.versions).map(|it| ("apis", it.group_version)).collect();
+        versions.sort_by_key(|(_, version)| version != api_version);
+    }
+    for (root, version) in versions {
+        let mut served = Served::default();
+        served.add(&version, get(cluster, &format!("/{root}/{version}")).await?, &[]);
+        if let Some(found) = served.kinds.into_iter().find(|it| it.kind == kind) {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
+}
+
+/// Text as one segment of a path, or one value of a query.
+pub(crate) fn escaped(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED).to_string()
+}
+
+/// Reads from a group that another server may serve, and so with little patience.
+pub(crate) async fn get<T: DeserializeOwned>(cluster: &Cluster, path: &str) -> Result<T, Error> {
     let answer = tokio::time::timeout(PATIENCE, cluster.send(http::Request::get(path).body(Vec::new())?));
     Ok(serde_json::from_str(&answer.await.map_err(|_| Error::Timeout)??)?)
 }

@@ -45,7 +45,7 @@ fn life_left(event: &Event, now: Timestamp) -> Option<Duration> {
     let repeated =
         event.last_timestamp.as_ref().map(|time| time.0).into_iter().chain(observed).filter(|&time| time <= now);
     let last = repeated.chain(event.metadata.creation_timestamp.as_ref().map(|time| time.0)).max()?;
-    time_left(last, LIFE_SECONDS.into(), now)
+    time_left(last, LIFE_SECONDS, now)
 }
 
 #[cfg(test)]

@@ -4,25 +4,38 @@
 //! writes the plan. `runner` holds what those share.
 
 mod account_tokens;
+mod autoscaler;
 mod certificates;
+mod cron_job;
+mod daemon_set;
 mod deployment;
 mod discovery;
+mod disruption;
 mod endpoints;
 mod event_expiry;
 mod garbage;
+mod history;
+mod job;
 mod lost_pods;
+mod memory;
 mod namespace_defaults;
 mod namespace_deletion;
 mod nodes;
+mod note;
 mod ownership;
 mod patch;
+mod pod_cleanup;
+mod pods;
 mod quota;
 mod replica_set;
 mod role_aggregation;
 mod runner;
+mod scale;
+mod stateful_set;
 mod storage;
 #[cfg(test)]
 mod testing;
+mod workload;
 
 use std::sync::Arc;
 
@@ -30,6 +43,8 @@ use evenkeel_cluster::Cluster;
 use evenkeel_pki::Authority;
 use futures::FutureExt;
 use ipnet::Ipv4Net;
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::core::v1::ReplicationController;
 use tokio::task::JoinSet;
 
 use crate::runner::Start;
@@ -50,7 +65,15 @@ const CONTROLLERS: &[(&str, Start)] = &[
     ("namespace defaults", |cluster, config| namespace_defaults::run(cluster, config).boxed()),
     ("node taints", |cluster, _| nodes::run_taints(cluster).boxed()),
     ("deployments", |cluster, _| deployment::run(cluster).boxed()),
-    ("replica sets", |cluster, _| replica_set::run(cluster).boxed()),
+    ("replica sets", |cluster, _| replica_set::run::<ReplicaSet>(cluster).boxed()),
+    ("replication controllers", |cluster, _| replica_set::run::<ReplicationController>(cluster).boxed()),
+    ("stateful sets", |cluster, _| stateful_set::run(cluster).boxed()),
+    ("daemon sets", |cluster, _| daemon_set::run(cluster).boxed()),
+    ("cron jobs", |cluster, _| cron_job::run(cluster).boxed()),
+    ("jobs", |cluster, _| job::run(cluster).boxed()),
+    ("pods without a job", |cluster, _| job::orphans::run(cluster).boxed()),
+    ("disruption budgets", |cluster, _| disruption::run(cluster).boxed()),
+    ("autoscalers", |cluster, _| autoscaler::run(cluster).boxed()),
     ("endpoints", |cluster, _| endpoints::run(cluster).boxed()),
     ("role aggregation", |cluster, _| role_aggregation::run(cluster).boxed()),
     ("account tokens", |cluster, config| account_tokens::run(cluster, config).boxed()),
@@ -62,6 +85,7 @@ const CONTROLLERS: &[(&str, Start)] = &[
     ("ephemeral volumes", |cluster, _| storage::run_ephemeral(cluster).boxed()),
     ("storage protection", |cluster, _| storage::protection::run(cluster).boxed()),
     ("lost pods", |cluster, _| lost_pods::run(cluster).boxed()),
+    ("pod clean-up", |cluster, _| pod_cleanup::run(cluster).boxed()),
     ("event expiry", |cluster, _| event_expiry::run(cluster).boxed()),
 ];
 

@@ -1,12 +1,51 @@
 //! Which objects a controller owns, and how it adopts and releases them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use evenkeel_cluster::{Api, Cache, Change, Error, Key, Kind, Object, Typed, selector};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::ReplicationController;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::patch;
+use crate::{job, patch};
+
+/// A kind that controls the objects that its selector matches.
+pub(crate) trait Owner: Typed {
+    /// What a child gets when it is adopted.
+    const FINALIZER: Option<&str> = None;
+
+    fn selector(&self) -> Option<Cow<'_, LabelSelector>>;
+}
+
+macro_rules! owners {
+    ($($kind:ty),*) => {$(
+        impl Owner for $kind {
+            fn selector(&self) -> Option<Cow<'_, LabelSelector>> {
+                Some(Cow::Borrowed(&self.spec.as_ref()?.selector))
+            }
+        }
+    )*};
+}
+
+owners!(DaemonSet, Deployment, ReplicaSet, StatefulSet);
+
+impl Owner for Job {
+    const FINALIZER: Option<&str> = Some(job::FINALIZER);
+
+    fn selector(&self) -> Option<Cow<'_, LabelSelector>> {
+        self.spec.as_ref()?.selector.as_ref().map(Cow::Borrowed)
+    }
+}
+
+impl Owner for ReplicationController {
+    fn selector(&self) -> Option<Cow<'_, LabelSelector>> {
+        let labels = self.spec.as_ref()?.selector.clone()?;
+        Some(Cow::Owned(LabelSelector { match_labels: Some(labels), match_expressions: None }))
+    }
+}
 
 #[derive(Debug, PartialEq, Eq)]
 enum Claim {
@@ -50,17 +89,13 @@ pub(crate) async fn set_owners(api: &Api, child: &ObjectMeta, owners: &[OwnerRef
 }
 
 /// The owners that a change to a child concerns: its controller, or else any that might adopt it.
-pub(crate) fn concerned<Owner: Typed, Child: Object>(
-    change: &Change<Child>,
-    candidates: &Cache<Owner>,
-    selector_of: fn(&Owner) -> Option<&LabelSelector>,
-) -> Vec<Key> {
+pub(crate) fn concerned<K: Owner, Child: Object>(change: &Change<Child>, candidates: &Cache<K>) -> Vec<Key> {
     let namespace = &change.key.namespace;
     let controllers = change.versions().filter_map(|child| controller(child.object_meta()));
     let mut keys: Vec<_> =
-        controllers.filter(|it| it.kind == Owner::KIND).map(|it| Key::new(namespace, &it.name)).collect();
+        controllers.filter(|it| it.kind == K::KIND).map(|it| Key::new(namespace, &it.name)).collect();
     if let Some(orphan) = change.new.as_deref().map(Child::object_meta).filter(|meta| controller(meta).is_none()) {
-        let selects = |owner: &Arc<Owner>| selector_of(owner).is_some_and(|it| selector::matches(it, orphan));
+        let selects = |owner: &Arc<K>| owner.selector().is_some_and(|it| selector::matches(&it, orphan));
         keys.extend(candidates.in_namespace(namespace).into_iter().filter(selects).map(|it| Key::of(it.metadata())));
     }
     keys
@@ -80,31 +115,43 @@ fn claim(owner: &ObjectMeta, selector: &LabelSelector, child: &ObjectMeta) -> Cl
     }
 }
 
+/// Asks past the cache. An owner that is being deleted must not take back the children that it has just orphaned.
+pub(crate) async fn may_adopt(api: &Api, owner: &ObjectMeta) -> Result<bool, Error> {
+    let live = api.get(&Key::of(owner)).await?.map(|reply| reply.metadata()).transpose()?;
+    Ok(live.is_some_and(|live| live.uid == owner.uid && !is_deleting(&live)))
+}
+
 /// Adopts and releases among `candidates` until the owner controls exactly those that it selects.
 ///
-/// Says whether it did already. If not, the caches are behind, and their next change brings the owner back.
-pub(crate) async fn claim_all(
-    (owner_api, owner): (&Api, &ObjectMeta),
-    selector: &LabelSelector,
-    (child_api, candidates): (&Api, Vec<&ObjectMeta>),
-) -> Result<bool, Error> {
-    let claims = candidates.into_iter().map(|child| (child, claim(owner, selector, child)));
+/// Returns them if it did already. If not, the caches are behind, and their next change brings the owner back.
+pub(crate) async fn claim_among<K: Owner, Child: Object>(
+    (owner_api, owner): (&Api, &K),
+    (child_api, mut candidates): (&Api, Vec<Arc<Child>>),
+) -> Result<Option<Vec<Arc<Child>>>, Error> {
+    let (Some(selector), owner) = (owner.selector(), owner.metadata()) else { return Ok(None) };
+    let claims = candidates.iter().map(|child| child.object_meta()).map(|it| (it, claim(owner, &selector, it)));
     let moves: Vec<_> = claims.filter(|(_, claim)| matches!(claim, Claim::Adopt | Claim::Release)).collect();
     if moves.is_empty() {
-        return Ok(true);
+        candidates.retain(|child| controls(owner, child.object_meta()));
+        return Ok(Some(candidates));
     }
-    // An owner that is being deleted must not take back the children that it has just orphaned.
-    let live = owner_api.get(&Key::of(owner)).await?.map(|reply| reply.metadata()).transpose()?;
-    if live.is_none_or(|live| live.uid != owner.uid || is_deleting(&live)) {
-        return Ok(false);
+    if may_adopt(owner_api, owner).await? {
+        let reference = controlled_by(owner_api.kind(), owner);
+        for (child, claim) in moves {
+            child_api.merge(&Key::of(child), &transfer(child, &claim, &reference, K::FINALIZER)).await?;
+        }
     }
-    let reference = controlled_by(owner_api.kind(), owner);
-    for (child, claim) in moves {
-        let mut kept: Vec<_> = owners(child).iter().filter(|it| it.uid != reference.uid).cloned().collect();
-        kept.extend((claim == Claim::Adopt).then(|| reference.clone()));
-        set_owners(child_api, child, &kept).await?;
+    Ok(None)
+}
+
+fn transfer(child: &ObjectMeta, claim: &Claim, owner: &OwnerReference, finalizer: Option<&str>) -> Value {
+    let mut kept: Vec<_> = owners(child).iter().filter(|it| it.uid != owner.uid).collect();
+    let mut finalizers: Vec<_> = child.finalizers.iter().flatten().map(String::as_str).collect();
+    if *claim == Claim::Adopt {
+        kept.push(owner);
+        finalizers.extend(finalizer.filter(|it| !finalizers.contains(it)));
     }
-    Ok(false)
+    patch::unless_changed(child, json!({"metadata": {"ownerReferences": kept, "finalizers": finalizers}}))
 }
 
 #[cfg(test)]

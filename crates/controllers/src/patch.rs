@@ -1,7 +1,9 @@
 //! Builds JSON merge patches.
 
+use evenkeel_cluster::{Api, Error, Key};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde_json::{Map, Value};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
 
 /// The patch that turns `old` into `new`.
 pub(crate) fn between(old: &Value, new: &Value) -> Value {
@@ -16,6 +18,25 @@ pub(crate) fn between(old: &Value, new: &Value) -> Value {
 pub(crate) fn unless_changed(seen: &ObjectMeta, mut patch: Value) -> Value {
     patch["metadata"]["resourceVersion"] = seen.resource_version.clone().into();
     patch
+}
+
+/// Writes a status if it differs from the `old` one, unless the object has changed since it was `seen`.
+pub(crate) async fn status<S: Serialize + PartialEq>(
+    api: &Api,
+    seen: &ObjectMeta,
+    old: Option<&S>,
+    new: &S,
+) -> Result<(), Error> {
+    if old != Some(new) {
+        let patch = json!({"status": between(&json!(old), &json!(new))});
+        api.merge_status(&Key::of(seen), &unless_changed(seen, patch)).await?;
+    }
+    Ok(())
+}
+
+/// A count as the API's type.
+pub(crate) fn narrow(count: i64) -> i32 {
+    i32::try_from(count.max(0)).unwrap_or(i32::MAX)
 }
 
 /// A count as the API stores it, which leaves zero out.

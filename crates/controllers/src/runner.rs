@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
-use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Object, Observer, Queue};
+use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Object, Observer, Queue, Typed};
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
@@ -26,6 +26,13 @@ pub(crate) async fn keep_running(name: &'static str, start: Start, cluster: Clus
         tracing::error!(name, "a controller panicked; starting it again");
         tokio::time::sleep(RESTART_AFTER).await;
     }
+}
+
+/// The cache of `K`, once it has held one. Until then, a controller of that kind needs to watch nothing else.
+pub(crate) async fn once_any<K: Typed>(cluster: &Cluster) -> Cache<K> {
+    let cache = cluster.cache().await;
+    cache.subscribe().next().await;
+    cache
 }
 
 /// Reconciles keys for ever. A key that fails or panics is retried with back-off, and delays no other.
@@ -87,8 +94,8 @@ pub(crate) fn itself<K>(change: &Change<K>) -> Option<Key> {
 }
 
 /// The time left until `seconds` after `start`, or `None` once that has come.
-pub(crate) fn time_left(start: Timestamp, seconds: i32, now: Timestamp) -> Option<Duration> {
-    let left = jiff::SignedDuration::from_secs(seconds.into()) - now.duration_since(start);
+pub(crate) fn time_left(start: Timestamp, seconds: impl Into<i64>, now: Timestamp) -> Option<Duration> {
+    let left = jiff::SignedDuration::from_secs(seconds.into()).saturating_sub(now.duration_since(start));
     left.is_positive().then(|| left.unsigned_abs())
 }
 

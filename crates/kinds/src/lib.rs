@@ -11,7 +11,7 @@ mod apps;
 mod authentication;
 mod authorization;
 mod autoscaling;
-mod batch;
+pub mod batch;
 pub mod certificates;
 pub mod check;
 mod coordination;

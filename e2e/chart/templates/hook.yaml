@@ -1,12 +1,14 @@
-apiVersion: v1
-kind: Pod
+apiVersion: batch/v1
+kind: Job
 metadata:
   name: {{ .Release.Name }}-migrate
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
 spec:
-  restartPolicy: Never
-  containers:
-    - name: migrate
-      image: {{ .Values.image }}
-      command: [echo, "migrated to revision {{ .Release.Revision }}"]
+  template:
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: migrate
+          image: {{ .Values.image }}
+          command: [echo, "migrated to revision {{ .Release.Revision }}"]

@@ -61,12 +61,12 @@ fn helm_takes_a_chart_through_its_life() -> Result<()> {
         };
         helm("install shop").succeeds()?;
         is_at("1")?;
-        holds(&cluster.run("oc logs shop-migrate")?, &["revision 1"])?;
+        holds(&cluster.run("oc logs job/shop-migrate")?, &["revision 1"])?;
         holds(&cluster.run("oc explain widget.spec.size")?, &["How many gears"])?;
 
         helm("upgrade shop --set size=2").succeeds()?;
         is_at("2")?;
-        holds(&cluster.run("oc logs shop-migrate")?, &["revision 2"])?;
+        holds(&cluster.run("oc logs job/shop-migrate")?, &["revision 2"])?;
         same(cluster.field("widget/shop", ".metadata.labels.admitted")?, "yes")?;
         holds(&cluster.refused(r#"oc patch widget shop --type=merge -p {"spec":{"size":13}}"#)?, &["13 is unlucky"])?;
 

@@ -3,16 +3,19 @@
 
 mod access;
 mod aggregation;
+mod autoscaling;
 mod clients;
 mod cluster;
 mod commands;
 mod confinement;
+mod daemon_sets;
 mod deletion;
 mod deployments;
 mod extension;
 mod failures;
 mod host_access;
 mod images;
+mod jobs;
 mod lifecycle;
 mod machine;
 mod network;
@@ -22,6 +25,8 @@ mod pod_files;
 mod restarts;
 mod scheduling;
 mod sizing;
+mod stateful_sets;
 mod storage;
 mod streams;
 mod volumes;
+mod workloads;

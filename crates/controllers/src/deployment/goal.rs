@@ -45,8 +45,3 @@ fn hundredths(amount: Option<&IntOrString>, replicas: i64) -> i64 {
     }
     .max(0)
 }
-
-/// A count as the API's type.
-pub(super) fn narrow(count: i64) -> i32 {
-    i32::try_from(count.max(0)).unwrap_or(i32::MAX)
-}

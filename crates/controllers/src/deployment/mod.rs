@@ -41,9 +41,7 @@ pub(crate) async fn run(cluster: &Cluster) {
     let (owners, parents) = (deployments.clone(), sets.clone());
     let _triggers = [
         trigger(&deployments, &queue, itself),
-        trigger(&sets, &queue, move |change| {
-            ownership::concerned(change, &owners, |it| Some(&it.spec.as_ref()?.selector))
-        }),
+        trigger(&sets, &queue, move |change| ownership::concerned(change, &owners)),
         trigger(&pods, &queue, move |change| owner_of_stopped_pod(change, &parents)),
     ];
     let (deployment_api, set_api) = (cluster.api::<Deployment>(), cluster.api::<ReplicaSet>());
@@ -70,8 +68,8 @@ impl Controller {
         let Some(deployment) = self.deployments.get(&key) else { return Ok(None) };
         let Some(spec) = &deployment.spec else { return Ok(None) };
         let sets = self.sets.in_namespace(&key.namespace);
-        let candidates = (&self.set_api, sets.iter().map(|set| &set.metadata).collect());
-        if !ownership::claim_all((&self.deployment_api, &deployment.metadata), &spec.selector, candidates).await? {
+        let candidates = (&self.set_api, sets.clone());
+        if ownership::claim_among((&self.deployment_api, &*deployment), candidates).await?.is_none() {
             return Ok(None);
         }
         let pods = self.pods.in_namespace(&key.namespace);

@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStatus, ReplicaSet};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::goal::{Goal, narrow};
+use super::goal::Goal;
 use super::revision::{self, Annotations, DESIRED, MOST, REVISION};
 use super::sizing::{self, Size};
 use super::status::{self, Start};
 use crate::ownership::{controls, is_deleting};
+use crate::patch::narrow;
 use crate::replica_set::plan::replicas;
 
 #[derive(Debug)]

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::ownership::controlled_by;
+use crate::pods::template_hash;
 
 pub(super) const REVISION: &str = "deployment.kubernetes.io/revision";
 pub(super) const DESIRED: &str = "deployment.kubernetes.io/desired-replicas";
@@ -37,7 +38,10 @@ pub(super) fn runs(set: &ReplicaSet, template: &PodTemplateSpec) -> bool {
 
 /// An empty ReplicaSet for the Deployment's template.
 pub(super) fn new_set(deployment: &Deployment, spec: &DeploymentSpec) -> ReplicaSet {
-    let hash = hash(&spec.template, deployment.status.as_ref().and_then(|status| status.collision_count).unwrap_or(0));
+    let hash = template_hash(
+        &spec.template,
+        deployment.status.as_ref().and_then(|status| status.collision_count).unwrap_or(0),
+    );
     let (mut template, mut selector) = (spec.template.clone(), spec.selector.clone());
     selector.match_labels.get_or_insert_default().insert(HASH_LABEL.into(), hash.clone());
     let labels = template.metadata.get_or_insert_default().labels.get_or_insert_default();
@@ -57,15 +61,6 @@ pub(super) fn new_set(deployment: &Deployment, spec: &DeploymentSpec) -> Replica
         template: Some(template),
     };
     ReplicaSet { metadata, spec: Some(spec), status: None }
-}
-
-/// Ten characters of FNV-1a, without vowels so that they spell nothing. Sets are matched by template, never by hash.
-fn hash(template: &PodTemplateSpec, collisions: i32) -> String {
-    const ALPHABET: &str = "bcdfghjklmnpqrstvwxz2456789";
-    let bytes = serde_json::to_vec(template).unwrap_or_default().into_iter().chain(collisions.to_le_bytes());
-    let sum = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |sum, byte| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    let digits = std::iter::successors(Some(sum), |rest| Some(rest / 27)).take(10);
-    digits.filter_map(|rest| ALPHABET.chars().nth((rest % 27) as usize)).collect()
 }
 
 /// Makes `annotations` those of the current set: the Deployment's own, and a revision above `latest_other`. Says

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::plan::{Action, plan};
 use super::revision::{self, REVISION};
 use crate::ownership::controls;
-use crate::replica_set::plan::{self as sets, Step, is_active, replicas};
+use crate::pods::is_active;
+use crate::replica_set::plan::{self as sets, Step, replicas};
 use crate::testing::{at, from};
 
 #[derive(Default)]
@@ -78,7 +79,7 @@ impl World {
             Step::Rest => {}
             Step::Create(count) => (0..count).for_each(|_| {
                 self.made += 1;
-                self.pods.push(from(sets::new_pod(&set)));
+                self.pods.push(sets::new_pod(&evenkeel_cluster::Kind::of::<ReplicaSet>(), &set));
                 self.pods.last_mut().unwrap().metadata.name = Some(self.made.to_string());
             }),
             Step::Delete(doomed) => (self.pods.iter_mut().filter(|pod| doomed.contains(&&**pod)))

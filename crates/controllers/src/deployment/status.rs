@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentCondition, DeploymentStatus, ReplicaSet, ReplicaSetStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::goal::narrow;
 use super::plan::Rollout;
 use crate::patch;
+use crate::patch::narrow;
 use crate::replica_set::plan::{FAILURE, replicas};
 use crate::runner::time_left;
 

@@ -3,7 +3,8 @@ use serde_json::{Value, json};
 
 use super::goal::Goal;
 use super::simulation::{World, image};
-use crate::replica_set::plan::{self as sets, is_active};
+use crate::pods::is_active;
+use crate::replica_set::plan as sets;
 use crate::testing::{at, from};
 
 fn rolling(replicas: i32, surge: Value, unavailable: Value) -> Value {

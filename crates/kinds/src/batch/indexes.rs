@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 /// The intervals, which must ascend and lie below `completions`.
-pub(super) fn parse(text: &str, completions: i64) -> Result<Vec<RangeInclusive<i64>>, &'static str> {
+pub fn parse(text: &str, completions: i64) -> Result<Vec<RangeInclusive<i64>>, &'static str> {
     let mut intervals: Vec<RangeInclusive<i64>> = Vec::new();
     for part in text.split(',').filter(|_| !text.is_empty()) {
         let number =

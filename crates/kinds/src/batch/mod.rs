@@ -1,11 +1,11 @@
 //! The group `batch`.
 
 mod cron_job;
-mod indexes;
+pub mod indexes;
 mod job;
 mod job_spec;
 mod job_status;
-mod schedule;
+pub mod schedule;
 
 use crate::Subresource::Status;
 use crate::{Kind, Traits};

@@ -1,0 +1,101 @@
+//! The runner's half that every kind with pods of its own shares: finding, making and removing them, with events.
+
+use std::sync::Arc;
+
+use evenkeel_cluster::{Api, Cache, Cluster, Error, Key, Observer, Queue, Recorder, reference};
+use futures::FutureExt;
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::json;
+
+use crate::ownership::{self, Owner};
+use crate::pods;
+use crate::runner::{self, itself, trigger};
+
+pub(crate) struct Workloads<K> {
+    pub(crate) owners: Cache<K>,
+    pub(crate) pods: Cache<Pod>,
+    pub(crate) api: Api,
+    pub(crate) pod_api: Api,
+    pub(crate) events: Recorder,
+    /// Gets an owner's key when it or one of its pods changes.
+    pub(crate) queue: Queue,
+    _triggers: [Observer; 2],
+}
+
+impl<K: Owner> Workloads<K> {
+    /// Waits until there is a `K`. Events are recorded in the name of `component`.
+    pub(crate) async fn once_needed(cluster: &Cluster, component: &str) -> Self {
+        let (owners, pods) = tokio::join!(runner::once_any::<K>(cluster), cluster.cache::<Pod>());
+        let (queue, known) = (Queue::default(), owners.clone());
+        let _triggers = [
+            trigger(&owners, &queue, itself),
+            trigger(&pods, &queue, move |change| ownership::concerned(change, &known)),
+        ];
+        let (api, pod_api, events) = (cluster.api::<K>(), cluster.api::<Pod>(), cluster.recorder(component));
+        Self { owners, pods, api, pod_api, events, queue, _triggers }
+    }
+
+    pub(crate) async fn get(&self, key: &Key) -> Result<Option<Arc<K>>, Error> {
+        self.owners.settled().await?;
+        Ok(self.owners.get(key))
+    }
+
+    /// The owner's pods among those that are `eligible`, or `None` if some had to be adopted or released first.
+    ///
+    /// Waiting for the cache to show our own creates and deletes is what keeps them from being repeated.
+    pub(crate) async fn claim_pods(
+        &self,
+        owner: &K,
+        eligible: impl Fn(&Pod) -> bool,
+    ) -> Result<Option<Vec<Arc<Pod>>>, Error> {
+        self.pods.settled().await?;
+        let mut pods = self.pods.in_namespace(&Key::of(owner.metadata()).namespace);
+        pods.retain(|pod| eligible(pod));
+        ownership::claim_among((&self.api, owner), (&self.pod_api, pods)).await
+    }
+
+    /// Batches double in size, so a template that is refused costs one request rather than hundreds.
+    pub(crate) async fn create(&self, owner: &K, pods: Vec<&Pod>) -> Result<(), Error> {
+        let mut made = 0;
+        while made < pods.len() {
+            let batch = pods.iter().skip(made).take(made + 1);
+            runner::all(batch.map(|pod| self.create_one(owner, pod).boxed()).collect()).await?;
+            made = 2 * made + 1;
+        }
+        Ok(())
+    }
+
+    async fn create_one(&self, owner: &K, pod: &Pod) -> Result<(), Error> {
+        match self.pod_api.create(&Key::of(owner.metadata()).namespace, &json!(pod)).await {
+            Ok(reply) => {
+                let name = Key::of(&reply.metadata()?).name;
+                self.events.normal(reference(owner), "SuccessfulCreate", format!("Created pod: {name}"));
+                Ok(())
+            }
+            Err(error) if error.is_namespace_terminating() => Err(error),
+            Err(error) => {
+                self.events.warning(reference(owner), "FailedCreate", format!("Error creating: {error}"));
+                Err(error)
+            }
+        }
+    }
+
+    pub(crate) async fn delete(&self, owner: &K, pods: &[&Pod]) -> Result<(), Error> {
+        runner::all(pods.iter().map(|pod| self.delete_one(owner, pod).boxed()).collect()).await
+    }
+
+    async fn delete_one(&self, owner: &K, pod: &Pod) -> Result<(), Error> {
+        let outcome = self.pod_api.delete(&pod.metadata, json!({})).await;
+        let (about, name) = (reference(owner), pods::name(pod));
+        match &outcome {
+            Ok(()) => self.events.normal(about, "SuccessfulDelete", format!("Deleted pod: {name}")),
+            Err(error) => self.events.warning(about, "FailedDelete", format!("Error deleting: {error}")),
+        }
+        outcome
+    }
+}
+
+/// Plans take plain references.
+pub(crate) fn borrowed<K>(objects: &[Arc<K>]) -> Vec<&K> {
+    objects.iter().map(|object| &**object).collect()
+}
