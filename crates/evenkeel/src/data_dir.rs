@@ -64,6 +64,11 @@ impl DataDir {
         self.0.join("store")
     }
 
+    /// Where the administrator puts static pods.
+    pub(crate) fn manifests(&self) -> PathBuf {
+        self.0.join("manifests")
+    }
+
     pub(crate) fn node(&self) -> PathBuf {
         self.0.join("node")
     }

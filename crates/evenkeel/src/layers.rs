@@ -23,7 +23,7 @@ const ALLOWED: [(&str, &str); 18] = [
     ("apiserver", "schema cel store pki streams kinds"),
     ("controllers", "schema pki kinds placement cluster"),
     ("scheduler", "schema placement cluster"),
-    ("node", "schema streams placement cluster images runtime netfilter"),
+    ("node", "schema kinds streams placement cluster images runtime netfilter"),
     ("network", "cluster netfilter"),
     // Front
     ("supervisor", ""),

@@ -1,12 +1,12 @@
 //! What all of the node's tasks share.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use evenkeel_cluster::{Cache, Cluster, Recorder};
 use evenkeel_images::Store;
 use evenkeel_runtime::{Container, Runtime};
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -16,6 +16,7 @@ use crate::host::Capacity;
 use crate::layout::Layout;
 use crate::pod::sandbox::Sandbox;
 use crate::server::Meter;
+use crate::statics::Statics;
 use crate::{Config, Error};
 
 pub(crate) struct Context {
@@ -32,7 +33,9 @@ pub(crate) struct Context {
     pub(crate) host_ports: Mutex<()>,
     /// Every container on the machine, running or ended, by its ID.
     containers: Mutex<HashMap<String, Container>>,
+    pub(crate) statics: Statics,
     node: OnceCell<Cache<Node>>,
+    pods: OnceCell<Cache<Pod>>,
     services: OnceCell<Cache<Service>>,
 }
 
@@ -54,7 +57,9 @@ impl Context {
             containers: Mutex::new(containers.collect()),
             meter: Meter::default(),
             host_ports: Mutex::default(),
+            statics: Statics::default(),
             node: OnceCell::new(),
+            pods: OnceCell::new(),
             services: OnceCell::new(),
             cluster,
             config,
@@ -67,6 +72,12 @@ impl Context {
     pub(crate) async fn node(&self) -> &Cache<Node> {
         let fields = format!("metadata.name={}", self.config.name);
         self.node.get_or_init(|| self.cluster.cache_where(&fields)).await
+    }
+
+    /// A cache of the pods that are bound to this node.
+    pub(crate) async fn pods(&self) -> &Cache<Pod> {
+        let fields = format!("spec.nodeName={}", self.config.name);
+        self.pods.get_or_init(|| self.cluster.cache_where(&fields)).await
     }
 
     pub(crate) async fn services(&self) -> &Cache<Service> {
@@ -85,8 +96,11 @@ impl Context {
         self.containers.lock().values().filter(|container| Labels::pod_of(container) == pod_uid).cloned().collect()
     }
 
-    pub(crate) fn pods_with_containers(&self) -> Vec<String> {
-        self.containers.lock().values().map(|container| Labels::pod_of(container).to_owned()).collect()
+    /// The UIDs of the pods that have left anything on the machine.
+    pub(crate) fn pods_present(&self) -> BTreeSet<String> {
+        let mut uids = self.layout.pod_uids();
+        uids.extend(self.containers.lock().values().map(|container| Labels::pod_of(container).to_owned()));
+        uids
     }
 
     pub(crate) fn add_container(&self, container: Container) {

@@ -3,6 +3,7 @@
 //! ```text
 //! images/       the image store
 //! runtime/      containers, with their logs
+//! range         the pods' address range, for while the API is away
 //! seccomp/      the administrator's seccomp profiles
 //! pods/UID/     emptyDir volumes, termination messages, hosts and resolv.conf
 //! volumes/NAME/ the data of persistent volumes
@@ -39,6 +40,10 @@ impl Layout {
 
     pub(crate) fn pods(&self) -> PathBuf {
         self.0.join("pods")
+    }
+
+    pub(crate) fn range(&self) -> PathBuf {
+        self.0.join("range")
     }
 
     pub(crate) fn seccomp_profiles(&self) -> PathBuf {

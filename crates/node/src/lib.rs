@@ -15,6 +15,7 @@ mod pods;
 mod references;
 mod registration;
 mod server;
+mod statics;
 #[cfg(test)]
 mod testing;
 mod volumes;
@@ -35,6 +36,8 @@ use crate::layout::Layout;
 pub struct Config {
     /// The node's own folder, which only root may enter.
     pub dir: PathBuf,
+    /// The folder of static pods.
+    pub manifests: Option<PathBuf>,
     pub name: String,
     pub address: Ipv4Addr,
     /// Each becomes a label `node-role.kubernetes.io/ROLE` when the Node is first registered.
@@ -56,6 +59,7 @@ impl Config {
     pub fn new(dir: impl Into<PathBuf>, name: impl Into<String>, address: Ipv4Addr) -> Self {
         Self {
             dir: dir.into(),
+            manifests: None,
             name: name.into(),
             address,
             roles: ["control-plane", "master", "worker"].map(String::from).into(),
@@ -107,6 +111,7 @@ pub async fn run(
         never = Box::pin(registration::run(&context, port)) => match never {},
         never = Box::pin(volumes::reclaim::run(&context)) => match never {},
         outcome = Box::pin(pods::run(&context)) => outcome,
+        outcome = Box::pin(statics::run(&context)) => outcome,
         outcome = Box::pin(server::run(&context, listener, tls)) => outcome,
     }
 }

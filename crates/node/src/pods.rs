@@ -9,14 +9,13 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::Error;
 use crate::context::Shared;
 use crate::pod::resize::{self, Pending};
 use crate::pod::{self, Assignment, PodExt};
+use crate::{Error, statics};
 
 pub(crate) async fn run(context: &Shared) -> Result<(), Error> {
-    let fields = format!("spec.nodeName={}", context.config.name);
-    let (cache, nodes, _) = tokio::join!(context.cluster.cache_where(&fields), context.node(), context.services());
+    let (cache, nodes, _) = tokio::join!(context.pods(), context.node(), context.services());
     registered(nodes).await;
     let mut changes = cache.subscribe();
     let mut pods =
@@ -27,9 +26,9 @@ pub(crate) async fn run(context: &Shared) -> Result<(), Error> {
     present.sort_by_key(|change| !change.versions().any(|pod| pods.was_admitted(pod)));
     present.into_iter().for_each(|change| pods.apply(change));
     pods.resize_all();
-    let mut leftovers = context.layout.pod_uids();
-    leftovers.extend(context.pods_with_containers());
-    for uid in leftovers.into_iter().filter(|uid| !pods.entries.contains_key(uid)) {
+    for uid in
+        context.pods_present().into_iter().filter(|uid| !pods.entries.contains_key(uid) && !statics::is_static(uid))
+    {
         pods.workers.spawn(pod::purge(context.clone(), uid));
     }
     loop {
@@ -52,7 +51,7 @@ async fn registered(nodes: &Cache<Node>) {
 
 struct Pods<'a> {
     context: &'a Shared,
-    cache: Cache<Pod>,
+    cache: &'a Cache<Pod>,
     nodes: &'a Cache<Node>,
     /// By the pod's UID.
     entries: HashMap<String, Entry>,
@@ -96,11 +95,15 @@ impl Pods<'_> {
         self.resizing.extend(reported.is_some().then(|| pod.uid().to_owned()));
         let pod = reported.map_or(pod, Arc::new);
         let demand = Demand::of(pod.spec());
-        let misfit = if self.was_admitted(&pod) { None } else { self.misfit(&pod, &demand) };
+        let is_mirror = statics::mirrored(&pod).is_some();
+        let misfit = if is_mirror || self.was_admitted(&pod) { None } else { self.misfit(&pod, &demand) };
         let ((updates, pods), (pending, resize)) = (watch::channel(pod.clone()), watch::channel(None));
         self.entries
             .insert(pod.uid().to_owned(), Entry { key, updates, pending, demand: misfit.is_none().then_some(demand) });
-        self.workers.spawn(pod::run(self.context.clone(), Assignment { pods, misfit, resize }));
+        // A mirror only takes up the room of its static pod.
+        if !is_mirror {
+            self.workers.spawn(pod::run(self.context.clone(), Assignment { pods, misfit, resize }));
+        }
     }
 
     /// Grants each resize that fits. One that is granted may make room for another.

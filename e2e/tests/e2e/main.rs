@@ -26,6 +26,7 @@ mod restarts;
 mod scheduling;
 mod sizing;
 mod stateful_sets;
+mod static_pods;
 mod storage;
 mod streams;
 mod volumes;

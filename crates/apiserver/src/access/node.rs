@@ -41,7 +41,7 @@ pub(super) fn allows(server: &Server, node: &str, action: &Action) -> bool {
         ("", "nodes", "") => creates || ((reads || changes) && name == node),
         ("", "nodes", "status") => changes && name == node,
         ("", "pods", "") if reads => action.selected_node == node || own.has_pod(namespace, name),
-        ("", "pods", "") => verb == "delete" && own.may_write_pod(namespace, name),
+        ("", "pods", "") => creates || (verb == "delete" && own.may_write_pod(namespace, name)),
         ("", "pods", "status") => changes && own.may_write_pod(namespace, name),
         ("", "pods", "eviction") => creates && own.may_write_pod(namespace, name),
         ("", "secrets", "") => reads && (own.uses("secrets", namespace, name) || own.mounts_with(namespace, name)),

@@ -2,6 +2,7 @@
 
 use evenkeel_kinds::Subresource;
 use evenkeel_kinds::certificates::request_in;
+use evenkeel_kinds::core::pod::mirror;
 use evenkeel_kinds::json::Json;
 use serde_json::Value;
 
@@ -41,7 +42,7 @@ pub(super) fn check(call: &Call, object: &Value, old: Option<&Value>) -> Result<
         check_ownership(call, node, old.unwrap_or(object))?;
         match (&*call.resource.collection, old) {
             ("nodes", _) => check_node(object, old),
-            ("pods", None) => Err("may not create pods".into()),
+            ("pods", None) => check_mirror(call, node, object),
             ("pods", Some(old)) => require(
                 call.subresource == Some(Subresource::Status)
                     && object["metadata"]["labels"] == old["metadata"]["labels"],
@@ -95,6 +96,22 @@ fn check_ownership(call: &Call, node: &str, object: &Value) -> Verdict {
         }
         _ => Ok(()),
     }
+}
+
+fn check_mirror(call: &Call, node: &str, pod: &Value) -> Verdict {
+    require(mirror::is_mirror(pod), "may create only mirror pods")?;
+    require(mirror::reference(pod).is_none(), "may not create a pod that refers to other objects")?;
+    let own = call.server.object("nodes", "", node).ok().flatten().unwrap_or_default();
+    let is_itself = |owner: &Value| {
+        (owner["apiVersion"].text(), owner["kind"].text(), owner["name"].text()) == ("v1", "Node", node)
+            && owner["uid"] == own["metadata"]["uid"]
+            && owner["controller"] == true
+            && owner["blockOwnerDeletion"] != true
+    };
+    require(
+        matches!(pod["metadata"]["ownerReferences"].items(), [owner] if is_itself(owner)),
+        "must be a mirror pod's one owner and its controller",
+    )
 }
 
 fn check_node(object: &Value, old: Option<&Value>) -> Verdict {

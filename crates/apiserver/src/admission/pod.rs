@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use evenkeel_kinds::core::pod::admission as rules;
+use evenkeel_kinds::core::pod::{admission as rules, mirror};
 use evenkeel_kinds::json::Json;
 use serde_json::Value;
 
@@ -22,12 +22,16 @@ pub(super) async fn mutate(call: &Call, pod: &mut Value, old: Option<&Value>) ->
         return Ok(());
     }
     let name = pod["metadata"]["name"].as_str().unwrap_or(pod["metadata"]["generateName"].text()).to_owned();
-    let account_name = rules::account_name(pod);
-    let Some(account) = find_account(call, account_name).await? else {
-        let why = format!("error looking up service account {}/{account_name}: it doesn't exist", call.namespace);
-        return Err(call.forbidden(&name, why));
-    };
-    rules::use_account(pod, &account, &random_suffix());
+    if !mirror::is_mirror(pod) {
+        let account_name = rules::account_name(pod);
+        let Some(account) = find_account(call, account_name).await? else {
+            let why = format!("error looking up service account {}/{account_name}: it doesn't exist", call.namespace);
+            return Err(call.forbidden(&name, why));
+        };
+        rules::use_account(pod, &account, &random_suffix());
+    } else if let Some(field) = mirror::reference(pod) {
+        return Err(call.forbidden(&name, format!("a mirror pod may not refer to other objects, as {field} does")));
+    }
     let class = priority::class_of(call, pod)?;
     rules::use_priority(pod, &class).map_err(|why| call.forbidden(&name, why))?;
     runtime_class::apply(call, pod)

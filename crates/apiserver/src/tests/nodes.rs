@@ -92,3 +92,36 @@ async fn a_node_writes_only_its_own() {
         assert_eq!(answered, code, "{line} {body}: {answer}");
     }
 }
+
+#[tokio::test]
+async fn a_node_creates_only_its_own_mirror_pods_which_refer_to_nothing() {
+    let api = two_nodes().await;
+    let uid = as_node(&api, "GET /api/v1/nodes/a", &Value::Null).await.1["metadata"]["uid"].take();
+    let mirror = json!({
+        "metadata": {
+            "name": "static-a",
+            "annotations": {"kubernetes.io/config.mirror": "1"},
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": "a", "uid": uid, "controller": true}],
+        },
+        "spec": {"nodeName": "a", "containers": [{"name": "c", "image": "app", "env": []}], "volumes": [], "serviceAccountName": ""},
+    });
+    let line = format!("POST {CORE}/pods");
+    for (field, value) in [
+        ("/metadata/annotations", json!({})),
+        ("/metadata/ownerReferences", json!([])),
+        ("/metadata/ownerReferences/0/name", json!("b")),
+        ("/spec/nodeName", json!("b")),
+        ("/spec/serviceAccountName", json!("b")),
+        ("/spec/volumes", json!([{"name": "v", "secret": {"secretName": "b-volume"}}])),
+        (
+            "/spec/containers/0/env",
+            json!([{"name": "A", "valueFrom": {"secretKeyRef": {"name": "b-env", "key": "k"}}}]),
+        ),
+    ] {
+        let mut pod = mirror.clone();
+        *pod.pointer_mut(field).unwrap() = value;
+        assert_eq!(as_node(&api, &line, &pod).await.0, 403, "{field}");
+    }
+    let (code, created) = as_node(&api, &line, &mirror).await;
+    assert_eq!((code, &created["spec"]["volumes"]), (201, &Value::Null), "{created}");
+}

@@ -26,6 +26,7 @@ const PROXY_PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Serialize, Deserialize)]
 pub(super) struct Orders {
     folder: PathBuf,
+    manifests: PathBuf,
     access: Access,
     serving: Credential,
     trusted_clients: String,
@@ -35,6 +36,7 @@ impl Orders {
     pub(super) fn new(dir: &DataDir, plan: &Plan, pki: &Pki) -> Result<Self> {
         Ok(Self {
             folder: dir.node(),
+            manifests: dir.manifests(),
             access: pki.access(plan, &format!("system:node:{}", plan.node_name), "system:nodes")?,
             serving: pki.node_server(plan)?,
             trusted_clients: pki.node_clients.certificate().into(),
@@ -80,6 +82,7 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
 fn node_config(plan: &Plan, orders: &Orders, registered: watch::Sender<bool>) -> evenkeel_node::Config {
     evenkeel_node::Config {
         registered,
+        manifests: Some(orders.manifests.clone()),
         dns_address: plan.ranges().dns,
         max_pods: plan.max_pods,
         kubernetes_version: evenkeel_apiserver::KUBERNETES_VERSION.into(),

@@ -24,7 +24,7 @@ fn kind(name: &str, plural: &str, rules: impl Rules + 'static) -> Kind {
     Kind::new("", &format!("core/v1.{name}"), plural, rules)
 }
 
-pub(crate) fn kinds() -> Vec<Kind> {
+pub fn kinds() -> Vec<Kind> {
     let plain = Traits::default();
     let echoed = Traits { returns_deleted: true, ..plain };
     vec![

@@ -35,6 +35,7 @@ use crate::pod::{PodExt, Scope};
 pub(crate) const ID_PREFIX: &str = "evenkeel://";
 /// The label that holds the resources that a container started with, and the note of those that it got later.
 const RESOURCES: &str = "resources";
+const SERVICES_PATIENCE: Duration = Duration::from_secs(2);
 const MESSAGE_BYTES: u64 = 4096;
 const LOG_MESSAGE_BYTES: usize = 2048;
 const LOG_MESSAGE_LINES: usize = 80;
@@ -157,10 +158,17 @@ async fn prepare(member: &Member, mut labels: Labels, address: Ipv4Addr) -> Resu
     let (context, pod, folders) = (&scope.context, &*scope.pod, scope.folders());
     let image = image::ensure(member).await?;
     let objects = scope.references.read(env::wanted(spec), false).await?;
-    let services = context.services().await;
-    let mut links = services.in_namespace(pod.namespace());
-    links.retain(|_| pod.spec().enable_service_links != Some(false));
-    links.splice(0..0, services.get(&evenkeel_cluster::Key::new("default", "kubernetes")));
+    let mut links = Vec::new();
+    // Only a static pod can be here before the Services are, and it must start while the API is away.
+    if let Ok(services) = tokio::time::timeout(SERVICES_PATIENCE, context.services()).await {
+        links.extend(services.get(&evenkeel_cluster::Key::new("default", "kubernetes")));
+        links.extend(
+            services
+                .in_namespace(pod.namespace())
+                .into_iter()
+                .filter(|_| pod.spec().enable_service_links != Some(false)),
+        );
+    }
     let downward =
         Downward { pod, host_address: context.config.address, pod_address: Some(address), capacity: context.capacity };
     let env = env::resolve(spec, &downward, &objects, &links)?;

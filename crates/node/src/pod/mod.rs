@@ -6,7 +6,7 @@ pub(crate) mod dns;
 pub(crate) mod downward;
 mod host_ports;
 mod plan;
-mod publish;
+pub(crate) mod publish;
 pub(crate) mod resize;
 pub(crate) mod sandbox;
 pub(crate) mod state;

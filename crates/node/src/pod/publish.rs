@@ -16,10 +16,10 @@ use super::status::owned;
 const PENDING_WITHHELD: Duration = Duration::from_millis(300);
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Report {
-    pub(super) status: PodStatus,
+pub(crate) struct Report {
+    pub(crate) status: PodStatus,
     /// The pod was deleted and nothing of it runs: once the status is stored, the object may go.
-    pub(super) released: bool,
+    pub(crate) released: bool,
 }
 
 fn version(meta: &ObjectMeta) -> u64 {
@@ -53,14 +53,14 @@ pub(super) async fn run(api: Api, mut pods: watch::Receiver<Arc<Pod>>, mut repor
 
 /// What the API holds, as far as we know.
 #[derive(Default)]
-struct Stored {
+pub(crate) struct Stored {
     version: u64,
     status: Option<PodStatus>,
     released: bool,
 }
 
 impl Stored {
-    async fn update(&mut self, api: &Api, pod: &Pod, report: Report) -> Result<(), Error> {
+    pub(crate) async fn update(&mut self, api: &Api, pod: &Pod, report: Report) -> Result<(), Error> {
         // The cache lags behind our own writes. Only a later version can show that somebody else changed the status.
         if version(&pod.metadata) > self.version || self.status.is_none() {
             (self.version, self.status) = (version(&pod.metadata), Some(owned(pod.status.as_ref())));

@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::{PodExt, Scope, admission, dns, host_ports};
-use crate::Error;
 use crate::container::pause;
 use crate::context::{Context, Shared};
 use crate::fault::Fault;
 use crate::layout::{PodFolders, create_folder, remove_folder, write_file};
+use crate::{Error, statics};
 
 /// Written last: a sandbox without it was never finished.
 const RECORD: &str = "sandbox.json";
@@ -58,7 +58,14 @@ pub(super) async fn create(scope: Scope) -> Result<Sandbox, Fault> {
     if scope.pod.on_host_network() {
         return Ok(spawn_blocking(move || build(&scope, context.config.address)).await??);
     }
-    let range = tokio::time::timeout(API_TIMEOUT, range(&context)).await.map_err(|_| Fault::NoRange)?;
+    let known = fs::read_to_string(context.layout.range()).ok().and_then(|text| text.parse().ok());
+    let range = match known.filter(|_| statics::is_static(scope.pod.uid())) {
+        Some(range) => range,
+        None => tokio::time::timeout(API_TIMEOUT, range(&context)).await.map_err(|_| Fault::NoRange)?,
+    };
+    if known != Some(range) {
+        write_file(&context.layout.range(), range.to_string().as_bytes(), 0o600)?;
+    }
     let former = scope.pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse().ok());
     let address = context.addresses.lock().take(range, former).ok_or(Fault::RangeFull(range))?;
     let built = async { spawn_blocking(move || build(&scope, address)).await? };

@@ -22,7 +22,7 @@ use super::{CLEAN_UP, PodExt, Scope, host_ports, status, support};
 use crate::container::{self, Labels, Member, Stop};
 use crate::context::Shared;
 use crate::fault::Fault;
-use crate::volumes;
+use crate::{statics, volumes};
 
 /// What a worker is told about its pod.
 pub(crate) struct Assignment {
@@ -111,6 +111,9 @@ impl Worker {
             let plan = plan(&self.scope.pod, &self.state, now);
             plan.actions.into_iter().for_each(|action| self.perform(action));
             self.report(&mut reports, &mut last, now);
+            if self.is_released() && statics::is_static(self.scope.pod.uid()) {
+                return;
+            }
 
             let pause = plan.wake.map(|wake| Duration::try_from(wake.duration_since(now)).unwrap_or_default());
             let awaits_object = self.state.slots.iter().any(awaits_object);
@@ -132,6 +135,10 @@ impl Worker {
         }
     }
 
+    fn is_released(&self) -> bool {
+        self.scope.pod.metadata.deletion_timestamp.is_some() && self.state.sandbox == Stage::Released
+    }
+
     fn retry_for_objects(&mut self) {
         let waiting = self.state.slots.iter_mut().filter(|slot| awaits_object(slot));
         waiting.filter_map(|slot| slot.failure.as_mut()).for_each(|failure| failure.at = Timestamp::UNIX_EPOCH);
@@ -142,9 +149,10 @@ impl Worker {
         let status = status::status(&pod, &self.state, last, &context.config.address.to_string(), now);
         self.announce(last, &status);
         last.clone_from(&status);
-        let released = pod.metadata.deletion_timestamp.is_some() && self.state.sandbox == Stage::Released;
-        let report = Report { status, released };
-        if let Some(reports) = reports {
+        let report = Report { status, released: self.is_released() };
+        if statics::is_static(pod.uid()) {
+            statics::report(&context, &pod, report.status);
+        } else if let Some(reports) = reports {
             reports.send_replace(report);
         } else {
             let receiver = reports.insert(watch::Sender::new(report)).subscribe();

@@ -181,6 +181,8 @@ impl<'a> Subject<'a> {
     /// Others can write a pod's status too, so an ID from it counts only if the container really is this pod's.
     fn container(&self, id: &str) -> Result<Container, Refusal> {
         let container = id.strip_prefix(ID_PREFIX).and_then(|id| self.context.container(id));
-        container.filter(|container| Labels::pod_of(container) == self.pod.uid()).ok_or(Refusal::Removed)
+        container
+            .filter(|container| Labels::pod_of(container) == self.context.statics.local_uid(&self.pod))
+            .ok_or(Refusal::Removed)
     }
 }

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::{Body, Refusal, text, whole};
 use crate::container::Labels;
 use crate::context::Shared;
+use crate::pod::PodExt;
 
 /// Ten of the periods by which a CPU limit is enforced.
 const SHORTEST: Duration = Duration::from_secs(1);
@@ -65,6 +66,12 @@ pub(super) async fn answer(context: &Shared) -> Result<Response<Body>, Refusal> 
     if !is_complete {
         tokio::time::sleep(SHORTEST).await;
         report = read().await?.0;
+    }
+    // A mirror pod goes by another UID than its containers.
+    for pod in context.pods().await.list() {
+        if let Some(figures) = report["pods"].get_mut(context.statics.local_uid(&pod)).map(Value::take) {
+            report["pods"][pod.uid()] = figures;
+        }
     }
     Ok(text(whole(report.to_string())))
 }

@@ -67,6 +67,21 @@ async fn request(
     let status = reply.decode::<TokenRequest>()?.status;
     let status = status.ok_or_else(|| Error::Json(serde::de::Error::missing_field("status")))?;
     let granted = status.expiration_timestamp.0.as_second() - Timestamp::now().as_second();
-    let seconds = (granted.min(asked) / 5 * 4).clamp(10, DAY_SECONDS).unsigned_abs();
-    Ok((status.token, Instant::now() + Duration::from_secs(seconds)))
+    Ok((status.token, Instant::now() + renewal_after(asked, granted)))
+}
+
+fn renewal_after(asked: i64, granted: i64) -> Duration {
+    Duration::from_secs((granted.min(asked) / 5 * 4).clamp(10, DAY_SECONDS).unsigned_abs())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_token_is_renewed_well_before_the_shorter_of_its_lives_ends() {
+        for (asked, granted, expected) in
+            [(600, 600, 480), (3607, 1 << 25, 2884), (7200, 1000, 800), (1 << 25, 1 << 25, 86_400), (600, -5, 10)]
+        {
+            assert_eq!(super::renewal_after(asked, granted).as_secs(), expected);
+        }
+    }
 }

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use super::mirror::MIRROR;
 use super::{containers, for_each_container, scheduling};
 use crate::check::{At, names};
 use crate::json::Json;
 
 /// Marks the stand-in for a pod that a node runs from a file.
-pub(super) const MIRROR: &str = "kubernetes.io/config.mirror";
 pub(super) const APP_ARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
 pub(super) const POD_SECCOMP: &str = "seccomp.security.alpha.kubernetes.io/pod";
 pub(super) const SECCOMP: &str = "container.seccomp.security.alpha.kubernetes.io/";

@@ -6,6 +6,7 @@ mod annotations;
 mod columns;
 mod container;
 mod env;
+pub mod mirror;
 pub mod parts;
 mod probe;
 pub(crate) mod resources;

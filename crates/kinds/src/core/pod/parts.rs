@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::annotations::MIRROR;
+use super::mirror::is_mirror;
 use super::{CONTAINER_LISTS, drop_disabled_fields, resources};
 use crate::check::At;
 use crate::json::Json;
@@ -35,7 +35,7 @@ fn names(containers: &Value) -> impl Iterator<Item = &Value> {
 }
 
 pub(crate) fn validate(part: Subresource, pod: &At, old: &Value) {
-    if !pod["metadata"]["annotations"][MIRROR].is_null() {
+    if is_mirror(pod.value()) {
         return pod.at("[]").forbidden("a static pod can be changed only in its file on the node");
     }
     if part == Subresource::Resize {
