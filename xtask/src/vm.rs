@@ -16,7 +16,7 @@ pub(crate) const IMAGES_STEP: &str = "images-step";
 
 const PROGRAMS: &[&str] = &["qemu-system-x86_64", "mmdebstrap", "mke2fs"];
 /// The tests whose outcome depends on the kernel and its cgroups.
-const TESTS: &[&str] = &["confinement::", "memory_limit"];
+const TESTS: &[&str] = &["confinement::", "memory_limit", "sizing::", "privileged_container", "app_armor"];
 const PASSED: &str = "every test in the machine passed";
 const TIME_LIMIT: &str = "90m";
 

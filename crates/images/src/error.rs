@@ -22,8 +22,8 @@ pub enum Error {
     CredentialsRequired { host: String, repository: String },
     #[error("{host} refused the credentials for {repository}")]
     CredentialsRefused { host: String, repository: String },
-    #[error("not found: {host} has no {what}")]
-    NotFound { host: String, what: String },
+    #[error("not found: this registry has no such {what}: {name}")]
+    NotFound { what: &'static str, name: String },
     #[error("{host} answered {status}{}{detail}", if detail.is_empty() { "" } else { ": " })]
     Status { host: String, status: reqwest::StatusCode, detail: String },
     #[error("the registry pointed to {origin}, but plain HTTP is only for registries on loopback")]

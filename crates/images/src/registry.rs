@@ -73,8 +73,9 @@ impl<'a> Repository<'a> {
             response = self.transport.get(url, accept, Some(&authorization)).await?;
         }
         if response.status() == StatusCode::NOT_FOUND {
-            let what = format!("{kind} {version} in {}", self.image.repository());
-            return Err(Error::NotFound { host: self.host(), what });
+            let separator = if version.contains(':') { '@' } else { ':' };
+            let name = format!("{}/{}{separator}{version}", self.host(), self.image.repository());
+            return Err(Error::NotFound { what: if kind == "manifest" { "image" } else { "blob" }, name });
         }
         self.require_success(response).await
     }

@@ -1,11 +1,14 @@
 //! Pods that go wrong, and what the user is told.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
 use anyhow::Result;
 use evenkeel_e2e::process::Run;
 use evenkeel_e2e::{http, wait};
 use serde_json::json;
 
-use crate::cluster::{STAY, holds, pod, same, with_cluster};
+use crate::cluster::{STAY, holds, pod, same, with_cluster, with_evenkeel};
 
 const STATUS: &str = ".status.containerStatuses[0]";
 
@@ -114,5 +117,29 @@ fn a_pod_that_fits_no_node_says_why_and_starts_once_it_does() -> Result<()> {
         cluster.await_output("oc describe pod choosy", &["FailedScheduling", "selector"])?;
         cluster.run("oc label node node1 disk=fast")?;
         cluster.await_ready("choosy", "True")
+    })
+}
+
+#[test]
+fn a_plain_text_404_reads_as_no_such_image() -> Result<()> {
+    with_evenkeel(|cluster| {
+        let server = TcpListener::bind("127.0.0.1:5404")?;
+        std::thread::spawn(move || {
+            for mut client in server.incoming().flatten() {
+                BufReader::new(&client)
+                    .lines()
+                    .map_while(Result::ok)
+                    .take_while(|line| !line.is_empty())
+                    .for_each(drop);
+                let _ =
+                    write!(client, "HTTP/1.0 404 Not Found\r\nContent-Type: text/plain\r\n\r\n404 page not found\n");
+            }
+        });
+        cluster.run("oc run console --image=127.0.0.1:5404/openshift/console:v3.11")?;
+        let cause = ["this registry has no such image: 127.0.0.1:5404/openshift/console:v3.11"];
+        cluster.await_output("oc get events", &cause)?;
+        wait::until("the status", || {
+            holds(&cluster.field("pod/console", &format!("{STATUS}.state.waiting.message"))?, &cause)
+        })
     })
 }

@@ -10,7 +10,7 @@ use evenkeel_e2e::process::{Run, words};
 use evenkeel_e2e::{http, sandbox, wait};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, SHELL, STAY, container, holds, pod, same, with_cluster, with_spec};
+use crate::cluster::{Cluster, STAY, container, holds, pod, same, with_cluster, with_evenkeel, with_spec};
 
 const NODE: &str = "192.0.2.2";
 const NAMESPACES: &str = "for kind in net uts ipc pid; do readlink /proc/self/ns/$kind; done";
@@ -146,7 +146,7 @@ fn safe_sysctls_are_set_and_others_refused() -> Result<()> {
 
 #[test]
 fn a_seccomp_profile_holds_for_every_process_and_is_never_skipped() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let filtered =
             |profile: Value| json!({"securityContext": {"seccompProfile": profile, "readOnlyRootFilesystem": true}});
         let own = filtered(json!({"type": "Localhost", "localhostProfile": "team/strict.json"}));
@@ -202,7 +202,7 @@ fn host_ports_answer_from_everywhere_and_follow_their_pod() -> Result<()> {
         };
         assert!(ask().is_err());
         publish(cluster, "first")?;
-        cluster.start(&pod("client", STAY, json!({"image": SHELL})))?;
+        cluster.start(&pod("client", STAY, json!({})))?;
         wait::until("an answer by UDP", || same(ask()?, "first"))?;
         same(cluster.run(&format!("{outside} curl -sS {url}"))?, "first")?;
         for address in [&format!("{NODE}:9000"), "127.0.0.1:9000", "127.0.0.1:9001"] {
@@ -222,7 +222,7 @@ fn host_ports_answer_from_everywhere_and_follow_their_pod() -> Result<()> {
 
 #[test]
 fn host_ports_outlive_the_platform_and_go_with_it() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         publish(cluster, "web")?;
         cluster.platform.supervisor.kill()?;
         same(http::get("127.0.0.1:9000")?, "web")?;
@@ -231,5 +231,22 @@ fn host_ports_outlive_the_platform_and_go_with_it() -> Result<()> {
         wait::until("the port to come back", || same(http::get("127.0.0.1:9000")?, "web"))?;
         evenkeel("reset --yes")?.succeeds()?;
         same(cluster.run("nft list tables")?, "")
+    })
+}
+
+#[test]
+fn an_app_armor_profile_is_enforced_or_the_pod_refused() -> Result<()> {
+    with_evenkeel(|cluster| {
+        cluster.apply(pod(
+            "fenced",
+            STAY,
+            json!({"securityContext": {"appArmorProfile": {"type": "RuntimeDefault"}}}),
+        ))?;
+        if !fs::read_to_string("/sys/module/apparmor/parameters/enabled").is_ok_and(|answer| answer.starts_with('Y')) {
+            return cluster.await_field("pod/fenced", ".status['phase','reason']", "Failed AppArmor");
+        }
+        cluster.await_ready("fenced", "True")?;
+        let profiles = cluster.shell("fenced", "cat /proc/1/attr/current /proc/self/attr/current").succeeds()?;
+        same(profiles, "evenkeel-default (enforce)\nevenkeel-default (enforce)")
     })
 }

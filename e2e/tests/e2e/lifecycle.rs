@@ -8,7 +8,7 @@ use evenkeel_e2e::process::{Run, Running, words};
 use evenkeel_e2e::{sandbox, wait};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, SHELL, STAY, container, holds, pod, same, with_cluster, with_spec};
+use crate::cluster::{Cluster, SHELL, STAY, container, holds, pod, same, with_cluster, with_evenkeel, with_spec};
 
 /// A file of the machine in which containers write down what happens to them.
 struct Diary(String);
@@ -188,7 +188,7 @@ fn a_container_that_keeps_exiting_cleanly_backs_off() -> Result<()> {
 
 #[test]
 fn a_stop_goes_on_across_a_restart_and_down_stops_in_order() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let (diary, warned) = (Diary::new()?, json!({"lifecycle": {"preStop": hook("echo warned >>/diary/log")}}));
         let linger = "echo signalled >>/diary/log; until test -e /diary/go; do sleep 0.1; done";
         let slow = Diary::writer("slow", linger, warned.clone());

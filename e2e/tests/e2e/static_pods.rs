@@ -8,7 +8,7 @@ use evenkeel_e2e::process::{Process, Run, words};
 use evenkeel_e2e::{http, wait};
 use serde_json::json;
 
-use crate::cluster::{Cluster, STAY, pod, same, with_cluster};
+use crate::cluster::{Cluster, STAY, pod, same, with_evenkeel};
 
 fn write(name: &str, word: &str, port: u16) -> Result<()> {
     let ports = json!({"ports": [{"containerPort": 8080, "hostPort": port}]});
@@ -20,7 +20,7 @@ fn write(name: &str, word: &str, port: u16) -> Result<()> {
 
 #[test]
 fn a_static_pod_follows_its_file_and_the_api_mirrors_it() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let identity = |cluster: &Cluster| cluster.field("pod/web-node1", ".status['startTime','containerStatuses']");
         write("web", "first", 9000)?;
         cluster.await_ready("web-node1", "True")?;
@@ -29,7 +29,11 @@ fn a_static_pod_follows_its_file_and_the_api_mirrors_it() -> Result<()> {
         cluster.await_output("oc adm top pods", &["web-node1"])?;
         let before = identity(cluster)?;
 
-        cluster.run("oc delete pod web-node1")?;
+        let first_mirror = cluster.field("pod/web-node1", ".metadata.uid")?;
+        cluster.run("oc delete pod web-node1 --wait=false")?;
+        wait::until("the mirror to go", || {
+            same(cluster.field("pod/web-node1", ".metadata.uid")? == first_mirror, false)
+        })?;
         wait::until("a new mirror", || same(identity(cluster)?, &*before))?;
         cluster.platform.supervisor.kill()?;
         *cluster = Cluster::up()?;
@@ -49,7 +53,7 @@ fn a_static_pod_follows_its_file_and_the_api_mirrors_it() -> Result<()> {
 
 #[test]
 fn static_pods_start_while_the_api_is_away_and_after_down() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let answers =
             |port: u16, name: &str| wait::until(name, || same(http::get(&format!("127.0.0.1:{port}"))?, name));
         write("early", "", 9000)?;

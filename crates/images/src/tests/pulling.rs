@@ -74,7 +74,7 @@ async fn a_faulty_image_is_explained_and_leaves_nothing() {
     let (a, good) = (layer("a"), config(&[layer("a")]));
     let foreign = json!({"os": "windows", "architecture": "amd64", "rootfs": {}}).to_string().into();
     let cases = [
-        (Blobs::default(), "has no manifest 1 in team/app"),
+        (Blobs::default(), "this registry has no such image: 127.0.0.1:"),
         (served_as(&a, layer("b")), "content is damaged"),
         (served_as(&a, a[..100].to_vec()), "content is damaged"),
         (served_as(&a, [a.clone(), a.clone()].concat()), "longer than its manifest says"),

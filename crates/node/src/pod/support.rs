@@ -82,9 +82,13 @@ pub(super) fn caveat(pod: &Pod) -> Option<String> {
     };
     let mut on_disk = spec.volumes.iter().flatten().filter_map(|it| it.empty_dir.as_ref());
     let own_labels = spec.security_context.as_ref().and_then(|it| it.se_linux_options.as_ref());
-    let mut labels = pod.containers().map(|one| one.security_context.as_ref()?.se_linux_options.as_ref());
+    let has_labels =
+        |one: &Container| one.security_context.as_ref().is_some_and(|it| labelled(it.se_linux_options.as_ref()));
+    let mut addresses =
+        pod.containers().flat_map(|one| one.ports.iter().flatten()).filter_map(|port| port.host_ip.as_ref());
     let checks = [
-        ("securityContext.seLinuxOptions", labelled(own_labels) || labels.any(labelled)),
+        ("securityContext.seLinuxOptions", labelled(own_labels) || pod.members().any(|one| has_labels(&one))),
+        ("containers.ports.hostIP for IPv6", addresses.any(|address| address.contains(':') && address != "::")),
         ("containers.resources.limits.ephemeral-storage", pod.containers().any(limits_storage)),
         ("volumes.emptyDir.sizeLimit", on_disk.any(|it| it.size_limit.is_some() && !set_to(it.medium.as_ref(), ""))),
     ];

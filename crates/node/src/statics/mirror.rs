@@ -15,6 +15,8 @@ use crate::context::Context;
 use crate::pod::PodExt;
 use crate::pod::publish::{Report, Stored};
 
+/// `oc delete` waits until it sees the name unused, and would wait for ever if the mirror were back at once.
+const ABSENCE: Duration = Duration::from_secs(2);
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(10) };
 
 pub(super) async fn run(context: &Context) -> Infallible {
@@ -34,8 +36,10 @@ pub(super) async fn run(context: &Context) -> Infallible {
         };
         for stale in cache.list().iter().filter(|pod| mirrored(pod).is_some() && !is_true(&Key::of(&pod.metadata), pod))
         {
-            stored.remove(stale.uid());
             let deleted = context.cluster.api::<Pod>().delete(&stale.metadata, json!({"gracePeriodSeconds": 0})).await;
+            if deleted.is_ok() && stale.metadata.deletion_timestamp.is_some() {
+                tokio::time::sleep(ABSENCE).await;
+            }
             failure = deleted.err().or(failure);
         }
         stored.retain(|uid: &String, _| all.keys().any(|key| cache.get(key).is_some_and(|mirror| mirror.uid() == uid)));
