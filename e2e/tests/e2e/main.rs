@@ -9,6 +9,7 @@ mod cluster;
 mod commands;
 mod confinement;
 mod daemon_sets;
+mod database;
 mod deletion;
 mod deployments;
 mod extension;
