@@ -62,7 +62,8 @@ pub fn start() -> Result<(PathBuf, Vec<Running>)> {
     servers.push(serve(&format!(
         "kube-apiserver --etcd-servers={etcd} --advertise-address={ADDRESS} --service-cluster-ip-range=172.30.0.0/16 \
          --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv \
-         --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
+         --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --allow-privileged \
+         --kubelet-preferred-address-types=InternalIP \
          --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=signing.key \
          --service-account-signing-key-file=signing.key --feature-gates=WatchList=false"
     ))?);
@@ -130,7 +131,10 @@ fn write_settings() -> Result<()> {
     let addresses = json!({"type": "host-local", "subnet": PODS});
     let bridge =
         json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": addresses});
-    let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]});
+    // Host ports cost each pod's start some time, so the benchmark goes without them.
+    let host_ports = json!({"type": "portmap", "backend": "nftables", "capabilities": {"portMappings": true}});
+    let plugins: Vec<_> = [bridge].into_iter().chain(std::env::var_os(WANTED).map(|_| host_ports)).collect();
+    let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": plugins});
     // Lowering a process's OOM score takes a capability that a container's root may lack.
     let containerd = format!(
         r#"version = 2
@@ -147,6 +151,10 @@ fn write_settings() -> Result<()> {
         "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "protectKernelDefaults": true,
+        "authentication": {"anonymous": {"enabled": true}},
+        "authorization": {"mode": "AlwaysAllow"},
+        "clusterDNS": ["172.30.0.10"],
+        "clusterDomain": "cluster.local",
         "failSwapOn": false,
         "oomScoreAdj": 0,
         "resolvConf": "",

@@ -5,7 +5,7 @@ use evenkeel_e2e::platform::Platform;
 use evenkeel_e2e::process::{Run, words};
 use serde_json::json;
 
-use crate::cluster::{Cluster, STAY, holds, isolated, pod, same, with_cluster};
+use crate::cluster::{Cluster, STAY, holds, isolated, pod, same, with_evenkeel};
 
 fn status_code(url: &str, flags: &str) -> Result<String> {
     words(&format!("curl --silent --insecure --output /dev/null --write-out %{{http_code}} {flags} {url}")).succeeds()
@@ -13,7 +13,7 @@ fn status_code(url: &str, flags: &str) -> Result<String> {
 
 #[test]
 fn without_credentials_only_health_and_version_answer() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let api = |path: &str, flags: &str| status_code(&format!("https://127.0.0.1:6443{path}"), flags);
         for path in ["/healthz", "/livez", "/readyz", "/version"] {
             same((path, api(path, "")?.as_str()), (path, "200"))?;

@@ -6,7 +6,7 @@ use evenkeel_e2e::sandbox::{self, ADDRESS};
 use evenkeel_e2e::wait;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, file, holds, same, with_cluster};
+use crate::cluster::{Cluster, file, holds, same, with_evenkeel};
 use crate::extension::Credential;
 
 const FRUIT: &str = "apiservice/v1.fruit.example.com";
@@ -41,7 +41,7 @@ fn list_as_picker(cluster: &Cluster) -> Result<Value> {
 
 #[test]
 fn an_extension_server_learns_who_asks_and_outlives_an_endpoint() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let own = Credential::of_service("fruit")?;
         cluster.apply(api_service("fruit", &own)?)?;
         await_reason(cluster, "ServiceNotFound")?;
@@ -100,7 +100,7 @@ fn start_upstream(cluster: &Cluster, own: &Credential) -> Result<[Running; 2]> {
 
 #[test]
 fn a_server_built_on_upstreams_library_is_served() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let own = Credential::of_service("fruit")?;
         let _servers = start_upstream(cluster, &own)?;
         let schema = json!({"type": "object", "description": "It falls near its tree."});
@@ -143,7 +143,7 @@ fn unconvertible_definition() -> Value {
 
 #[test]
 fn dead_extensions_harm_only_their_own_kinds() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         cluster.run("oc create namespace attic")?;
         cluster.run("oc create configmap plain -n attic")?;
         cluster.apply(unconvertible_definition())?;

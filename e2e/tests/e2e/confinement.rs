@@ -7,7 +7,7 @@ use evenkeel_e2e::platform;
 use evenkeel_e2e::process::{Process, Run, words};
 use serde_json::json;
 
-use crate::cluster::{STAY, holds, pod, same, with_cluster};
+use crate::cluster::{STAY, holds, pod, same, with_cluster, with_evenkeel};
 
 #[test]
 fn exec_runs_as_the_containers_user() -> Result<()> {
@@ -53,7 +53,7 @@ fn a_container_cannot_open_a_host_device() -> Result<()> {
 
 #[test]
 fn a_container_cannot_write_to_the_platforms_binary() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         cluster.start(&pod("box", STAY, json!({})))?;
         let binary = platform::binary()?;
         holds(&cluster.shell("box", &format!("ls {}", binary.display())).fails()?, &["No such file"])?;

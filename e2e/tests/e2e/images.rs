@@ -8,14 +8,14 @@ use evenkeel_e2e::process::{Run, words};
 use evenkeel_e2e::{registry, sandbox};
 use serde_json::json;
 
-use crate::cluster::{APP, STAY, file, holds, pod, with_cluster};
+use crate::cluster::{APP, STAY, file, holds, pod, with_evenkeel};
 
 /// The user `ada` with the password `sesame`.
 const USERS: &str = "ada:$2b$04$evenkeelevenkeelevenkef4bh24AwK.jYup69H91lsNjw4RFbyuK";
 
 #[test]
 fn a_private_registry_needs_trust_and_a_pull_secret() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let address = format!("{}:5443", sandbox::ADDRESS);
         let (key, certificate) = (file("tls.key", "")?, file("tls.crt", "")?);
         words(&format!(
@@ -56,7 +56,7 @@ fn a_private_registry_needs_trust_and_a_pull_secret() -> Result<()> {
 
 #[test]
 fn an_imported_image_runs_without_a_registry() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         for format in ["docker-archive", "oci-archive"] {
             let (archive, image) = (sandbox::scratch(format)?, format!("images.example/{format}:1"));
             let copy = format!("skopeo --insecure-policy copy --src-tls-verify=false docker://{APP}");

@@ -9,11 +9,11 @@ use evenkeel_e2e::process::Run;
 use evenkeel_e2e::wait;
 use serde_json::json;
 
-use crate::cluster::{STAY, holds, pod, same, with_cluster};
+use crate::cluster::{STAY, holds, pod, same, with_cluster, with_evenkeel};
 
 #[test]
 fn a_pod_calls_a_service_by_name_its_own_too() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         cluster.serve("web", 1)?;
         let server = cluster.field("pods -l app=web", ".items[0].metadata.name")?;
         cluster.start(&pod("client", STAY, json!({})))?;
@@ -31,7 +31,7 @@ fn a_pod_calls_a_service_by_name_its_own_too() -> Result<()> {
 
 #[test]
 fn other_names_go_to_the_hosts_resolver() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         // The sandbox's resolv.conf names this address. It answers every question with the same A record.
         let resolver = UdpSocket::bind("127.0.0.1:53")?;
         std::thread::spawn(move || {

@@ -7,7 +7,7 @@ use evenkeel_e2e::process::Run;
 use evenkeel_e2e::wait;
 use serde_json::json;
 
-use crate::cluster::{SHELL, STAY, holds, pod, same, with_cluster};
+use crate::cluster::{SHELL, STAY, holds, pod, same, with_evenkeel};
 
 /// The millicores and mebibytes in the line of `adm top` that has the word `name`.
 fn figures(output: &str, name: &str) -> Result<(u64, u64)> {
@@ -18,7 +18,7 @@ fn figures(output: &str, name: &str) -> Result<(u64, u64)> {
 
 #[test]
 fn top_shows_what_containers_and_nodes_use() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let script = "head -c 40m /dev/zero >/dev/shm/ballast; while :; do :; done";
         let mut busy = pod("busy", script, json!({"resources": {"limits": {"cpu": "100m"}}}));
         let idle = json!({"name": "idle", "image": SHELL, "command": ["sleep", "1000"]});

@@ -8,7 +8,7 @@ use evenkeel_e2e::process::{Process, Run, words};
 use evenkeel_e2e::{http, wait};
 use serde_json::json;
 
-use crate::cluster::{Cluster, STAY, holds, pod, same, with_cluster};
+use crate::cluster::{Cluster, STAY, holds, pod, same, with_evenkeel};
 
 /// The versions of the objects that any restart or loss of readiness would write to, and the containers' processes.
 fn workload(cluster: &Cluster) -> Result<(String, Vec<u32>)> {
@@ -63,7 +63,7 @@ fn kill_while_writing(cluster: &mut Cluster) -> Result<usize> {
 
 #[test]
 fn a_killed_supervisor_loses_no_write_and_disturbs_no_pod() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let service = serve(cluster)?;
         let (before, old_children) = (workload(cluster)?, children(cluster)?);
         let acknowledged = kill_while_writing(cluster)?;
@@ -85,7 +85,7 @@ fn a_killed_supervisor_loses_no_write_and_disturbs_no_pod() -> Result<()> {
 
 #[test]
 fn a_killed_child_is_replaced_and_disturbs_no_pod() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let service = serve(cluster)?;
         let (before, first_children) = (workload(cluster)?, children(cluster)?);
         same(first_children.len(), 3)?;
@@ -104,7 +104,7 @@ fn a_killed_child_is_replaced_and_disturbs_no_pod() -> Result<()> {
 
 #[test]
 fn down_stops_the_containers_and_up_brings_them_back() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let service = serve(cluster)?;
         evenkeel("down")?.succeeds()?;
         same(cluster.platform.supervisor.finish()?.status.code(), Some(0))?;

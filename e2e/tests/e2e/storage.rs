@@ -8,7 +8,7 @@ use evenkeel_e2e::process::Run;
 use evenkeel_e2e::sandbox;
 use serde_json::{Value, json};
 
-use crate::cluster::{STAY, holds, pod, same, with_cluster};
+use crate::cluster::{STAY, holds, pod, same, with_cluster, with_evenkeel};
 
 fn claim_spec(class: Option<&str>) -> Value {
     json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}, "storageClassName": class})
@@ -32,7 +32,7 @@ fn mounting(name: &str, volumes: Value) -> Value {
 
 #[test]
 fn a_claim_just_works_outlives_its_pod_and_takes_its_data_along() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let ephemeral = json!({"volumeClaimTemplate": {"spec": claim_spec(None)}});
         let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}, {"name": "scratch", "ephemeral": ephemeral}]);
         let mut keeper = mounting("keeper", volumes);

@@ -5,7 +5,7 @@ use evenkeel_e2e::process::Run;
 use evenkeel_e2e::wait;
 use serde_json::json;
 
-use crate::cluster::{STAY, holds, pod, same, with_cluster};
+use crate::cluster::{STAY, holds, pod, same, with_cluster, with_evenkeel};
 
 const POD: &str = "
 apiVersion: v1
@@ -66,7 +66,7 @@ fn config_maps_secrets_and_empty_dirs_reach_the_container() -> Result<()> {
 
 #[test]
 fn a_pod_calls_the_api_with_its_token() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         cluster.start(&pod("client", STAY, json!({"image": "127.0.0.1:5000/curl:1"})))?;
         let call = |host: &str| {
             let script = format!(
