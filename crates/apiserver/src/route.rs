@@ -9,6 +9,7 @@ use evenkeel_kinds::{Subresource, devices};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::Method;
+use http::request::Parts;
 
 use crate::access::{self, Action, Caller, Verb};
 use crate::call::{Call, Notes};
@@ -91,13 +92,13 @@ async fn answer(
     if let Some(remote) = server.remotes.for_path(parts.uri.path()) {
         return aggregation::forward(&server, &remote, &user, parts, body).await;
     }
-    let upgrade = parts.extensions.remove();
+    let headers = std::mem::take(&mut parts.headers);
     let (resource, subresource) = resolve(&server, verb, &target)?;
     let Target { namespace, name, .. } = target;
-    let call = Call { server, user, resource, subresource, namespace, name, query, headers: parts.headers, notes };
+    let call = Call { server, user, resource, subresource, namespace, name, query, headers, notes };
     call.warn(call.resource.custom.as_ref().and_then(|custom| custom.warning.clone()));
     call.warn(call.resource.rules.deprecation().map(String::from));
-    dispatch(&call, verb, body, upgrade).await
+    dispatch(&call, verb, parts, body).await
 }
 
 /// Finds the resource, and checks that it has this verb at this path.
@@ -113,7 +114,7 @@ fn resolve(server: &Server, verb: Verb, target: &Target) -> Result<(Arc<Resource
     let spans_namespaces = !resource.traits.cluster_scoped && target.namespace.is_empty();
     if (resource.traits.cluster_scoped && !target.namespace.is_empty())
         || (spans_namespaces && !target.name.is_empty())
-        || !target.rest.is_empty()
+        || (!target.rest.is_empty() && subresource != Some(Subresource::Proxy))
     {
         return Err(Failure::NoSuchPath);
     }
@@ -129,19 +130,20 @@ fn resolve(server: &Server, verb: Verb, target: &Target) -> Result<(Arc<Resource
     Ok((resource, subresource))
 }
 
-async fn dispatch(
-    call: &Call,
-    verb: Verb,
-    body: Body,
-    upgrade: Option<hyper::upgrade::OnUpgrade>,
-) -> Result<Response, Failure> {
+async fn dispatch(call: &Call, verb: Verb, mut parts: Parts, body: Body) -> Result<Response, Failure> {
     match (call.subresource, verb) {
-        (Some(Subresource::Log), _) => special::node::logs(call).await,
-        (Some(Subresource::Exec), _) => special::node::exec(call, upgrade).await,
+        (Some(Subresource::Log), _) => Box::pin(special::streams::logs(call)).await,
+        (Some(Subresource::Attach | Subresource::Exec), _) => {
+            Box::pin(special::streams::command(call, parts.extensions.remove())).await
+        }
+        (Some(Subresource::PortForward), _) => {
+            Box::pin(special::streams::forward_ports(call, parts.extensions.remove())).await
+        }
+        (Some(Subresource::Proxy), _) => Box::pin(special::proxy::answer(call, parts, body)).await,
         (Some(Subresource::Binding), _) => special::binding::create(call, body).await,
         (Some(Subresource::Eviction), _) => special::eviction::create(call, body).await,
         (_, Verb::Create) if &*call.resource.collection == "bindings" => special::binding::create(call, body).await,
-        _ if call.resource.is_metrics() => special::usage::read(call).await,
+        _ if call.resource.is_metrics() => Box::pin(special::usage::read(call)).await,
         _ if call.resource.traits.computed => special::component::read(call),
         (Some(Subresource::Token), _) => special::token::create(call, body).await,
         (Some(Subresource::Scale), Verb::Get) => special::scale::get(call).await,

@@ -11,6 +11,9 @@ use crate::{Kind, Rules, Traits};
 pub const SYSTEM_CLASSES: [(&str, i64); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 
+/// OpenShift's class for users' most important pods, which `oc debug node` asks for.
+pub const USER_CRITICAL_CLASS: (&str, i64) = ("openshift-user-critical", HIGHEST_FOR_USERS);
+
 const HIGHEST_FOR_USERS: i64 = 1_000_000_000;
 
 pub(crate) fn kinds() -> Vec<Kind> {

@@ -46,6 +46,8 @@ pub struct Config {
     pub cluster_domain: String,
     /// Where pods with `dnsPolicy: Default` get their resolvers.
     pub resolv_conf: PathBuf,
+    /// Where the API server of this machine keeps its audit log.
+    pub audit_dir: Option<PathBuf>,
     pub max_pods: u32,
     pub pod_mtu: u32,
     /// What the Node reports as its `kubeletVersion`.
@@ -66,6 +68,7 @@ impl Config {
             dns_address: Ipv4Addr::new(172, 30, 0, 10),
             cluster_domain: "cluster.local".into(),
             resolv_conf: "/etc/resolv.conf".into(),
+            audit_dir: None,
             max_pods: 250,
             pod_mtu: evenkeel_netfilter::pod::DEFAULT_MTU,
             kubernetes_version: "v1.34.0".into(),

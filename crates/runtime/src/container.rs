@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
+use crate::attach::{AttachOptions, Attachment};
 use crate::cgroup::Cgroup;
 use crate::cgroup::usage::Usage;
 use crate::error::{Context, Error, Result};
@@ -175,6 +176,14 @@ impl Container {
         let terminal = options.terminal;
         match self.ask(&Request::Exec(options)).await? {
             (connection, Reply::Entered, fds) => Exec::new(connection, fds, terminal),
+            _ => Err(Error::Protocol),
+        }
+    }
+
+    /// Joins the standard streams of the container's own process.
+    pub async fn attach(&self, options: AttachOptions) -> Result<Attachment> {
+        match self.ask(&Request::Attach(options)).await? {
+            (_, Reply::Attached, fds) => Attachment::new(fds),
             _ => Err(Error::Protocol),
         }
     }

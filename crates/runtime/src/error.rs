@@ -10,6 +10,8 @@ pub enum Error {
     System { action: &'static str, source: io::Error },
     #[error("the container is not running")]
     NotRunning,
+    #[error("the container's output was cut off, since the client took none for too long or the shim has gone")]
+    Detached,
     #[error("the container's shim did not answer as protocol version {} demands", crate::protocol::VERSION)]
     Protocol,
     /// The shim's own account of what went wrong.

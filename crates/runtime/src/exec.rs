@@ -57,7 +57,7 @@ impl Process {
 pub struct Pipe(Arc<AsyncFd<OwnedFd>>);
 
 impl Pipe {
-    fn new(fd: OwnedFd) -> io::Result<Self> {
+    pub(crate) fn new(fd: OwnedFd) -> io::Result<Self> {
         Ok(Self(Arc::new(sys::watch(fd)?)))
     }
 

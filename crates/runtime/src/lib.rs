@@ -5,6 +5,7 @@
 //! process, so containers outlive the platform. All that is known about a container is in its folder, which is how a
 //! new [`Runtime`] adopts it.
 
+mod attach;
 mod cgroup;
 mod container;
 mod error;
@@ -22,6 +23,7 @@ mod spec;
 mod sys;
 mod tree;
 
+pub use attach::{AttachOptions, AttachedOutput, Attachment, Printed};
 pub use cgroup::usage::Usage;
 pub use container::{Container, State};
 pub use error::Error;

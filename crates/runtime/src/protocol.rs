@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use crate::attach::AttachOptions;
 use crate::exec::ExecOptions;
 use crate::sys;
 
@@ -30,6 +31,8 @@ pub(crate) enum Request {
     Signal(i32),
     /// Answered with [`Reply::Entered`], then [`Reply::Finished`]. Hanging up kills the process.
     Exec(ExecOptions),
+    /// Answered with [`Reply::Attached`].
+    Attach(AttachOptions),
 }
 
 #[derive(Debug, Deserialize, PartialEq, Serialize)]
@@ -38,6 +41,8 @@ pub(crate) enum Reply {
     Output,
     /// Comes with the terminal, or with standard output, error and (if asked for) input.
     Entered,
+    /// Comes with a socket for the output, then the terminal or standard input if there is one.
+    Attached,
     Finished(i32),
     Failed(String),
 }
@@ -143,6 +148,7 @@ mod tests {
             (Request::Watch, r#""Watch""#),
             (Request::Follow, r#""Follow""#),
             (Request::Signal(15), r#"{"Signal":15}"#),
+            (Request::Attach(AttachOptions { takes_input: true }), r#"{"Attach":{"takes_input":true}}"#),
             (Request::Exec(exec), r#"{"Exec":{"command":["sh"],"stdin":true,"terminal":false}}"#),
         ] {
             let (ours, theirs) = pair().unwrap();

@@ -4,51 +4,59 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Response, StatusCode};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
+const SPDY: &str = "SPDY/3.1";
+const SPDY_PROTOCOL: HeaderName = HeaderName::from_static("x-stream-protocol-version");
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// Exec and attach.
+    Command,
+    Ports,
+}
+
+/// A number is the version of `channel.k8s.io`: 3 added resizing, 4 a `Status` at the end, and 5 closing a channel.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
-    V4,
-    V5,
+    /// Each message of a WebSocket begins with its channel's number.
+    Channels(u8),
+    Spdy(u8),
+    SpdyInWebSocket,
 }
 
 impl Protocol {
-    fn name(self) -> &'static str {
-        match self {
-            Self::V4 => "v4.channel.k8s.io",
-            Self::V5 => "v5.channel.k8s.io",
-        }
+    pub(crate) fn is_websocket(self) -> bool {
+        !matches!(self, Self::Spdy(_))
     }
 }
+
+const SPOKEN: [(Purpose, &str, Protocol); 9] = [
+    (Purpose::Command, "v5.channel.k8s.io", Protocol::Channels(5)),
+    (Purpose::Command, "v4.channel.k8s.io", Protocol::Channels(4)),
+    (Purpose::Command, "v4.channel.k8s.io", Protocol::Spdy(4)),
+    (Purpose::Command, "v3.channel.k8s.io", Protocol::Spdy(3)),
+    (Purpose::Command, "v2.channel.k8s.io", Protocol::Spdy(2)),
+    (Purpose::Command, "channel.k8s.io", Protocol::Spdy(1)),
+    (Purpose::Ports, "SPDY/3.1+portforward.k8s.io", Protocol::SpdyInWebSocket),
+    (Purpose::Ports, "v4.channel.k8s.io", Protocol::Channels(4)),
+    (Purpose::Ports, "portforward.k8s.io", Protocol::Spdy(1)),
+];
 
 /// Why a request can't become a stream.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
-    #[error("SPDY streams are not supported yet: use a client that speaks WebSocket, such as kubectl 1.30 or oc 4.17")]
-    Spdy,
-    #[error("this request must be an upgrade to WebSocket, version 13")]
-    NotWebSocket,
-    #[error("the WebSocket subprotocol must be v5.channel.k8s.io or v4.channel.k8s.io")]
-    Subprotocol,
-}
-
-impl Refusal {
-    /// A `Status`, which clients print as they would any API error.
-    pub fn response(self) -> Response<String> {
-        let status = serde_json::json!({
-            "kind": "Status", "apiVersion": "v1", "metadata": {},
-            "status": "Failure", "reason": "BadRequest", "code": 400, "message": self.to_string(),
-        });
-        let mut response = Response::new(status.to_string());
-        *response.status_mut() = StatusCode::BAD_REQUEST;
-        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        response
-    }
+    #[error("this request must be an upgrade to WebSocket, version 13, or to {SPDY}")]
+    NotUpgrade,
+    #[error("the stream's protocol must be one of: {}", .0.join(", "))]
+    Subprotocol(Vec<&'static str>),
 }
 
 /// An acceptable request for a stream.
 #[derive(Debug)]
 pub struct Handshake {
     pub protocol: Protocol,
-    accept_key: HeaderValue,
+    name: &'static str,
+    /// Only for a WebSocket.
+    accept_key: Option<HeaderValue>,
 }
 
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
@@ -58,45 +66,53 @@ fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
 
 impl Handshake {
     /// Takes the first protocol that the client offers and we speak.
-    pub fn read(headers: &HeaderMap) -> Result<Self, Refusal> {
-        if !tokens(headers, header::UPGRADE).any(|token| token.eq_ignore_ascii_case("websocket")) {
-            let spdy = tokens(headers, header::UPGRADE).any(|token| token.to_ascii_uppercase().starts_with("SPDY/"));
-            return Err(if spdy { Refusal::Spdy } else { Refusal::NotWebSocket });
-        }
+    pub fn read(headers: &HeaderMap, purpose: Purpose) -> Result<Self, Refusal> {
+        let upgrades_to = |name| tokens(headers, header::UPGRADE).any(|token| token.eq_ignore_ascii_case(name));
         let accept_key = headers
             .get(header::SEC_WEBSOCKET_KEY)
-            .filter(|_| tokens(headers, header::SEC_WEBSOCKET_VERSION).any(|version| version == "13"))
-            .and_then(|key| HeaderValue::try_from(derive_accept_key(key.as_bytes())).ok())
-            .ok_or(Refusal::NotWebSocket)?;
-        let protocol = tokens(headers, header::SEC_WEBSOCKET_PROTOCOL)
-            .find_map(|offer| [Protocol::V5, Protocol::V4].into_iter().find(|known| known.name() == offer))
-            .ok_or(Refusal::Subprotocol)?;
-        Ok(Self { protocol, accept_key })
+            .filter(|_| upgrades_to("websocket") && tokens(headers, header::SEC_WEBSOCKET_VERSION).any(|it| it == "13"))
+            .and_then(|key| HeaderValue::try_from(derive_accept_key(key.as_bytes())).ok());
+        let is_websocket = accept_key.is_some();
+        if !is_websocket && !upgrades_to(SPDY) {
+            return Err(Refusal::NotUpgrade);
+        }
+        let spoken = || SPOKEN.into_iter().filter(|it| it.0 == purpose && it.2.is_websocket() == is_websocket);
+        let (_, name, protocol) =
+            tokens(headers, if is_websocket { header::SEC_WEBSOCKET_PROTOCOL } else { SPDY_PROTOCOL })
+                .find_map(|offer| spoken().find(|it| it.1 == offer))
+                .ok_or_else(|| Refusal::Subprotocol(spoken().map(|it| it.1).collect()))?;
+        Ok(Self { protocol, name, accept_key })
     }
 
     /// The answer after which the connection is the stream.
     pub fn response(&self) -> Response<String> {
-        let mut response = Response::new(String::new());
+        let (mut response, text) = (Response::new(String::new()), HeaderValue::from_static);
         *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
-        response.headers_mut().extend([
-            (header::CONNECTION, HeaderValue::from_static("Upgrade")),
-            (header::UPGRADE, HeaderValue::from_static("websocket")),
-            (header::SEC_WEBSOCKET_ACCEPT, self.accept_key.clone()),
-            (header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(self.protocol.name())),
-        ]);
+        let headers = response.headers_mut();
+        headers.insert(header::CONNECTION, text("Upgrade"));
+        match &self.accept_key {
+            None => headers.extend([(header::UPGRADE, text(SPDY)), (SPDY_PROTOCOL, text(self.name))]),
+            Some(key) => headers.extend([
+                (header::UPGRADE, text("websocket")),
+                (header::SEC_WEBSOCKET_ACCEPT, key.clone()),
+                (header::SEC_WEBSOCKET_PROTOCOL, text(self.name)),
+            ]),
+        }
         response
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Protocol::{Channels, Spdy, SpdyInWebSocket};
+    use super::Purpose::{Command, Ports};
     use super::*;
 
     fn headers(upgrade: &'static str, version: &'static str, offers: &'static str) -> HeaderMap {
         let all = [
             (header::UPGRADE, upgrade),
             (header::SEC_WEBSOCKET_VERSION, version),
-            (header::SEC_WEBSOCKET_PROTOCOL, offers),
+            (if upgrade == SPDY { SPDY_PROTOCOL } else { header::SEC_WEBSOCKET_PROTOCOL }, offers),
             (header::SEC_WEBSOCKET_KEY, "dGhlIHNhbXBsZSBub25jZQ=="),
         ];
         all.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect()
@@ -104,21 +120,28 @@ mod tests {
 
     #[test]
     fn the_first_known_offer_wins() {
-        for (upgrade, version, offers, expected) in [
-            ("websocket", "13", "v5.channel.k8s.io, v4.channel.k8s.io", Ok(Protocol::V5)),
-            ("WebSocket", "13", "v9.channel.k8s.io,v4.channel.k8s.io", Ok(Protocol::V4)),
-            ("websocket", "13", "base64.channel.k8s.io", Err(Refusal::Subprotocol)),
-            ("websocket", "8", "v5.channel.k8s.io", Err(Refusal::NotWebSocket)),
-            ("SPDY/3.1", "", "", Err(Refusal::Spdy)),
-            ("", "", "", Err(Refusal::NotWebSocket)),
+        let only = |names: &[&'static str]| Err(Refusal::Subprotocol(names.into()));
+        for (purpose, upgrade, version, offers, expected) in [
+            (Command, "websocket", "13", "v5.channel.k8s.io, v4.channel.k8s.io", Ok(Channels(5))),
+            (Command, "WebSocket", "13", "v9.channel.k8s.io,v4.channel.k8s.io", Ok(Channels(4))),
+            (Command, "websocket", "13", "base64.channel.k8s.io", only(&["v5.channel.k8s.io", "v4.channel.k8s.io"])),
+            (Command, "websocket", "8", "v5.channel.k8s.io", Err(Refusal::NotUpgrade)),
+            (Command, SPDY, "", "v5.channel.k8s.io, v4.channel.k8s.io", Ok(Spdy(4))),
+            (Command, SPDY, "", "channel.k8s.io", Ok(Spdy(1))),
+            (Command, "", "", "", Err(Refusal::NotUpgrade)),
+            (Ports, "websocket", "13", "SPDY/3.1+portforward.k8s.io", Ok(SpdyInWebSocket)),
+            (Ports, "websocket", "13", "v5.channel.k8s.io, v4.channel.k8s.io", Ok(Channels(4))),
+            (Ports, SPDY, "", "portforward.k8s.io", Ok(Spdy(1))),
+            (Ports, SPDY, "", "v4.channel.k8s.io", only(&["portforward.k8s.io"])),
         ] {
-            assert_eq!(Handshake::read(&headers(upgrade, version, offers)).map(|found| found.protocol), expected);
+            let found = Handshake::read(&headers(upgrade, version, offers), purpose);
+            assert_eq!(found.map(|found| found.protocol), expected, "{offers}");
         }
     }
 
     #[test]
     fn the_answer_proves_the_key() {
-        let response = Handshake::read(&headers("websocket", "13", "v4.channel.k8s.io")).unwrap().response();
+        let response = Handshake::read(&headers("websocket", "13", "v4.channel.k8s.io"), Command).unwrap().response();
         assert_eq!(response.headers()[header::SEC_WEBSOCKET_ACCEPT], "s3pPLMBiTxaQ9kYGzzhZRbK+xOo=");
         assert_eq!(response.headers()[header::SEC_WEBSOCKET_PROTOCOL], "v4.channel.k8s.io");
     }

@@ -1,11 +1,26 @@
-//! The framing of exec streams: numbered channels over one WebSocket. Knows nothing of containers.
+//! The framing of exec, attach and port-forward, over WebSocket and SPDY. Knows nothing of containers.
 //!
-//! Each binary message begins with its channel's number. `v5.channel.k8s.io` differs from `v4.channel.k8s.io` only in
-//! that the client can close standard input.
+//! A [`Handshake`] agrees on the protocol. The upgraded connection then goes to [`open`], for a command's standard
+//! streams, or to [`forward`], for TCP connections.
 
-mod channels;
+mod command;
 mod handshake;
+mod ports;
+mod spdy;
+#[cfg(test)]
+mod tests;
+mod transport;
 
-pub use channels::{Incoming, Input, Outcome, Outgoing, Output, open};
-pub use handshake::{Handshake, Protocol, Refusal};
-pub use tokio_tungstenite::tungstenite::Error;
+pub use command::{Incoming, Input, Outcome, Outgoing, Output, Wanted, open};
+pub use handshake::{Handshake, Protocol, Purpose, Refusal};
+pub use ports::forward;
+pub use transport::Socket;
+
+/// Why a stream can't go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the connection broke: {0}")]
+    Broken(#[from] std::io::Error),
+    #[error("the client broke the protocol: {0}")]
+    Protocol(&'static str),
+}

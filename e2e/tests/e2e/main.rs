@@ -23,6 +23,7 @@ mod network;
 mod nodes;
 mod operations;
 mod pod_files;
+mod proxies;
 mod restarts;
 mod scheduling;
 mod sizing;

@@ -1,5 +1,6 @@
 //! What a node measures, and how it looks after itself.
 
+use std::fs;
 use std::net::TcpListener;
 
 use anyhow::{Context, Result, ensure};
@@ -61,5 +62,40 @@ fn top_shows_what_containers_and_nodes_use() -> Result<()> {
         holds(&cluster.refused("oc get --raw /apis/metrics.k8s.io/v1beta1/pods")?, &["unavailable"])?;
         cluster.run(&format!("oc delete apiservice {name} --wait=false"))?;
         cluster.await_output("oc get --raw /apis/metrics.k8s.io/v1beta1/pods", &["PodMetricsList", "quiet"])
+    })
+}
+
+#[test]
+fn node_logs_show_files_and_the_audit_log_and_nothing_else() -> Result<()> {
+    with_evenkeel(|cluster| {
+        fs::create_dir("/var/log/shop")?;
+        fs::write("/var/log/shop/orders.log", "one order\n")?;
+        std::os::unix::fs::symlink(&cluster.platform.kubeconfig, "/var/log/shop/link")?;
+        let logs = |arguments: &str| cluster.command(&format!("oc adm node-logs {arguments}"));
+        holds(&logs("--role=master --path=/").succeeds()?, &["node1 kube-apiserver/\n", "node1 shop/"])?;
+        same(logs("node1 --path=shop/orders.log").succeeds()?, "one order")?;
+        holds(&logs("node1 --path=shop/link").fails()?, &["not a file or folder within /var/log"])?;
+        same(logs("node1 --path=kube-apiserver/").succeeds()?, "audit.log")?;
+        wait::until("the audit log", || {
+            holds(&logs("node1 --path=kube-apiserver/audit.log").succeeds()?, &["/nodes/node1/proxy/logs/shop/link"])
+        })?;
+        // The sandbox has no journal, so this is all that journalctl can say, once it has accepted its options.
+        let journal = logs("node1 -u evenkeel --tail=5 --since=-1h").outcome()?;
+        let said = journal.stdout + &journal.stderr;
+        ensure!(["No journal files", "has no journalctl"].iter().any(|it| said.contains(it)), "{said}");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_containers_oldest_output_is_dropped() -> Result<()> {
+    with_evenkeel(|cluster| {
+        let script =
+            "echo first; yes $(head -c 9999 /dev/zero | tr '\\0' x) | head -n 7000; echo last; exec sleep 1000";
+        cluster.start(&pod("talker", script, json!({})))?;
+        cluster.await_output("oc logs talker --tail=1", &["last"])?;
+        let kept = cluster.run("oc logs talker")?;
+        ensure!((39 << 20..=51 << 20).contains(&kept.len()) && kept.starts_with('x'), "{} bytes are kept", kept.len());
+        Ok(())
     })
 }

@@ -27,6 +27,7 @@ impl Verb {
             _ if target.watch => return Err(Failure::MethodNotAllowed),
             Method::GET | Method::HEAD if collection => Self::List,
             Method::GET | Method::HEAD => Self::Get,
+            Method::OPTIONS if target.subresource == "proxy" => Self::Get,
             Method::POST => Self::Create,
             Method::PUT => Self::Update,
             Method::PATCH => Self::Patch,

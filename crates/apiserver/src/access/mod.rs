@@ -67,8 +67,8 @@ pub(crate) fn require_for(
     if target.group.is_empty() && target.plural == "namespaces" && target.namespace.is_empty() {
         action.namespace = &target.name;
     }
-    // A WebSocket opens with GET, but the right to read everything must not be enough to run commands.
-    if target.subresource == "exec" {
+    // A WebSocket opens with GET, but the right to read everything must not be enough to enter a pod.
+    if target.group.is_empty() && matches!(&*target.subresource, "attach" | "exec" | "portforward") {
         action.verb = Verb::Create.name();
     }
     authorize(server, user, &action)

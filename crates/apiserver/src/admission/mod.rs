@@ -69,9 +69,10 @@ pub(crate) async fn validate_deletion(call: &Call, object: &Value, options: &Val
     dynamic::admit_deletion(call, object, options).await
 }
 
-/// Runs before a stream to a pod is opened. `options` is such as a `PodExecOptions`.
-pub(crate) async fn validate_connection(call: &Call, options: &Value) -> Result<(), Failure> {
-    dynamic::admit_connection(call, options).await
+/// Runs before a stream or a proxy is opened. `options` has the fields of such as a `PodExecOptions`.
+pub(crate) async fn validate_connection(call: &Call, mut options: Value) -> Result<(), Failure> {
+    (options["kind"], options["apiVersion"]) = (call.body_kind().kind.as_str().into(), "v1".into());
+    dynamic::admit_connection(call, &options).await
 }
 
 /// Five characters to make a name unique. Without vowels, they spell no words.

@@ -1,17 +1,15 @@
 //! Passes an authorized request on to another server, saying who made it.
 
-use futures::StreamExt;
-use http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, LOCATION, UPGRADE};
+use http::header::LOCATION;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use http_body_util::{BodyStream, StreamBody};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::Remote;
 use crate::access::User;
 use crate::failure::Failure;
-use crate::http::{Body, Response, boxed, tunnel};
+use crate::http::{Body, Response, relay};
 use crate::outbound::{self, Destination};
 use crate::server::{FrontProxy, Server};
 use crate::write;
@@ -23,9 +21,6 @@ const EXTRA_PREFIX: &str = "X-Remote-Extra-";
 
 /// What a header's name can't hold.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-/// These describe one connection, not the message.
-const HOP_BY_HOP: [&str; 6] =
-    ["keep-alive", "proxy-authorization", "proxy-connection", "te", "trailer", "transfer-encoding"];
 
 /// The ConfigMap from which other servers learn how to tell who is asking, with the name of its collection.
 pub(crate) fn trust(server: &Server) -> (&'static str, Value) {
@@ -68,41 +63,16 @@ pub(crate) async fn forward(
     let request =
         http::Request::builder().method(parts.method).uri(parts.uri.path_and_query().map_or("/", |it| it.as_str()));
     let mut request = request.body(write::read_bytes(body).await?.into()).map_err(Failure::bad_request)?;
-    *request.headers_mut() = without_credentials(&parts.headers);
+    *request.headers_mut() = relay::without_credentials(&parts.headers);
     speak_for(user, request.headers_mut()).map_err(Failure::bad_request)?;
     let answer = outbound::send(server, &Destination::of_api_service(&remote.spec), request).await;
-    let mut answer = answer.map_err(|cause| unavailable(&cause))?;
-    if let Some(client) = client.filter(|_| answer.status() == StatusCode::SWITCHING_PROTOCOLS) {
-        tunnel::spawn(server, client, hyper::upgrade::on(&mut answer));
-        return Ok(answer.map(boxed));
-    }
+    let answer = answer.map_err(|cause| unavailable(&cause))?;
     // A client would follow it, with its credentials. OpenAPI redirects to another query only.
     let leads_away = |to: &HeaderValue| to.to_str().unwrap_or_default().split('?').next() != Some(path);
     if answer.status().is_redirection() && answer.headers().get_all(LOCATION).iter().any(leads_away) {
         return Err(unavailable(&"it answered with a redirect, which isn't passed on"));
     }
-    for name in HOP_BY_HOP.into_iter().chain([CONNECTION.as_str()]) {
-        answer.headers_mut().remove(name);
-    }
-    let stopping = server.stopping.clone().cancelled_owned();
-    Ok(answer.map(|body| boxed(StreamBody::new(BodyStream::new(body).take_until(stopping)))))
-}
-
-/// The other server must learn who is asking from us alone.
-fn without_credentials(headers: &HeaderMap) -> HeaderMap {
-    let is_passed = |name: &HeaderName| {
-        ![AUTHORIZATION, CONTENT_LENGTH].contains(name)
-            && !HOP_BY_HOP.contains(&name.as_str())
-            && !["x-remote-", "impersonate-"].iter().any(|prefix| name.as_str().starts_with(prefix))
-            && name != CONNECTION
-    };
-    let mut passed: HeaderMap =
-        headers.iter().filter(|(name, _)| is_passed(name)).map(|(n, v)| (n.clone(), v.clone())).collect();
-    // A client's own `Connection` could name our headers, for the next hop to drop.
-    if passed.contains_key(UPGRADE) {
-        passed.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-    }
-    passed
+    Ok(relay::answer(server, client, answer))
 }
 
 pub(super) fn speak_for(user: &User, headers: &mut HeaderMap) -> Result<(), http::Error> {

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use evenkeel_kinds::json::Json;
-use evenkeel_kinds::scheduling::SYSTEM_CLASSES;
+use evenkeel_kinds::scheduling::{SYSTEM_CLASSES, USER_CRITICAL_CLASS};
 use futures::future::join_all;
 use http::Request;
 use http::header::CONTENT_TYPE;
@@ -27,13 +27,13 @@ type Wanted = (&'static str, Value);
 
 pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
     let namespaces = NAMESPACES.map(|name| ("namespaces", json!({"metadata": {"name": name}})));
-    let classes = SYSTEM_CLASSES.map(|(name, value)| {
+    let classes = SYSTEM_CLASSES.into_iter().chain([USER_CRITICAL_CLASS]).map(|(name, value)| {
         ("priorityclasses.scheduling.k8s.io", json!({"metadata": {"name": name}, "value": value}))
     });
     let changed_roles = roles::seed(server).await.map_err(|cause| StartError::Bootstrap(cause.into()))?;
     // Each stage's objects are written together, so that they share a commit.
     for stage in [
-        [&namespaces[..], &classes].concat(),
+        namespaces.iter().cloned().chain(classes).collect(),
         [api_service(server), vec![aggregation::trust(server)], changed_roles].concat(),
     ] {
         for unmended in

@@ -5,9 +5,9 @@ pub(crate) mod listener;
 mod local;
 mod media;
 mod query;
+pub(crate) mod relay;
 pub(crate) mod respond;
 mod target;
-pub(crate) mod tunnel;
 
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;

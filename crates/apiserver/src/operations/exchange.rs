@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::{CONTENT_ENCODING, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Uri};
@@ -18,6 +19,7 @@ use crate::access::{self, Caller, User, Verb};
 use crate::call::Notes;
 use crate::catalog::Resource;
 use crate::failure::Failure;
+use crate::http::relay::Tunnel;
 use crate::http::{Body, BoxError, Request, Response, Target, gzip};
 use crate::server::Server;
 
@@ -118,6 +120,11 @@ impl<'e> Exchange<'e> {
         }
         if self.takes_gzip && !self.lasts() {
             response = gzip::if_large(response);
+        }
+        if let Some(tunnel) = response.extensions_mut().remove::<Tunnel>() {
+            let held = (self.seat.take(), open);
+            self.server.spawn(tunnel.closed().map(move |()| drop(held)));
+            return Ok(response);
         }
         if self.lane() == Lane::Plain {
             return Ok(response);

@@ -1,9 +1,10 @@
-//! Requests that the server itself makes, to webhooks and to aggregated API servers.
+//! Requests that the server itself makes, to webhooks, aggregated API servers, nodes and pods.
 //!
 //! A Service is reached at its ready endpoints, not through its cluster IP, so this works on a machine without a proxy.
 //! A request that could not be sent to one endpoint is tried on the next; one that was sent is never repeated.
 
 mod destination;
+mod direct;
 mod pool;
 mod tls;
 
@@ -17,7 +18,9 @@ use hyper::body::Incoming;
 use serde_json::Value;
 
 pub(crate) use destination::Destination;
+pub(crate) use direct::send_to;
 pub(crate) use pool::Pool;
+pub(crate) use tls::trusting_anybody;
 
 use crate::http::respond::JSON;
 use crate::server::Server;

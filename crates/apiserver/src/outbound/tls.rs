@@ -26,14 +26,23 @@ pub(super) fn config(server: &Server, destination: &Destination) -> Result<Clien
     if trusted.as_ref().is_some_and(|trusted| trusted.is_empty()) {
         return Err(Error::Bundle);
     }
-    let provider = aws_lc_rs::default_provider();
-    let verifier = Arc::new(Verifier { trusted, algorithms: provider.signature_verification_algorithms });
-    let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
-    let mut config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
+    let mut config = trusting(trusted)?;
     if destination.as_front_proxy {
         config.client_auth_cert_resolver = server.config.front_proxy.tls.client_auth_cert_resolver.clone();
     }
     Ok(config)
+}
+
+/// For a proxy to a pod, whose certificate no authority of the cluster's has signed.
+pub(crate) fn trusting_anybody() -> Result<ClientConfig, Error> {
+    trusting(None)
+}
+
+fn trusting(trusted: Option<Certificates>) -> Result<ClientConfig, Error> {
+    let provider = aws_lc_rs::default_provider();
+    let verifier = Arc::new(Verifier { trusted, algorithms: provider.signature_verification_algorithms });
+    let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
 }
 
 /// rustls's own checks, but for two things that upstream allows: trusting anybody, where an APIService asks for that,

@@ -3,9 +3,11 @@
 pub(crate) mod binding;
 pub(crate) mod component;
 pub(crate) mod eviction;
-pub(crate) mod node;
+mod node;
+pub(crate) mod proxy;
 pub(crate) mod review;
 pub(crate) mod scale;
+pub(crate) mod streams;
 pub(crate) mod token;
 pub(crate) mod usage;
 

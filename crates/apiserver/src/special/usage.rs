@@ -11,10 +11,10 @@ use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use serde_json::{Value, json};
 
-use super::node;
+use super::{node, streams};
 use crate::call::Call;
 use crate::failure::Failure;
-use crate::http::{Body, Response};
+use crate::http::Response;
 use crate::read::{self, Filter, View};
 use crate::server::Server;
 use crate::stored::{self, Entry};
@@ -66,8 +66,7 @@ fn node_of(object: &Value) -> &str {
 async fn report(server: &Server, name: &str) -> Result<Value, Failure> {
     let unusable = |why: &dyn std::fmt::Display| Failure::Unavailable(format!("node {name} gave no figures: {why}"));
     let asking = async {
-        let answer = node::ask(server, name, Request::get("/usage"), Body::default()).await?;
-        let body = node::accepted(answer).await.map_err(|failure| unusable(&failure))?.into_body();
+        let body = node::ask(server, name, Request::get("/usage")).await.map_err(|it| unusable(&it))?.into_body();
         let bytes = Limited::new(body, MAX_REPORT_BYTES).collect().await.map_err(|cause| unusable(&cause))?;
         serde_json::from_slice(&bytes.to_bytes()).map_err(|cause| unusable(&cause))
     };
@@ -94,7 +93,7 @@ fn metrics(call: &Call, object: &Value, report: &Value) -> Option<Value> {
     } else {
         let running = &report["pods"][object["metadata"]["uid"].text()];
         let named = |name: &str| Some(json!({"name": name, "usage": usage(&running[name])?}));
-        metrics["containers"] = node::container_names(object).filter_map(named).collect();
+        metrics["containers"] = streams::container_names(object).filter_map(named).collect();
     }
     metrics["window"] = format!("{:.3}s", windows.into_iter().reduce(f64::min)?).into();
     Some(metrics)

@@ -52,7 +52,7 @@ async fn nobody_grants_what_they_lack() {
     let api = Api::start().await;
     let rules = json!([
         {"apiGroups": ["rbac.authorization.k8s.io"], "resources": ["roles", "rolebindings"], "verbs": ["create", "patch"]},
-        {"apiGroups": [""], "resources": ["pods", "pods/exec"], "verbs": ["get"]},
+        {"apiGroups": [""], "resources": ["pods", "pods/attach", "pods/exec", "pods/portforward"], "verbs": ["get"]},
     ]);
     grant(&api, json!({"kind": "User", "name": "u"}), rules).await;
     let user = ("impersonate-user", "u");
@@ -69,7 +69,9 @@ async fn nobody_grants_what_they_lack() {
         let headers = if line.starts_with("PATCH") { vec![user, MERGE] } else { vec![user] };
         assert_eq!(api.ask(&line.replace(' ', &format!(" {RBAC}/")), &headers, &body).await.0, code, "{line} {body}");
     }
-    assert_eq!(api.code(&format!("GET {PODS}/p/exec"), &[user]).await, 403);
+    for stream in ["attach", "exec", "portforward"] {
+        assert_eq!(api.code(&format!("GET {PODS}/p/{stream}"), &[user]).await, 403);
+    }
 }
 
 #[tokio::test]

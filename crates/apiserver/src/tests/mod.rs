@@ -12,6 +12,7 @@ mod operations;
 mod pod_security;
 mod policies;
 mod properties;
+mod proxy;
 mod quota;
 mod reads;
 mod versions;

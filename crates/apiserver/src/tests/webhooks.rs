@@ -60,6 +60,18 @@ async fn a_webhook_sees_each_operation_and_subresource() {
         (format!("POST {PODS}/p/binding"), json!({"target": {"name": "n"}}), "CREATE binding Binding true false false"),
         (format!("POST {token}"), json!({}), "CREATE token TokenRequest true false false"),
         (format!("POST {PODS}/p/exec?command=ls"), Value::Null, "CONNECT exec PodExecOptions true false false"),
+        (format!("GET {PODS}/p/attach?stdin=1"), Value::Null, "CONNECT attach PodAttachOptions true false false"),
+        (
+            format!("GET {PODS}/p/portforward?ports=1,2"),
+            Value::Null,
+            "CONNECT portforward PodPortForwardOptions true false false",
+        ),
+        (format!("PUT {PODS}/p/proxy/a"), Value::Null, "CONNECT proxy PodProxyOptions true false false"),
+        (
+            "GET /api/v1/namespaces/default/services/s/proxy/".into(),
+            Value::Null,
+            "CONNECT proxy ServiceProxyOptions true false false",
+        ),
     ] {
         api.ask(&line, if line.starts_with("PATCH") { &[MERGE] } else { &[] }, &body).await;
         let describe = |review: &Value| {

@@ -27,6 +27,7 @@ const PROXY_PATIENCE: Duration = Duration::from_secs(5);
 pub(super) struct Orders {
     folder: PathBuf,
     manifests: PathBuf,
+    audit_folder: PathBuf,
     access: Access,
     serving: Credential,
     trusted_clients: String,
@@ -37,6 +38,7 @@ impl Orders {
         Ok(Self {
             folder: dir.node(),
             manifests: dir.manifests(),
+            audit_folder: dir.store(),
             access: pki.access(plan, &format!("system:node:{}", plan.node_name), "system:nodes")?,
             serving: pki.node_server(plan)?,
             trusted_clients: pki.node_clients.certificate().into(),
@@ -84,6 +86,7 @@ fn node_config(plan: &Plan, orders: &Orders, registered: watch::Sender<bool>) ->
         registered,
         manifests: Some(orders.manifests.clone()),
         dns_address: plan.ranges().dns,
+        audit_dir: Some(orders.audit_folder.clone()),
         max_pods: plan.max_pods,
         kubernetes_version: evenkeel_apiserver::KUBERNETES_VERSION.into(),
         ..evenkeel_node::Config::new(&orders.folder, &plan.node_name, plan.node_ip)

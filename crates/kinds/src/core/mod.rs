@@ -14,7 +14,10 @@ mod service;
 mod service_account;
 pub mod storage;
 
-use crate::Subresource::{Binding, EphemeralContainers, Eviction, Exec, Finalize, Log, Resize, Scale, Status, Token};
+use crate::Subresource::{
+    Attach, Binding, EphemeralContainers, Eviction, Exec, Finalize, Log, PortForward, Proxy, Resize, Scale, Status,
+    Token,
+};
 use crate::check::At;
 use crate::{Kind, Rules, Traits};
 
@@ -53,7 +56,7 @@ pub fn kinds() -> Vec<Kind> {
         kind("Node", "nodes", node::Node)
             .short("no")
             .traits(Traits { cluster_scoped: true, ..plain })
-            .subresources(&[Status])
+            .subresources(&[Proxy, Status])
             .selectable(&["spec.unschedulable"]),
         kind("PersistentVolumeClaim", "persistentvolumeclaims", storage::claim::Claim)
             .short("pvc")
@@ -67,7 +70,18 @@ pub fn kinds() -> Vec<Kind> {
             .short("po")
             .category("all")
             .traits(Traits { generations: true, returns_deleted: true, ..plain })
-            .subresources(&[Binding, EphemeralContainers, Eviction, Exec, Log, Resize, Status])
+            .subresources(&[
+                Attach,
+                Binding,
+                EphemeralContainers,
+                Eviction,
+                Exec,
+                Log,
+                PortForward,
+                Proxy,
+                Resize,
+                Status,
+            ])
             .selectable(pod::SELECTABLE),
         kind("PodTemplate", "podtemplates", replication::PodTemplate).traits(Traits { generations: true, ..echoed }),
         kind("ReplicationController", "replicationcontrollers", replication::ReplicationController)
@@ -89,7 +103,7 @@ pub fn kinds() -> Vec<Kind> {
             .short("svc")
             .category("all")
             .traits(Traits { create_on_update: true, returns_deleted: true, ..plain })
-            .subresources(&[Status])
+            .subresources(&[Proxy, Status])
             .selectable(&["spec.clusterIP", "spec.type"]),
     ]
 }
@@ -105,8 +119,9 @@ pub(crate) fn binding() -> Kind {
     kind("Binding", "bindings", PodBinding).traits(Traits { review: true, ..Traits::default() })
 }
 
-pub(crate) fn exec_options() -> Kind {
+/// Such as `PodExecOptions`.
+pub(crate) fn connect_options(of: &Kind, deed: &str) -> Kind {
     struct Options;
     impl Rules for Options {}
-    kind("PodExecOptions", "pods", Options)
+    kind(&format!("{}{deed}Options", of.kind), &of.plural, Options)
 }

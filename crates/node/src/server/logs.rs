@@ -2,13 +2,12 @@
 
 use evenkeel_runtime::LogOptions;
 use http::Response;
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Body, Refusal, Subject, is_on, text};
+use super::query::is_on;
+use super::{Body, Query, Refusal, Subject, streamed, text};
 
-pub(super) async fn answer(subject: &Subject<'_>, query: &str) -> Result<Response<Body>, Refusal> {
+pub(super) async fn answer(subject: &Subject<'_>, query: &Query) -> Result<Response<Body>, Refusal> {
     let (options, previous) = parse(query, Timestamp::now())?;
     let (status, (pod, container)) = (&subject.status, subject.names());
     let id = if previous {
@@ -23,22 +22,22 @@ pub(super) async fn answer(subject: &Subject<'_>, query: &str) -> Result<Respons
         status.container_id.as_ref().ok_or(Refusal::Waiting { pod, container, reason: reason.into() })?
     };
     let reader = subject.container(id)?.logs(options).await?;
-    let frames = futures::stream::try_unfold(reader, |mut reader| async move {
-        Ok(reader.next().await?.map(|chunk| (Frame::data(chunk.into()), reader)))
+    let chunks = futures::stream::try_unfold(reader, |mut reader| async move {
+        reader.next().await.map(|chunk| Some((chunk?.into(), reader)))
     });
-    Ok(text(StreamBody::new(frames).boxed_unsync()))
+    Ok(text(streamed(chunks)))
 }
 
 /// The options, and whether the previous container is meant.
-fn parse(query: &str, now: Timestamp) -> Result<(LogOptions, bool), Refusal> {
+fn parse(query: &Query, now: Timestamp) -> Result<(LogOptions, bool), Refusal> {
     let (mut options, mut previous) = (LogOptions::default(), false);
-    for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+    for (name, value) in query.pairs() {
         let invalid = || Refusal::Parameter { name: name.to_string(), value: value.to_string() };
         let positive = || value.parse::<usize>().ok().filter(|number| *number > 0).ok_or_else(invalid);
-        match &*name {
-            "follow" => options.follow = is_on(&value),
-            "previous" => previous = is_on(&value),
-            "timestamps" => options.timestamps = is_on(&value),
+        match name {
+            "follow" => options.follow = is_on(value),
+            "previous" => previous = is_on(value),
+            "timestamps" => options.timestamps = is_on(value),
             "tailLines" => options.tail_lines = Some(value.parse().map_err(|_| invalid())?),
             "limitBytes" => options.limit_bytes = Some(positive()?),
             "sinceTime" => options.since = Some(value.parse().map_err(|_| invalid())?),
@@ -69,7 +68,7 @@ mod tests {
             ("tailLines=-1", Err(r#""-1" is not a valid tailLines"#.to_owned())),
             ("sinceTime=noon", Err(r#""noon" is not a valid sinceTime"#.to_owned())),
         ] {
-            assert_eq!(parse(query, at(100)).map_err(|refusal| refusal.to_string()), expected);
+            assert_eq!(parse(&Query::parse(query), at(100)).map_err(|refusal| refusal.to_string()), expected);
         }
     }
 }

@@ -1,9 +1,16 @@
-//! The node's HTTPS port, through which the API server reads logs and enters containers.
+//! The node's HTTPS port, through which the API server reads logs and figures, and enters pods.
 
+mod attach;
 mod exec;
+mod journal;
+mod log_files;
 mod logs;
+mod ports;
+mod query;
+mod session;
 mod usage;
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,18 +18,21 @@ use std::time::Duration;
 use bytes::Bytes;
 use evenkeel_cluster::Key;
 use evenkeel_runtime::Container;
+use futures::{Stream, TryStreamExt};
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{Container as ContainerSpec, ContainerStatus, Pod};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 pub(crate) use usage::Meter;
 
+use self::query::Query;
+use self::session::{Sessions, Upgrade};
 use crate::Error;
 use crate::container::{ID_PREFIX, Labels};
 use crate::context::Shared;
@@ -31,7 +41,8 @@ use crate::pod::PodExt;
 const MAX_CONNECTIONS: usize = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-type Body = UnsyncBoxBody<Bytes, evenkeel_runtime::Error>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+type Body = UnsyncBoxBody<Bytes, BoxError>;
 
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
@@ -43,6 +54,10 @@ enum Refusal {
     Parameter { name: String, value: String },
     #[error("you must specify at least one command for the container")]
     NoCommand,
+    #[error("you must specify at least 1 of stdin, stdout, stderr")]
+    NoStream,
+    #[error(transparent)]
+    Handshake(#[from] evenkeel_streams::Refusal),
     #[error("pod {0:?} does not exist on this node")]
     NoPod(String),
     #[error("container {container:?} not found in pod {pod:?}")]
@@ -55,6 +70,16 @@ enum Refusal {
     NotRunning { pod: String, container: String },
     #[error("the node no longer has that container")]
     Removed,
+    #[error("pod {0:?} is not running")]
+    PodNotRunning(String),
+    #[error("this machine has no journalctl; `--path=/` lists its log files")]
+    NoJournal,
+    #[error("there is no log {0:?}")]
+    NoLog(String),
+    #[error("{0:?} is not a file or folder within /var/log")]
+    NotALog(String),
+    #[error("cannot read the log: {0}")]
+    Log(#[source] std::io::Error),
     #[error(transparent)]
     Api(#[from] evenkeel_cluster::Error),
     #[error(transparent)]
@@ -68,9 +93,10 @@ impl Refusal {
         let mut response = text(whole(self.to_string()));
         *response.status_mut() = match self {
             Self::Path | Self::NoPod(_) | Self::NoContainer { .. } | Self::Removed => StatusCode::NOT_FOUND,
+            Self::NoJournal | Self::NoLog(_) => StatusCode::NOT_FOUND,
             Self::Method => StatusCode::METHOD_NOT_ALLOWED,
             Self::Api(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Runtime(_) | Self::Task(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Runtime(_) | Self::Task(_) | Self::Log(_) => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         };
         response
@@ -81,15 +107,14 @@ fn whole(content: String) -> Body {
     Full::from(content).map_err(|never| match never {}).boxed_unsync()
 }
 
+fn streamed(pieces: impl Stream<Item = Result<Bytes, impl Into<BoxError> + 'static>> + Send + 'static) -> Body {
+    StreamBody::new(pieces.map_ok(Frame::data).map_err(Into::into)).boxed_unsync()
+}
+
 fn text(body: Body) -> Response<Body> {
     let mut response = Response::new(body);
     response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("text/plain"));
     response
-}
-
-/// Whether a query parameter is switched on.
-fn is_on(value: &str) -> bool {
-    value != "0" && !value.eq_ignore_ascii_case("false")
 }
 
 pub(crate) async fn run(
@@ -128,54 +153,71 @@ async fn serve(context: Shared, stream: TcpStream, tls: TlsAcceptor) {
     if builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await.is_ok()
         && let Ok(session) = session.try_recv()
     {
-        Box::pin(session.run()).await;
+        session.await;
     }
 }
 
-async fn route(
-    context: &Shared,
-    request: Request<Incoming>,
-    sessions: &tokio::sync::mpsc::Sender<exec::Session>,
-) -> Result<Response<Body>, Refusal> {
-    let uri = request.uri().clone();
-    let query = uri.query().unwrap_or_default();
-    match (request.method(), &uri.path().split('/').collect::<Vec<_>>()[..]) {
-        (&Method::GET, ["", "healthz"]) => Ok(text(whole("ok".into()))),
-        (&Method::GET, ["", "usage"]) => usage::answer(context).await,
-        (&Method::GET, ["", "containerLogs", namespace, pod, container]) => {
-            logs::answer(&Subject::find(context, namespace, pod, container).await?, query).await
+async fn route(context: &Shared, request: Request<Incoming>, sessions: &Sessions) -> Result<Response<Body>, Refusal> {
+    let (uri, is_read) = (request.uri().clone(), [Method::GET, Method::HEAD].contains(request.method()));
+    let query = Query::parse(uri.query().unwrap_or_default());
+    let subject = |namespace, pod, container| Subject::find(context, namespace, pod, container);
+    match uri.path().split('/').skip(1).collect::<Vec<_>>()[..] {
+        _ if !is_read && request.method() != Method::POST => Err(Refusal::Method),
+        ["exec", namespace, pod, container] => {
+            exec::answer(&subject(namespace, pod, container).await?, &query, Upgrade::of(request, sessions))
         }
-        (&Method::GET | &Method::POST, ["", "exec", namespace, pod, container]) => {
-            exec::answer(&Subject::find(context, namespace, pod, container).await?, query, request, sessions)
+        ["attach", namespace, pod, container] => {
+            attach::answer(&subject(namespace, pod, container).await?, &query, Upgrade::of(request, sessions))
         }
-        (_, ["", "healthz" | "containerLogs" | "exec", ..]) if request.method() != Method::GET => Err(Refusal::Method),
+        ["portForward", namespace, pod] => {
+            ports::answer(context, &find_pod(context, namespace, pod).await?, &query, Upgrade::of(request, sessions))
+        }
+        _ if !is_read => Err(Refusal::Method),
+        ["healthz"] => Ok(text(whole("ok".into()))),
+        ["usage"] => usage::answer(context).await,
+        ["containerLogs", namespace, pod, container] => {
+            logs::answer(&subject(namespace, pod, container).await?, &query).await
+        }
+        ["logs", "journal"] => journal::answer(&query),
+        ["logs"] | ["logs", ""] if query.all("query").next().is_some() => journal::answer(&query),
+        ["logs", ref path @ ..] => log_files::answer(context, &path.join("/")).await,
         _ => Err(Refusal::Path),
     }
+}
+
+async fn find_pod(context: &Shared, namespace: &str, name: &str) -> Result<Pod, Refusal> {
+    let reply = context.cluster.api::<Pod>().get(&Key::new(namespace, name)).await?;
+    let pod = reply.map(|reply| reply.decode::<Pod>()).transpose()?;
+    let pod = pod.filter(|pod| pod.spec().node_name.as_ref() == Some(&context.config.name));
+    pod.ok_or_else(|| Refusal::NoPod(name.into()))
 }
 
 /// The container that a request names, as the client has just seen it in the API.
 struct Subject<'a> {
     context: &'a Shared,
     pod: Pod,
+    spec: ContainerSpec,
     status: ContainerStatus,
 }
 
 impl<'a> Subject<'a> {
     async fn find(context: &'a Shared, namespace: &str, name: &str, container: &str) -> Result<Self, Refusal> {
-        let reply = context.cluster.api::<Pod>().get(&Key::new(namespace, name)).await?;
-        let pod = reply.map(|reply| reply.decode::<Pod>()).transpose()?;
-        let pod = pod.filter(|pod| pod.spec().node_name.as_ref() == Some(&context.config.name));
-        let pod = pod.ok_or_else(|| Refusal::NoPod(name.into()))?;
-        if !pod.members().any(|spec| spec.name == container) {
-            return Err(Refusal::NoContainer { pod: name.into(), container: container.into() });
-        }
+        let pod = find_pod(context, namespace, name).await?;
+        let spec = pod.members().find(|spec| spec.name == container).map(Cow::into_owned);
+        let spec = spec.ok_or_else(|| Refusal::NoContainer { pod: name.into(), container: container.into() })?;
         let status = pod.container_statuses().find(|status| status.name == container).cloned();
         let status = status.unwrap_or_else(|| ContainerStatus { name: container.into(), ..ContainerStatus::default() });
-        Ok(Self { context, pod, status })
+        Ok(Self { context, pod, spec, status })
     }
 
     fn names(&self) -> (String, String) {
         (self.pod.name().to_owned(), self.status.name.clone())
+    }
+
+    fn running(&self) -> Result<Container, Refusal> {
+        let (status, (pod, container)) = (&self.status, self.names());
+        let running = status.state.as_ref().is_some_and(|state| state.running.is_some());
+        self.container(status.container_id.as_ref().filter(|_| running).ok_or(Refusal::NotRunning { pod, container })?)
     }
 
     /// Others can write a pod's status too, so an ID from it counts only if the container really is this pod's.

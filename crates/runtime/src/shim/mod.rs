@@ -9,6 +9,7 @@
 
 mod account;
 mod app_armor;
+mod audience;
 mod capabilities;
 mod devices;
 mod enter;

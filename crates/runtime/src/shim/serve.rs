@@ -10,7 +10,9 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
+use super::audience::Audience;
 use super::{enter, launch};
+use crate::attach::{AttachOptions, STDERR, STDOUT};
 use crate::cgroup::Cgroup;
 use crate::error::{Context, Error, Result};
 use crate::folder::{self, Folder};
@@ -56,7 +58,14 @@ pub(super) fn child_signals() -> Result<SignalFd> {
 
 /// Waits until any of `fds` is readable or closed, and says which.
 pub(super) fn readable<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>, timeout: PollTimeout) -> Vec<bool> {
-    let mut fds: Vec<PollFd> = fds.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    ready(fds.into_iter().map(for_reading).collect(), timeout)
+}
+
+fn for_reading(fd: BorrowedFd<'_>) -> PollFd<'_> {
+    PollFd::new(fd, PollFlags::POLLIN)
+}
+
+fn ready(mut fds: Vec<PollFd>, timeout: PollTimeout) -> Vec<bool> {
     // After an interruption nothing is ready, and the caller asks again.
     let _ = poll(&mut fds, timeout);
     fds.iter().map(|fd| fd.any().unwrap_or(true)).collect()
@@ -73,9 +82,10 @@ struct Shim<'a> {
     children: SignalFd,
     process: Pid,
     started_at: Timestamp,
-    outputs: Vec<(&'static str, OwnedFd)>,
-    /// Held so that a container that asked for standard input doesn't see it end.
-    _input: Option<OwnedFd>,
+    outputs: Vec<(u8, OwnedFd)>,
+    /// The terminal, or standard input if the container asked for it. While this is held, that doesn't end.
+    input: Option<OwnedFd>,
+    audience: Audience,
     log: LogWriter,
     clients: Vec<Client>,
 }
@@ -92,25 +102,34 @@ impl<'a> Shim<'a> {
         let started_at = Timestamp::now();
         folder.write(folder::STARTED, &started_at)?;
         fds.iter().try_for_each(protocol::set_nonblocking).to("watch the output")?;
+        let terminal =
+            if let [terminal] = &fds[..] { Some(terminal.try_clone().to("keep the terminal")?) } else { None };
         let mut fds = fds.into_iter();
-        let outputs = ["stdout", "stderr"].into_iter().zip(fds.by_ref()).collect();
-        let log = LogWriter::new(folder.clone());
-        Ok(Self { folder, listener, children, process, started_at, outputs, _input: fds.next(), log, clients: vec![] })
+        let outputs = [STDOUT, STDERR].into_iter().zip(fds.by_ref()).collect();
+        let (input, audience, log) = (terminal.or(fds.next()), Audience::default(), LogWriter::new(folder.clone()));
+        Ok(Self { folder, listener, children, process, started_at, outputs, input, audience, log, clients: vec![] })
     }
 
     /// Returns the container's exit code.
     fn serve(&mut self) -> i32 {
         loop {
-            let fixed = [self.children.as_fd()].into_iter().chain(self.outputs.iter().map(|(_, fd)| fd.as_fd()));
             let clients = self.clients.iter().map(|client| client.socket.as_fd());
             let listener = (self.clients.len() < MAX_CLIENTS).then_some(self.listener);
-            let ready = readable(fixed.chain(clients).chain(listener), PollTimeout::NONE);
-            let mut ready = ready.into_iter().skip(1 + self.outputs.len());
+            let mut fds: Vec<_> = clients.chain(listener).map(for_reading).collect();
+            let (asking, obstacle) = (fds.len(), self.audience.obstacle());
+            let (may_copy, timeout) = obstacle.as_ref().map_or((true, PollTimeout::NONE), |it| (false, it.1));
+            let outputs = self.outputs.iter().map(|(_, fd)| fd.as_fd()).filter(|_| may_copy);
+            fds.extend(outputs.chain([self.children.as_fd()]).map(for_reading).chain(obstacle.map(|it| it.0)));
+            let mut ready = ready(fds, timeout).into_iter().take(asking);
 
-            self.copy_output();
+            if may_copy {
+                self.copy_output();
+            }
             let _ = self.children.read_signal();
             if let Some((_, code)) = std::iter::from_fn(sys::reap).find(|(pid, _)| *pid == self.process) {
+                self.audience.make_room();
                 (0..FINAL_READS).take_while(|_| self.copy_output()).for_each(drop);
+                self.audience.end();
                 return code;
             }
             let mut clients = std::mem::take(&mut self.clients);
@@ -127,7 +146,12 @@ impl<'a> Shim<'a> {
         let (mut buffer, mut copied) = ([0; READ_BYTES], false);
         self.outputs.retain(|(stream, fd)| match nix::unistd::read(fd, &mut buffer) {
             Ok(length @ 1..) => {
-                self.log.write(stream, &buffer[..length], Timestamp::now());
+                self.log.write(
+                    if *stream == STDERR { "stderr" } else { "stdout" },
+                    &buffer[..length],
+                    Timestamp::now(),
+                );
+                self.audience.tell(*stream, &buffer[..length]);
                 copied = true;
                 true
             }
@@ -140,8 +164,16 @@ impl<'a> Shim<'a> {
         copied
     }
 
+    fn attach(&mut self, socket: BorrowedFd, options: AttachOptions) -> Result<()> {
+        let output = self.audience.add()?;
+        let fds: Vec<_> = [&output].into_iter().chain(&self.input).map(AsFd::as_fd).collect();
+        protocol::send(socket, &Reply::Attached, &fds).to("hand over the streams")?;
+        self.input.take_if(|_| options.takes_input);
+        Ok(())
+    }
+
     /// Says whether to keep the client.
-    fn answer(&self, client: &mut Client) -> bool {
+    fn answer(&mut self, client: &mut Client) -> bool {
         let socket = client.socket.as_fd();
         let outcome = match protocol::receive(socket) {
             Ok(None) => return false,
@@ -157,6 +189,10 @@ impl<'a> Shim<'a> {
                     Err(error) => Err(error),
                 }
             }
+            Ok(Some((Request::Attach(options), _))) => match self.attach(socket, options) {
+                Ok(()) => return false,
+                Err(error) => Err(error),
+            },
             Err(error) if error.kind() == ErrorKind::WouldBlock => return true,
             Err(_) => Err(Error::Protocol),
         };
