@@ -28,7 +28,7 @@ fn a_daemon_set_follows_its_nodes_and_rolls_out_both_ways() -> Result<()> {
         cluster.run(&format!(r#"oc patch ds agent -p {{"spec":{{"minReadySeconds":1000,{surge}}}}}"#))?;
         cluster.run("oc rollout undo ds/agent")?;
         cluster.await_field("pods", ".items[*].status.containerStatuses[0].ready", "true true")?;
-        cluster.run(r#"oc patch ds agent -p {"spec":{"minReadySeconds":1}}"#)?;
+        cluster.run(r#"oc patch ds agent -p {"spec":{"minReadySeconds":0}}"#)?;
         cluster.await_field("pods", versions, "1")?;
         same(cluster.field("controllerrevisions --sort-by=.revision", ".items[*].revision")?, "2 3")?;
 

@@ -1,6 +1,7 @@
 //! What all kinds of workload share: quotas, budgets and ways of being deleted.
 
 use anyhow::Result;
+use evenkeel_e2e::wait;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, STAY, holds, pod, same, with_cluster};
@@ -124,6 +125,11 @@ fn a_budget_asks_a_custom_controller_for_its_scale() -> Result<()> {
         goat["metadata"]["ownerReferences"] = json!([herd]);
         cluster.start(&goat)?;
         cluster.run("oc create pdb goats --selector=app=goat --min-available=50%")?;
-        cluster.await_field("pdb/goats", ".status['expectedPods','desiredHealthy','currentHealthy']", "4 2 1")
+        // Upstream learns of a new kind late, and looks again only when the budget changes.
+        wait::until("the budget's figures", || {
+            cluster.run("oc annotate pdb goats looked=again")?;
+            cluster.run("oc annotate pdb goats looked-")?;
+            same(cluster.field("pdb/goats", ".status['expectedPods','desiredHealthy','currentHealthy']")?, "4 2 1")
+        })
     })
 }
