@@ -1,9 +1,9 @@
 """A server that extends the API: an admission webhook, and the aggregated API fruit.example.com/v1.
 
-Usage: extension.py ADDRESS:PORT CERTIFICATE KEY [TRUST]
+Usage: extension.py ADDRESS:PORT CERTIFICATE KEY TRUST
 
-TRUST is the data of the ConfigMap extension-apiserver-authentication, as JSON. It says whose word to take for who is
-asking.
+TRUST is the data of the ConfigMap extension-apiserver-authentication, as JSON, or is empty. It says whose word to take
+for who is asking.
 """
 import base64
 import json
@@ -15,7 +15,7 @@ from typing import Any
 Json = dict[str, Any]
 VERSION = "fruit.example.com/v1"
 APPLES = {"name": "apples", "singularName": "apple", "namespaced": True, "kind": "Apple", "verbs": ["list", "watch", "delete"]}
-TRUST: dict[str, str] = json.loads(sys.argv[4]) if len(sys.argv) > 4 else {}
+TRUST: dict[str, str] = json.loads(sys.argv[4] or "{}")
 
 
 def admit(request: Json) -> Json:

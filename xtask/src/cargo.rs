@@ -6,6 +6,9 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+/// The flags that build only what the end-to-end tests need.
+pub(crate) const E2E: &[&str] = &["--bin", "evenkeel", "--test", "e2e"];
+
 /// A program that a build made.
 pub(crate) struct Executable {
     pub(crate) path: PathBuf,

@@ -78,7 +78,7 @@ pub(crate) fn against_upstream(filters: &[&str]) -> Result<()> {
     tools::install(&programs, Some(root));
     tools::require(&programs)?;
     let mut command = root.command("env");
-    command.arg(format!("{}=1", upstream::WANTED)).arg(cargo::e2e_tests(&cargo::build(&["--all-targets"])?)?);
+    command.arg(format!("{}=1", upstream::WANTED)).arg(cargo::e2e_tests(&cargo::build(cargo::E2E)?)?);
     ensure!(command.args(filters).status()?.success(), "upstream doesn't behave as the tests expect");
     Ok(())
 }

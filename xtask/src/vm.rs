@@ -16,7 +16,7 @@ pub(crate) const IMAGES_STEP: &str = "images-step";
 
 const PROGRAMS: &[&str] = &["qemu-system-x86_64", "mmdebstrap", "mke2fs"];
 /// The tests whose outcome depends on the kernel and its cgroups.
-const TESTS: &[&str] = &["confinement::", "memory_limit", "sizing::", "privileged_container", "app_armor"];
+const TESTS: &[&str] = &["confinement::", "memory_limit", "sizing::", "privileged_container", "app_armor", "top_shows"];
 const PASSED: &str = "every test in the machine passed";
 const TIME_LIMIT: &str = "90m";
 
@@ -73,7 +73,7 @@ fn machine(as_root: Root) -> Result<PathBuf> {
 /// Archives all that the tests need under the paths that it has here, and returns the archive's name in `folder`.
 fn pack(folder: &Path, filters: &[&str]) -> Result<&'static str> {
     const ARCHIVE: &str = "tests.tar";
-    let built = cargo::build(&["--all-targets"])?;
+    let built = cargo::build(cargo::E2E)?;
     let tests = cargo::e2e_tests(&built)?;
     let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
     let command = [root().join("e2e/vm/run"), tests.clone()].map(|path| quote(&path.to_string_lossy()));

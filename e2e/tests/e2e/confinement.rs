@@ -7,11 +7,11 @@ use evenkeel_e2e::platform;
 use evenkeel_e2e::process::{Process, Run, words};
 use serde_json::json;
 
-use crate::cluster::{STAY, holds, pod, same, with_cluster, with_evenkeel};
+use crate::cluster::{STAY, holds, pod, same, with_evenkeel};
 
 #[test]
 fn exec_runs_as_the_containers_user() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let context = json!({"runAsUser": 1000, "runAsGroup": 2000, "allowPrivilegeEscalation": false});
         let identity =
             |process: &str| format!("grep -E '^(Uid|Gid|Groups|Cap...|NoNewPrivs|Seccomp):' /proc/{process}/status");
@@ -33,7 +33,7 @@ fn exec_runs_as_the_containers_user() -> Result<()> {
 
 #[test]
 fn a_container_cannot_open_a_host_device() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         // Major number 120 is set aside for local use, so no real device is touched. Where opening is allowed, the
         // kernel goes on to look for a driver, and gives another error.
         let open = |kind: &str, path: &str| format!("mknod {path} {kind} 120 0 && echo made >&2 && cat {path}");

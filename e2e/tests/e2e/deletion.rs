@@ -5,7 +5,7 @@ use evenkeel_e2e::process::{Process, Running};
 use evenkeel_e2e::wait;
 use serde_json::json;
 
-use crate::cluster::{APP, holds, pod, same, with_cluster};
+use crate::cluster::{APP, holds, pod, same, with_cluster, with_evenkeel};
 
 fn servers_running() -> Result<usize> {
     Ok(Process::all()?.iter().filter(|process| process.name == "app").count())
@@ -55,7 +55,7 @@ fn dependents_follow_their_owner_unless_orphaned() -> Result<()> {
 
 #[test]
 fn a_deleted_pod_gets_its_hook_its_signal_and_then_no_more_time() -> Result<()> {
-    with_cluster(|cluster| {
+    with_evenkeel(|cluster| {
         let script = "trap 'echo signalled' TERM; echo waiting; while true; do sleep 1000 & wait; done";
         let hook = json!({"preStop": {"exec": {"command": ["sh", "-c", "echo hooked >/proc/1/fd/1"]}}});
         cluster.start(&pod("stubborn", script, json!({"lifecycle": hook})))?;

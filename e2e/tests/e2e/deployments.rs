@@ -6,7 +6,7 @@ use anyhow::Result;
 use evenkeel_e2e::process::{Run, Running};
 use evenkeel_e2e::{http, wait};
 
-use crate::cluster::{APP, Cluster, SHELL, holds, same, with_cluster};
+use crate::cluster::{APP, Cluster, SHELL, holds, is_against_upstream, same, with_cluster};
 
 const MANIFEST: &str = "
 apiVersion: apps/v1
@@ -84,7 +84,8 @@ fn inspects(cluster: &Cluster, client: &str) -> Result<()> {
     let address = cluster.field("pods", ".items[0].status.podIP")?;
     holds(&run("get all")?, &[&format!("pod/{pod}"), "service/web", "deployment.apps/web", "replicaset.apps/web-"])?;
     holds(&run("get pods -o wide")?, &["READY", "1/1", "Running", "NODE", "node1", &address])?;
-    holds(&run("get nodes")?, &["node1", " Ready", "control-plane,master,worker"])?;
+    let roles = if is_against_upstream() { "<none>" } else { "control-plane,master,worker" };
+    holds(&run("get nodes")?, &["node1", " Ready", roles])?;
     holds(&run("get deployment web -o yaml")?, &["kind: Deployment", "availableReplicas: 1", "maxSurge: 25%"])?;
     holds(&run("describe deployment web")?, &["1 desired | 1 updated", "NewReplicaSetAvailable"])?;
     holds(&run("describe service web")?, &[&format!("{address}:8080")])?;

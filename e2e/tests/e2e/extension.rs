@@ -65,7 +65,8 @@ impl Cluster {
 
     /// Starts `scripts/extension.py`, which trusts what the cluster tells it to.
     pub(crate) fn start_extension(&self, port: u16, own: &Credential) -> Result<Running> {
-        let trust = self.field("configmap/extension-apiserver-authentication -n kube-system", ".data")?;
+        let trust =
+            self.field("configmap/extension-apiserver-authentication -n kube-system --ignore-not-found", ".data")?;
         let mut command = words("python3");
         command.arg(evenkeel_e2e::root().join("e2e/scripts/extension.py")).arg(format!("{ADDRESS}:{port}"));
         let mut server = Running::start(command.args([&own.certificate, &own.key, &trust]))?;
