@@ -12,6 +12,12 @@ use crate::{Config, patch};
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+/// A condition, and the taint that it brings.
+const PRESSURES: [(&str, &str); 3] = [
+    ("MemoryPressure", "node.kubernetes.io/memory-pressure"),
+    ("DiskPressure", "node.kubernetes.io/disk-pressure"),
+    ("PIDPressure", "node.kubernetes.io/pid-pressure"),
+];
 
 pub(crate) async fn run_ranges(cluster: &Cluster, config: &Config) {
     let (nodes, queue) = (cluster.cache::<Node>().await, Queue::default());
@@ -91,6 +97,9 @@ fn plan_taints(node: &Node) -> Option<Vec<Taint>> {
     let mut rules = vec![(UNSCHEDULABLE, node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)))];
     rules
         .extend(ready.iter().flat_map(|it| [(NOT_READY, it.status == "False"), (UNREACHABLE, it.status == "Unknown")]));
+    let holds =
+        |condition| node.status.as_ref().is_some_and(|status| conditions::is_true(&status.conditions, condition));
+    rules.extend(PRESSURES.map(|(condition, taint)| (taint, holds(condition))));
     let before = node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default();
     let mut taints = before.to_vec();
     for (key, wanted) in rules {

@@ -47,6 +47,12 @@ pub(crate) struct Options {
     /// The most pods on this node [default: 250]
     #[arg(long, env = "EVENKEEL_MAX_PODS", value_name = "COUNT")]
     pub(crate) max_pods: Option<u32>,
+    /// Evict pods when less is left, as in `memory.available<500Mi,nodefs.available<10%` [default: 100Mi and 1Gi]
+    #[arg(long, env = "EVENKEEL_EVICTION_HARD", value_name = "SIGNAL<AMOUNT,...")]
+    pub(crate) eviction_hard: Option<String>,
+    /// For how long the node keeps new pods away after a shortage [default: 60]
+    #[arg(long, env = "EVENKEEL_PRESSURE_SECONDS", value_name = "SECONDS")]
+    pub(crate) pressure_seconds: Option<u32>,
     /// Only from the file: as a flag, it belongs to every command.
     #[arg(skip)]
     pub(crate) data_dir: Option<PathBuf>,
@@ -80,6 +86,8 @@ impl Options {
             pod_range: self.pod_range.or(file.pod_range),
             service_range: self.service_range.or(file.service_range),
             max_pods: self.max_pods.or(file.max_pods),
+            eviction_hard: self.eviction_hard.or(file.eviction_hard),
+            pressure_seconds: self.pressure_seconds.or(file.pressure_seconds),
             data_dir: self.data_dir.or(file.data_dir),
         }
     }

@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use anyhow::{Result, anyhow, bail, ensure};
 use evenkeel_kinds::check::names;
 use evenkeel_network::Ranges;
+use evenkeel_node::Thresholds;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +40,8 @@ pub(crate) struct Plan {
     pub(crate) api_port: u16,
     pub(crate) node_port: u16,
     pub(crate) max_pods: u32,
+    pub(crate) thresholds: Thresholds,
+    pub(crate) pressure_seconds: u32,
 }
 
 impl Plan {
@@ -67,7 +70,10 @@ impl Plan {
         }
         let fixed = Fixed { pod_range, service_range, node_name: earlier_name.or(has_node.then(|| node_name.clone())) };
         let bind_address = options.bind_address.unwrap_or(Ipv4Addr::UNSPECIFIED);
+        let thresholds = options.eviction_hard.as_deref().unwrap_or_default().parse();
         let plan = Self {
+            thresholds: thresholds.map_err(|why| anyhow!("--eviction-hard: {why}"))?,
+            pressure_seconds: options.pressure_seconds.unwrap_or(60),
             node_ip: node_ip(options.node_ip, bind_address, host, &fixed),
             api_port: options.api_port.unwrap_or(6443),
             node_port: options.node_port.unwrap_or(10250),
@@ -205,6 +211,7 @@ mod tests {
             ("pod-range: 127.0.0.0/16", "can't be routed"),
             ("service-range: 10.0.0.0/29", "/12 to a /28"),
             ("{node-ip: 127.0.0.1, pod-range: 192.0.2.0/24}", "address 192.0.2.7 is in the cluster's ranges"),
+            ("eviction-hard: memory<1Gi", "must be one of memory.available"),
             ("node-name: a_b", "can't name a node"),
             ("node-ip: 192.0.2.8", "not an address of this machine"),
             ("node-ip: 172.30.0.10", "in the pod or Service range"),

@@ -29,7 +29,7 @@ impl Store {
     ///
     /// Blocks until the images are on disk. No name changes unless every image could be unpacked.
     pub fn import(&self, file: &Path, name: Option<&Reference>) -> Result<Vec<Image>, Error> {
-        let staging = self.stage()?;
+        let (_held, staging) = (self.hold_all()?, self.stage()?);
         let archive = Archive::open(file, &staging, self.options().max_layer_bytes)?;
         let has = |member: &str| archive.members.contains_key(Path::new(member));
         let mut candidates = match (has("manifest.json"), has("index.json")) {

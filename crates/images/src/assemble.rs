@@ -35,6 +35,7 @@ impl Store {
         }
         // This text is no tar archive, so no layer from elsewhere can be stored under the same digest.
         let diff_id = Digest::of(identity.as_bytes());
+        let _held = self.hold_all()?;
         if !self.has_layer(&diff_id) {
             let staging = self.stage()?;
             let root = staging.path.join("layer/fs");

@@ -6,8 +6,9 @@
 //! - [`Store::pull`] asks its registry, with the credentials of a [`Keyring`], and fetches the layers that are missing.
 //! - [`Store::import`] reads a `docker save` or OCI-layout archive.
 //! - [`Store::assemble`] makes an image from local files.
+//! - [`Store::remove_unused`] frees disk space.
 //!
-//! Each gives an [`Image`], or an [`Error`] whose text is a whole explanation, fit for a pod's status. Several
+//! The first four give an [`Image`], or an [`Error`] whose text is a whole explanation, fit for a pod's status. Several
 //! processes may use one store at once. Unpacking keeps owners and device-file whiteouts, so it needs root.
 
 mod archive;
@@ -34,4 +35,4 @@ pub use error::{Error, LayerError};
 pub use keyring::{Keyring, KeyringError};
 pub use manifest::ImageConfig;
 pub use reference::{Reference, ReferenceError};
-pub use store::{Image, Options, Store};
+pub use store::{Image, InUse, Options, Store};

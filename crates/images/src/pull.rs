@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 
 use crate::manifest::{self, Configuration, Descriptor, Document, MAX_DOCUMENT, MAX_NESTING, Manifest};
 use crate::registry::{self, Repository};
-use crate::store::Record;
+use crate::store::{Pin, Record};
 use crate::transport::{Transport, authority, read_body};
 use crate::{Digest, Error, Image, Keyring, Reference, Store};
 
@@ -21,12 +21,12 @@ impl Store {
     /// Dropping the future cancels the pull, and keeps the layers that were complete.
     pub async fn pull(&self, reference: &Reference, keyring: &Keyring) -> Result<Image, Error> {
         let pull = tokio::time::timeout(self.options().pull_timeout, self.pull_with_any(reference, keyring));
-        let record = pull.await.map_err(|_| Error::TimedOut { host: reference.registry().to_owned() })??;
+        let (record, _pin) = pull.await.map_err(|_| Error::TimedOut { host: reference.registry().to_owned() })??;
         let (store, reference) = (self.clone(), reference.clone());
         spawn_blocking(move || store.name(&reference, &record).inspect(|_| store.flush_in_background(record))).await?
     }
 
-    async fn pull_with_any(&self, reference: &Reference, keyring: &Keyring) -> Result<Record, Error> {
+    async fn pull_with_any(&self, reference: &Reference, keyring: &Keyring) -> Result<(Record, Pin), Error> {
         let transport = Transport::new(self.options(), reference.registry());
         let base = registry::locate(&transport, reference).await?;
         let mut credentials = keyring.matching(reference).into_iter();
@@ -40,17 +40,20 @@ impl Store {
         }
     }
 
-    async fn pull_from(&self, repository: &Repository<'_>, reference: &Reference) -> Result<Record, Error> {
+    async fn pull_from(&self, repository: &Repository<'_>, reference: &Reference) -> Result<(Record, Pin), Error> {
         let (digest, manifest) = resolve(repository, reference).await?;
         let json = repository.blob(&manifest.config.digest).await?;
         let json = read_body(json, "configuration's size", MAX_DOCUMENT).await?;
         manifest.config.digest.verify(&json)?;
         let configuration = Configuration::parse(&json, manifest.layers.len())?;
+        let pin = self.pin(&configuration.diff_ids);
         let layers = manifest.layers.iter().zip(&configuration.diff_ids);
         let fetches: Vec<_> = layers.map(|(layer, diff_id)| self.fetch_layer(repository, layer, diff_id)).collect();
         try_join_all(fetches).await?;
         let size = manifest.layers.iter().fold(0u64, |sum, layer| sum.saturating_add(layer.size));
-        Ok(Record::new(digest, configuration, size))
+        let mut record = Record::new(digest, configuration, size);
+        record.pulled = true;
+        Ok((record, pin))
     }
 
     async fn fetch_layer(

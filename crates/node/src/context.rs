@@ -8,10 +8,11 @@ use evenkeel_images::Store;
 use evenkeel_runtime::{Container, Runtime};
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
 
 use crate::addresses::Addresses;
 use crate::container::Labels;
+use crate::eviction::{self, Pressure, Tenants};
 use crate::host::Capacity;
 use crate::layout::Layout;
 use crate::pod::sandbox::Sandbox;
@@ -25,6 +26,8 @@ pub(crate) struct Context {
     pub(crate) events: Recorder,
     pub(crate) layout: Layout,
     pub(crate) capacity: Capacity,
+    pub(crate) pressure: watch::Sender<Pressure>,
+    pub(crate) tenants: Tenants,
     pub(crate) images: Store,
     pub(crate) runtime: Runtime,
     pub(crate) addresses: Mutex<Addresses>,
@@ -55,6 +58,8 @@ impl Context {
             images: Store::open(&crate::images_dir(&config.dir), Default::default())?,
             addresses: Mutex::new(Addresses::holding(held.filter_map(|sandbox| sandbox.own_address()))),
             containers: Mutex::new(containers.collect()),
+            pressure: watch::Sender::new(eviction::pressure_now(&config)),
+            tenants: Tenants::default(),
             meter: Meter::default(),
             host_ports: Mutex::default(),
             statics: Statics::default(),
@@ -72,6 +77,16 @@ impl Context {
     pub(crate) async fn node(&self) -> &Cache<Node> {
         let fields = format!("metadata.name={}", self.config.name);
         self.node.get_or_init(|| self.cluster.cache_where(&fields)).await
+    }
+
+    /// The same, for a caller that must not wait for the API.
+    pub(crate) fn known_node(&self) -> Option<&Cache<Node>> {
+        self.node.get()
+    }
+
+    /// What pods may ask for: the capacity, less what eviction keeps free.
+    pub(crate) fn allocatable(&self) -> Capacity {
+        self.capacity.less(&self.config.thresholds)
     }
 
     /// A cache of the pods that are bound to this node.

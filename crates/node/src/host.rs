@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::Path;
 
+use evenkeel_runtime::Usage;
 use k8s_openapi::api::core::v1::NodeSystemInfo;
 
-const SCARCE_MEMORY_BYTES: i64 = 100 << 20;
+use crate::eviction::{Reading, Signal, Thresholds};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Capacity {
@@ -17,45 +18,58 @@ pub(crate) struct Capacity {
 impl Capacity {
     pub(crate) fn measure(dir: &Path) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().try_into().unwrap_or(1));
-        Self { cores, memory_bytes: memory("MemTotal:").unwrap_or(0), storage_bytes: storage(dir).map_or(0, |s| s.0) }
+        let [memory_bytes, storage_bytes] =
+            [Signal::Memory, Signal::Disk].map(|it| measure(it, dir).map_or(0, |it| it.capacity));
+        Self { cores, memory_bytes, storage_bytes }
     }
-}
 
-/// What the machine is running short of.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Pressure {
-    pub(crate) memory: bool,
-    pub(crate) disk: bool,
-    pub(crate) processes: bool,
-}
-
-impl Pressure {
-    pub(crate) fn measure(dir: &Path) -> Self {
-        let tasks = read("/proc/loadavg").split([' ', '/']).nth(4).and_then(|count| count.parse::<i64>().ok());
-        let most = read("/proc/sys/kernel/pid_max").parse::<i64>().ok();
+    pub(crate) fn less(self, thresholds: &Thresholds) -> Self {
+        let rest = |signal, all: i64| (all - thresholds.least(signal, all)).max(0);
         Self {
-            memory: memory("MemAvailable:").is_some_and(|bytes| bytes < SCARCE_MEMORY_BYTES),
-            disk: storage(dir).is_some_and(|(total, free)| free < (total / 10).min(5 << 30)),
-            processes: tasks.zip(most).is_some_and(|(tasks, most)| tasks > most - most / 20),
+            memory_bytes: rest(Signal::Memory, self.memory_bytes),
+            storage_bytes: rest(Signal::Disk, self.storage_bytes),
+            ..self
         }
     }
+}
+
+/// `None` where there is no such limit, as with the inodes of some file systems. The disk is the one that holds `dir`.
+pub(crate) fn measure(signal: Signal, dir: &Path) -> Option<Reading> {
+    let disk = || nix::sys::statvfs::statvfs(dir).ok();
+    let amounts = match signal {
+        Signal::Memory => memory()?,
+        Signal::Disk => {
+            disk().map(|it| [it.blocks_available(), it.blocks()].map(|n| n.saturating_mul(it.fragment_size())))?
+        }
+        Signal::Inodes => disk().map(|it| [it.files_available(), it.files()])?,
+        Signal::Processes => processes()?,
+    };
+    let [available, capacity] = amounts.map(|amount| amount.try_into().unwrap_or(i64::MAX));
+    (capacity > 0).then_some(Reading { available, capacity })
 }
 
 fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().to_owned()
 }
 
-fn memory(label: &str) -> Option<i64> {
+/// The bytes that are available, and all of them. In a container, its own limit may leave less than the machine has.
+fn memory() -> Option<[u64; 2]> {
     let table = read("/proc/meminfo");
-    let kibibytes = table.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
-    kibibytes.parse::<i64>().ok()?.checked_mul(1024)
+    let bytes = |label| {
+        let kibibytes = table.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
+        kibibytes.parse::<u64>().ok()?.checked_mul(1024)
+    };
+    let (available, all) = (bytes("MemAvailable:")?, bytes("MemTotal:")?);
+    let Some(limit) = Usage::memory_limit_of_machine() else { return Some([available, all]) };
+    let used = Usage::of_machine().map_or(0, |usage| usage.memory_bytes);
+    Some([available.min(limit.saturating_sub(used)), all.min(limit)])
 }
 
-/// Total and free bytes.
-fn storage(dir: &Path) -> Option<(i64, i64)> {
-    let found = nix::sys::statvfs::statvfs(dir).ok()?;
-    let bytes = |blocks: u64| i64::try_from(blocks.saturating_mul(found.fragment_size())).ok();
-    bytes(found.blocks()).zip(bytes(found.blocks_available()))
+fn processes() -> Option<[u64; 2]> {
+    let tasks: u64 = read("/proc/loadavg").split([' ', '/']).nth(4)?.parse().ok()?;
+    let limits = ["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"].into_iter();
+    let most = limits.filter_map(|file| read(file).parse::<u64>().ok()).min()?;
+    Some([most.saturating_sub(tasks), most])
 }
 
 /// The architecture as Kubernetes names it.

@@ -7,6 +7,7 @@
 mod addresses;
 mod container;
 mod context;
+mod eviction;
 mod fault;
 mod host;
 mod layout;
@@ -24,12 +25,14 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use evenkeel_cluster::Cluster;
 use evenkeel_runtime::{Runtime, mounts};
 use tokio::sync::watch;
 
 use crate::context::Context;
+pub use crate::eviction::{ThresholdError, Thresholds};
 use crate::layout::Layout;
 
 #[derive(Clone, Debug)]
@@ -50,6 +53,9 @@ pub struct Config {
     pub audit_dir: Option<PathBuf>,
     pub max_pods: u32,
     pub pod_mtu: u32,
+    pub thresholds: Thresholds,
+    /// For how long a pressure condition outlasts its cause.
+    pub pressure_period: Duration,
     /// What the Node reports as its `kubeletVersion`.
     pub kubernetes_version: String,
     /// Set to true once this run has reported the Node. Subscribe to it before calling [`run`].
@@ -70,6 +76,8 @@ impl Config {
             resolv_conf: "/etc/resolv.conf".into(),
             audit_dir: None,
             max_pods: 250,
+            thresholds: Thresholds::default(),
+            pressure_period: Duration::from_secs(60),
             pod_mtu: evenkeel_netfilter::pod::DEFAULT_MTU,
             kubernetes_version: "v1.34.0".into(),
             registered: watch::Sender::default(),
@@ -113,6 +121,7 @@ pub async fn run(
     tokio::select! {
         never = Box::pin(registration::run(&context, port)) => match never {},
         never = Box::pin(volumes::reclaim::run(&context)) => match never {},
+        failure = Box::pin(eviction::run(&context)) => match failure? {},
         outcome = Box::pin(pods::run(&context)) => outcome,
         outcome = Box::pin(statics::run(&context)) => outcome,
         outcome = Box::pin(server::run(&context, listener, tls)) => outcome,

@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::context::Context;
-use crate::host::{self, Pressure};
+use crate::eviction::Pressure;
+use crate::host::{self, Capacity};
 use crate::pod::sandbox::HANDLERS;
 
 const LEASE_SECONDS: u64 = 40;
@@ -36,19 +37,22 @@ pub(crate) async fn run(context: &Context, port: u16) -> Infallible {
 
 /// Reports the node, then renews its Lease until another report is due.
 async fn stay_registered(context: &Context, port: u16) -> Result<(), Error> {
-    let (pressure, reported) = (Pressure::measure(&context.config.dir), Instant::now());
-    let node = report(context, port, pressure).await?;
+    let (mut pressures, reported) = (context.pressure.subscribe(), Instant::now());
+    let pressure = pressures.borrow_and_update().clone();
+    let node = report(context, port, &pressure).await?;
     context.config.registered.send_replace(true);
     let mut changes = context.node().await.subscribe();
-    while reported.elapsed() < REPORT_EVERY && Pressure::measure(&context.config.dir) == pressure {
+    while reported.elapsed() < REPORT_EVERY {
         renew(context, &node).await?;
         let disowned = async {
             while changes.next().await.new.is_some_and(|node| is_ready(&node)) {}
             // Should somebody keep overwriting the status, don't fight at full speed.
             sleep_until(reported + Duration::from_secs(1)).await;
         };
-        if tokio::time::timeout(RENEW_EVERY, disowned).await.is_ok() {
-            break;
+        tokio::select! {
+            () = sleep(RENEW_EVERY) => {}
+            () = disowned => break,
+            _ = pressures.changed() => break,
         }
     }
     Ok(())
@@ -58,7 +62,7 @@ fn is_ready(node: &Node) -> bool {
     node.status.as_ref().is_some_and(|status| conditions::is_true(&status.conditions, "Ready"))
 }
 
-async fn report(context: &Context, port: u16, pressure: Pressure) -> Result<Node, Error> {
+async fn report(context: &Context, port: u16, pressure: &Pressure) -> Result<Node, Error> {
     let (api, name) = (context.cluster.api::<Node>(), &context.config.name);
     let key = Key::global(name);
     let node: Node = match api.get(&key).await? {
@@ -93,40 +97,32 @@ fn labels(context: &Context) -> BTreeMap<String, &str> {
     facts.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(roles).collect()
 }
 
-fn status(context: &Context, port: u16, pressure: Pressure, mut all: Option<Vec<NodeCondition>>) -> Value {
-    let (config, capacity) = (&context.config, context.capacity);
-    let either = |kind, short, what: &str, [fine, bad]: [&str; 2]| match short {
+fn status(context: &Context, port: u16, pressure: &Pressure, mut all: Option<Vec<NodeCondition>>) -> Value {
+    let config = &context.config;
+    let either = |kind, what: &str, [fine, bad]: [&str; 2]| match pressure.contains(kind) {
         true => NodeCondition::new(kind, true, bad, &format!("the node is short of {what}")),
         false => NodeCondition::new(kind, false, fine, &format!("the node has enough {what}")),
     };
     for condition in [
-        either(
-            "MemoryPressure",
-            pressure.memory,
-            "memory",
-            ["KubeletHasSufficientMemory", "KubeletHasInsufficientMemory"],
-        ),
-        either("DiskPressure", pressure.disk, "disk space", ["KubeletHasNoDiskPressure", "KubeletHasDiskPressure"]),
-        either(
-            "PIDPressure",
-            pressure.processes,
-            "process IDs",
-            ["KubeletHasSufficientPID", "KubeletHasInsufficientPID"],
-        ),
+        either("MemoryPressure", "memory", ["KubeletHasSufficientMemory", "KubeletHasInsufficientMemory"]),
+        either("DiskPressure", "disk space", ["KubeletHasNoDiskPressure", "KubeletHasDiskPressure"]),
+        either("PIDPressure", "process IDs", ["KubeletHasSufficientPID", "KubeletHasInsufficientPID"]),
         NodeCondition::new("Ready", true, "KubeletReady", "the node is ready for pods"),
     ] {
         conditions::set(&mut all, NodeCondition { last_heartbeat_time: Some(Time(now())), ..condition }, now());
     }
-    let resources = json!({
-        "cpu": capacity.cores.to_string(),
-        "memory": format!("{}Ki", capacity.memory_bytes / 1024),
-        "ephemeral-storage": format!("{}Ki", capacity.storage_bytes / 1024),
-        "pods": config.max_pods.to_string(),
-    });
+    let resources = |capacity: Capacity| {
+        json!({
+            "cpu": capacity.cores.to_string(),
+            "memory": format!("{}Ki", capacity.memory_bytes / 1024),
+            "ephemeral-storage": format!("{}Ki", capacity.storage_bytes / 1024),
+            "pods": config.max_pods.to_string(),
+        })
+    };
     json!({
         "addresses": [{"type": "InternalIP", "address": config.address}, {"type": "Hostname", "address": config.name}],
-        "capacity": resources,
-        "allocatable": resources,
+        "capacity": resources(context.capacity),
+        "allocatable": resources(context.allocatable()),
         "conditions": all,
         "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
         "features": {"supplementalGroupsPolicy": true},

@@ -1,6 +1,7 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,8 @@ use crate::exec::{Exec, ExecOptions};
 use crate::folder::{self, Folder, or_absent};
 use crate::logs::{LogOptions, LogReader};
 use crate::protocol::{Connection, Reply, Request};
-use crate::spec::{Cause, Exit, Limits, Record};
+use crate::spec::{Cause, Exit, Limits, Record, Spec};
+use crate::tree::Space;
 
 /// Longer than a shim allows a start to take, since it answers nothing until then.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
@@ -169,6 +171,24 @@ impl Container {
     /// `None` unless it is running.
     pub fn usage(&self) -> Option<Usage> {
         self.0.cgroup.usage()
+    }
+
+    /// The image's layers that it was started on; none once it has been removed.
+    pub fn layers(&self) -> Result<Vec<PathBuf>> {
+        let spec = self.0.folder.read::<Spec>(folder::SPEC).map(|spec| spec.layers);
+        spec.or_else(|error| if self.0.folder.join(folder::SPEC).exists() { Err(error) } else { Ok(Vec::new()) })
+    }
+
+    /// What its logs and its changes to the image take. Blocks while it walks them.
+    pub fn space(&self) -> Space {
+        Space::of(&self.0.folder.0)
+    }
+
+    /// Only for one that has ended.
+    pub fn remove_logs(&self) -> Result<()> {
+        let mut logs =
+            folder::entries(&self.0.folder.0)?.into_iter().filter(|path| path.file_stem() == Some("log".as_ref()));
+        logs.try_for_each(|log| or_absent(fs::remove_file(&log)).at("remove", &log))
     }
 
     /// Runs a command inside, with the user, environment and confinement of the container's own process.

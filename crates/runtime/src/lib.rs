@@ -36,4 +36,4 @@ pub use shim::{check_seccomp_profile, shim_main};
 pub use spec::{
     AppArmor, Cause, Exit, Limits, Mount, Processes, Propagation, Record, Security, Spec, User, signal_number,
 };
-pub use tree::remove_tree;
+pub use tree::{Space, remove_tree};

@@ -1,9 +1,9 @@
-//! Removing a folder whose contents a container chose.
+//! Removing or measuring a folder whose contents a container chose.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// A folder below this depth is moved to the top, and emptied from there.
@@ -19,6 +19,49 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         if removal.moved == before {
             return fs::remove_dir(path);
         }
+    }
+}
+
+/// What a folder takes of its file system.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Space {
+    pub bytes: i64,
+    pub inodes: i64,
+}
+
+impl Space {
+    /// Stands for folders that lie too deep to be measured, so that nothing can be hidden in them.
+    const UNKNOWN: Self = Self { bytes: 1 << 50, inodes: 1 << 40 };
+    const MAX_DEPTH: usize = 256;
+
+    /// Follows no link and enters no mount. What vanishes meanwhile counts for nothing.
+    pub fn of(path: &Path) -> Self {
+        path.symlink_metadata().map(|top| Self::below(path, top.dev(), 0)).unwrap_or_default()
+    }
+
+    fn below(path: &Path, device: u64, depth: usize) -> Self {
+        let Ok(folder) = Held::open(path) else { return Self::default() };
+        let measure = |entry: fs::DirEntry| {
+            let found = entry.metadata().ok().filter(|found| found.dev() == device)?;
+            // Each name of a file bears its part.
+            let names = if found.is_dir() { 1 } else { found.nlink().max(1) };
+            let own = Self { bytes: (found.blocks().saturating_mul(512) / names).try_into().ok()?, inodes: 1 };
+            Some(match found.is_dir() {
+                false => own,
+                true if depth == Self::MAX_DEPTH => Self::UNKNOWN,
+                true => [own, Self::below(&entry.path(), device, depth + 1)].into_iter().sum(),
+            })
+        };
+        fs::read_dir(folder.path()).into_iter().flatten().flatten().filter_map(measure).sum()
+    }
+}
+
+impl std::iter::Sum for Space {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            bytes: sum.bytes.saturating_add(part.bytes),
+            inodes: sum.inodes.saturating_add(part.inodes),
+        })
     }
 }
 
@@ -78,6 +121,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_file_counts_once_and_only_for_what_it_stores() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().join("top");
+        fs::create_dir_all(top.join("inner")).unwrap();
+        let noise: Vec<u8> = (0..1_u32 << 18).flat_map(|at| at.wrapping_mul(2_654_435_761).to_le_bytes()).collect();
+        for file in [top.join("inner/data"), scratch.path().join("outside")] {
+            fs::write(file, &noise).unwrap();
+        }
+        fs::hard_link(top.join("inner/data"), top.join("again")).unwrap();
+        std::os::unix::fs::symlink(scratch.path(), top.join("link")).unwrap();
+        File::create(top.join("sparse")).unwrap().set_len(1 << 30).unwrap();
+        let space = Space::of(&top);
+        assert!((1 << 19..3 << 19).contains(&space.bytes) && space.inodes == 5, "{space:?}");
+    }
+
+    #[test]
     fn any_depth_goes_on_a_small_stack_and_links_are_not_followed() {
         let scratch = tempfile::tempdir().unwrap();
         let (top, kept) = (scratch.path().join("top"), scratch.path().join("kept"));
@@ -89,6 +148,7 @@ mod tests {
             fs::create_dir(here.path().join("1")).unwrap();
             here = Held::open(&here.path().join("1")).unwrap();
         }
+        assert!(Space::of(&top).bytes >= Space::UNKNOWN.bytes);
         let removal = std::thread::Builder::new().stack_size(256 << 10).spawn(move || remove_tree(&top));
         removal.unwrap().join().unwrap().unwrap();
         assert!(!scratch.path().join("top").exists() && kept.join("inside").exists());

@@ -12,6 +12,7 @@ mod daemon_sets;
 mod database;
 mod deletion;
 mod deployments;
+mod eviction;
 mod extension;
 mod failures;
 mod host_access;

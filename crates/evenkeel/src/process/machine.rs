@@ -88,6 +88,8 @@ fn node_config(plan: &Plan, orders: &Orders, registered: watch::Sender<bool>) ->
         dns_address: plan.ranges().dns,
         audit_dir: Some(orders.audit_folder.clone()),
         max_pods: plan.max_pods,
+        thresholds: plan.thresholds.clone(),
+        pressure_period: Duration::from_secs(plan.pressure_seconds.into()),
         kubernetes_version: evenkeel_apiserver::KUBERNETES_VERSION.into(),
         ..evenkeel_node::Config::new(&orders.folder, &plan.node_name, plan.node_ip)
     }

@@ -29,6 +29,8 @@ fn docker_archives_import_under_each_name() {
     for pack in [<[u8]>::to_vec, gzip] {
         let (folder, store) = store();
         assert_eq!(store.import(&docker_save(folder.path(), pack), None).unwrap().len(), 2);
+        let as_of = std::time::Instant::now() + std::time::Duration::from_secs(3600);
+        store.remove_unused(&crate::InUse { as_of, names: vec![], layers: vec![] }, || false).unwrap();
         for name in ["docker.io/library/app:1", "quay.io/a/b:2"] {
             assert_eq!(contents(&store.find(&name.parse().unwrap()).unwrap().unwrap()), ["b", "a"]);
         }

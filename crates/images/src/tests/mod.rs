@@ -4,4 +4,5 @@ mod fixtures;
 mod importing;
 mod mock;
 mod pulling;
+mod removing;
 mod unpacking;

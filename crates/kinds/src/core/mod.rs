@@ -66,23 +66,7 @@ pub fn kinds() -> Vec<Kind> {
             .short("pv")
             .traits(Traits { cluster_scoped: true, ..echoed })
             .subresources(&[Status]),
-        kind("Pod", "pods", pod::Pod)
-            .short("po")
-            .category("all")
-            .traits(Traits { generations: true, returns_deleted: true, ..plain })
-            .subresources(&[
-                Attach,
-                Binding,
-                EphemeralContainers,
-                Eviction,
-                Exec,
-                Log,
-                PortForward,
-                Proxy,
-                Resize,
-                Status,
-            ])
-            .selectable(pod::SELECTABLE),
+        pods(),
         kind("PodTemplate", "podtemplates", replication::PodTemplate).traits(Traits { generations: true, ..echoed }),
         kind("ReplicationController", "replicationcontrollers", replication::ReplicationController)
             .short("rc")
@@ -106,6 +90,15 @@ pub fn kinds() -> Vec<Kind> {
             .subresources(&[Proxy, Status])
             .selectable(&["spec.clusterIP", "spec.type"]),
     ]
+}
+
+fn pods() -> Kind {
+    kind("Pod", "pods", pod::Pod)
+        .short("po")
+        .category("all")
+        .traits(Traits { generations: true, returns_deleted: true, ..Traits::default() })
+        .subresources(&[Attach, Binding, EphemeralContainers, Eviction, Exec, Log, PortForward, Proxy, Resize, Status])
+        .selectable(pod::SELECTABLE)
 }
 
 pub(crate) fn binding() -> Kind {

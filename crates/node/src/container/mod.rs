@@ -169,8 +169,12 @@ async fn prepare(member: &Member, mut labels: Labels, address: Ipv4Addr) -> Resu
                 .filter(|_| pod.spec().enable_service_links != Some(false)),
         );
     }
-    let downward =
-        Downward { pod, host_address: context.config.address, pod_address: Some(address), capacity: context.capacity };
+    let downward = Downward {
+        pod,
+        host_address: context.config.address,
+        pod_address: Some(address),
+        capacity: context.allocatable(),
+    };
     let env = env::resolve(spec, &downward, &objects, &links)?;
 
     let message_file = folders.termination_message(&spec.name, labels.attempt);

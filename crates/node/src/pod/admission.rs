@@ -36,6 +36,8 @@ pub(crate) enum Refusal {
     AppArmor,
     #[error("the pod is for {0}, and the node runs Linux")]
     OperatingSystem(String),
+    #[error("The node had condition: [{0}].")]
+    Pressure(String),
 }
 
 impl Refusal {
@@ -49,6 +51,7 @@ impl Refusal {
             Self::UnsafeSysctl(_) | Self::HostSysctl(..) => "SysctlForbidden",
             Self::AppArmor => "AppArmor",
             Self::OperatingSystem(_) => "PodOSNotSupported",
+            Self::Pressure(_) => super::status::EVICTED,
         }
         .into()
     }

@@ -114,7 +114,7 @@ fn deadline(pod: &Pod, state: &State) -> Option<Timestamp> {
 
 /// Sidecars end last, in the reverse of their order.
 fn wind_down(pod: &Pod, state: &State, plan: &mut Plan) {
-    let grace_seconds = pod.grace_seconds();
+    let grace_seconds = if state.eviction.is_some() { 0 } else { pod.grace_seconds() };
     for (index, slot) in state.slots.iter().enumerate() {
         if slot.starting {
             plan.actions.push(Action::Abandon(index));
@@ -263,6 +263,7 @@ pub(super) fn is_ending(pod: &Pod, state: &State) -> bool {
         || conditions::pod_is_finished(pod)
         || state.refusal.is_some()
         || state.expired
+        || state.eviction.is_some()
         || state.slots.iter().any(init_failed)
         || state.slots.iter().filter(|slot| slot.role == Role::Main).all(is_over)
 }

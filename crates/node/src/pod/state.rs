@@ -13,6 +13,7 @@ use super::resize::Pending;
 use super::sandbox::Sandbox;
 use crate::container::Labels;
 use crate::container::probe::ProbeKind;
+use crate::eviction::Eviction;
 use crate::fault::Fault;
 
 #[derive(Clone, Debug, Default)]
@@ -23,6 +24,7 @@ pub(crate) struct State {
     pub(crate) since: Option<Timestamp>,
     /// It has outlived its `activeDeadlineSeconds`.
     pub(crate) expired: bool,
+    pub(crate) eviction: Option<Eviction>,
     /// Why it isn't given the resources that it has come to ask for.
     pub(crate) resize: Option<Pending>,
     pub(crate) sandbox: Stage,
@@ -134,6 +136,7 @@ pub(crate) enum StopReason {
 pub(crate) enum Event {
     SandboxCreated(Result<Sandbox, Fault>),
     SandboxReleased,
+    Evicted(Eviction),
     Volumes(Result<(), Fault>),
     Started(usize, Box<Run>),
     /// Without a fault, the start was abandoned.
@@ -184,7 +187,8 @@ impl State {
         let status = pod.status.as_ref();
         let since = status.and_then(|status| Some(status.start_time.as_ref()?.0));
         let expired = status.is_some_and(|status| status.reason.as_deref() == Some(super::status::EXPIRED));
-        let mut state = Self { since, expired, ..Self::default() };
+        let mut state =
+            Self { since, expired, eviction: status.and_then(super::status::eviction_in), ..Self::default() };
         state.add_slots(pod);
         state
     }
@@ -210,6 +214,7 @@ impl State {
                 self.sandbox_failure = Some(Failure::after(self.sandbox_failure.as_ref(), fault, now));
             }
             Event::SandboxReleased => self.sandbox = Stage::Released,
+            Event::Evicted(eviction) => self.eviction = Some(eviction),
             Event::Volumes(Ok(())) => self.volumes = Volumes::Ready,
             Event::Volumes(Err(fault)) => self.volumes = Volumes::Mounting(Some(fault)),
             Event::Started(index, run) => {

@@ -12,6 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::state::{Role, Run, Slot, Stage, State, Volumes};
 use super::{PodExt, plan, resize, support};
 use crate::container::{ID_PREFIX, is_read_only_below};
+use crate::eviction::Eviction;
 use crate::fault::Fault;
 
 const OWN_CONDITIONS: [&str; 7] = [
@@ -25,6 +26,19 @@ const OWN_CONDITIONS: [&str; 7] = [
 ];
 /// The reason of a pod that has outlived its deadline.
 pub(super) const EXPIRED: &str = "DeadlineExceeded";
+pub(super) const EVICTED: &str = "Evicted";
+/// The type and the reason of the condition that an eviction for pressure sets. With any other reason it is not ours.
+const DISRUPTED: (&str, &str) = ("DisruptionTarget", "TerminationByKubelet");
+
+fn is_disruption(condition: &PodCondition) -> bool {
+    (&*condition.type_, condition.reason.as_deref().unwrap_or_default()) == DISRUPTED
+}
+
+/// The eviction that an earlier process began, if any.
+pub(super) fn eviction_in(status: &PodStatus) -> Option<Eviction> {
+    let message = status.message.clone().filter(|_| status.reason.as_deref() == Some(EVICTED))?;
+    Some(Eviction { message, is_disruption: status.conditions.iter().flatten().any(is_disruption) })
+}
 
 /// In the order of [`PodExt::members`].
 pub(super) fn containers_in(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
@@ -38,7 +52,7 @@ pub(super) fn containers_in(status: &PodStatus) -> impl Iterator<Item = &Contain
 pub(super) fn owned(status: Option<&PodStatus>) -> PodStatus {
     let mut status = status.cloned().unwrap_or_default();
     if let Some(all) = &mut status.conditions {
-        all.retain(|condition| OWN_CONDITIONS.contains(&&*condition.type_));
+        all.retain(|condition| OWN_CONDITIONS.contains(&&*condition.type_) || is_disruption(condition));
         all.sort_by_key(|condition| OWN_CONDITIONS.iter().position(|own| *own == condition.type_));
     }
     status
@@ -75,6 +89,16 @@ pub(super) fn status(pod: &Pod, state: &State, last: &PodStatus, host: &str, now
         if state.expired {
             status.reason = Some(EXPIRED.into());
             status.message = Some("Pod was active on the node longer than the specified deadline".into());
+        }
+        if let Some(Eviction { message, is_disruption }) = &state.eviction {
+            (status.reason, status.message) = (Some(EVICTED.into()), Some(message.clone()));
+            if *is_disruption {
+                conditions::set(
+                    &mut status.conditions,
+                    PodCondition::new(DISRUPTED.0, true, DISRUPTED.1, message),
+                    seconds(now).0,
+                );
+            }
         }
     }
     status.host_ip = Some(host.into());
@@ -123,7 +147,11 @@ impl View<'_> {
     fn phase(&self, last: &PodStatus) -> &'static str {
         if self.is_over() {
             let succeeded = self.main_slots().all(|slot| slot.current.as_ref().is_some_and(Run::succeeded));
-            return if succeeded && !self.state.expired { "Succeeded" } else { "Failed" };
+            return if succeeded && !self.state.expired && self.state.eviction.is_none() {
+                "Succeeded"
+            } else {
+                "Failed"
+            };
         }
         let all_have_run = self.main_slots().all(|slot| slot.current.is_some());
         if all_have_run || last.phase.as_deref() == Some("Running") { "Running" } else { "Pending" }

@@ -77,10 +77,6 @@ pub(super) fn container(spec: &Container, role: Role) -> Vec<String> {
 pub(super) fn caveat(pod: &Pod) -> Option<String> {
     let spec = pod.spec();
     let labelled = |options: Option<&SELinuxOptions>| options.is_some_and(|it| *it != SELinuxOptions::default());
-    let limits_storage = |one: &Container| {
-        one.resources.as_ref().and_then(|it| it.limits.as_ref()).is_some_and(|it| it.contains_key("ephemeral-storage"))
-    };
-    let mut on_disk = spec.volumes.iter().flatten().filter_map(|it| it.empty_dir.as_ref());
     let own_labels = spec.security_context.as_ref().and_then(|it| it.se_linux_options.as_ref());
     let has_labels =
         |one: &Container| one.security_context.as_ref().is_some_and(|it| labelled(it.se_linux_options.as_ref()));
@@ -89,8 +85,6 @@ pub(super) fn caveat(pod: &Pod) -> Option<String> {
     let checks = [
         ("securityContext.seLinuxOptions", labelled(own_labels) || pod.members().any(|one| has_labels(&one))),
         ("containers.ports.hostIP for IPv6", addresses.any(|address| address.contains(':') && address != "::")),
-        ("containers.resources.limits.ephemeral-storage", pod.containers().any(limits_storage)),
-        ("volumes.emptyDir.sizeLimit", on_disk.any(|it| it.size_limit.is_some() && !set_to(it.medium.as_ref(), ""))),
     ];
     let fields = named("spec", &checks).collect::<Vec<_>>().join(", ");
     (!fields.is_empty()).then(|| format!("the pod runs, but this version of Evenkeel does not enforce {fields}"))
@@ -121,10 +115,11 @@ mod tests {
     }
 
     #[test]
-    fn a_size_limit_is_enforced_only_in_memory() {
-        let with =
-            |medium| pod(&json!({"volumes": [{"name": "v", "emptyDir": {"medium": medium, "sizeLimit": "1Mi"}}]}));
-        assert_eq!(caveat(&with("Memory")), None);
-        assert!(caveat(&with("")).unwrap().ends_with("does not enforce spec.volumes.emptyDir.sizeLimit"));
+    fn a_field_that_is_passed_over_is_named() {
+        let with = |options| pod(&json!({"securityContext": {"seLinuxOptions": options}}));
+        assert_eq!(caveat(&with(json!({}))), None);
+        assert!(
+            caveat(&with(json!({"level": "s0"}))).unwrap().ends_with("enforce spec.securityContext.seLinuxOptions")
+        );
     }
 }

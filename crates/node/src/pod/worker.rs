@@ -21,6 +21,7 @@ use super::state::{Event, Role, Run, Slot, Stage, State, StopReason, Volumes};
 use super::{CLEAN_UP, PodExt, Scope, host_ports, status, support};
 use crate::container::{self, Labels, Member, Stop};
 use crate::context::Shared;
+use crate::eviction;
 use crate::fault::Fault;
 use crate::{statics, volumes};
 
@@ -37,6 +38,10 @@ pub(crate) struct Assignment {
 pub(crate) async fn run(context: Shared, Assignment { mut pods, misfit, resize }: Assignment) {
     let pod = pods.borrow_and_update().clone();
     let refusal = misfit.map(Refusal::Misfit).or_else(|| admission::refusal(&pod, evenkeel_runtime::has_app_armor));
+    let is_new =
+        pod.status.as_ref().is_none_or(|it| it.start_time.is_none()) && !context.layout.pod(pod.uid()).memory.exists();
+    let objection = || eviction::objection(&context.pressure.borrow(), &pod).filter(|_| is_new).map(Refusal::Pressure);
+    let refusal = refusal.or_else(objection);
     let mut state = State { refusal, ..State::new(&pod) };
     state.since.get_or_insert_with(Timestamp::now);
     let (events, inbox) = mpsc::channel(8);
@@ -55,7 +60,9 @@ pub(crate) async fn run(context: Shared, Assignment { mut pods, misfit, resize }
         gone,
     };
     worker.adopt().await;
+    context.tenants.add(worker.pods.clone(), worker.events.clone());
     worker.serve(inbox).await;
+    context.tenants.remove(pod.uid());
     worker.gone.cancel();
     while worker.tasks.join_next().await.is_some() {}
     drop(worker);

@@ -40,7 +40,7 @@ pub(super) fn answer(context: &Context, pod: &Pod, query: &Query, upgrade: Upgra
     };
     let ports = query.all("port").flat_map(|list| list.split(',')).enumerate().map(port);
     let ports: Vec<u16> = ports.collect::<Result<_, _>>()?;
-    let folders = context.layout.pod(pod.uid());
+    let folders = context.layout.pod(context.statics.local_uid(pod));
     if Sandbox::find(&folders).is_none() {
         return Err(Refusal::PodNotRunning(pod.name().into()));
     }

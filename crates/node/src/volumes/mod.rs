@@ -115,7 +115,7 @@ impl Volumes {
             self.tokens.get(&context.cluster, pod, &volume.name, projection.tokens()),
         );
         let downward =
-            Downward { pod, host_address: context.config.address, pod_address: None, capacity: context.capacity };
+            Downward { pod, host_address: context.config.address, pod_address: None, capacity: context.allocatable() };
         let others = self.written_bytes - self.written.get(&volume.name).map_or(0, project::size);
         let files = projection.files(&objects?, &tokens?, &downward, MAX_PROJECTED_BYTES.saturating_sub(others))?;
         if self.written.get(&volume.name) != Some(&files) {

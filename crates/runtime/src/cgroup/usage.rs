@@ -15,6 +15,8 @@ pub struct Usage {
     pub cpu: Duration,
     /// The working set: all memory but the files that haven't been used lately.
     pub memory_bytes: u64,
+    /// With their threads. The real root group doesn't count them.
+    pub processes: u64,
 }
 
 impl Usage {
@@ -52,7 +54,8 @@ fn parse(v2: bool, read: impl Fn(&str) -> Option<String>) -> Option<Usage> {
     } else {
         (Duration::from_nanos(number("cpuacct.usage")?), number("memory.usage_in_bytes")?, "total_inactive_file")
     };
-    Some(Usage { cpu, memory_bytes: used.saturating_sub(counter(&memory, inactive)?) })
+    let memory_bytes = used.saturating_sub(counter(&memory, inactive)?);
+    Some(Usage { cpu, memory_bytes, processes: number("pids.current").unwrap_or(0) })
 }
 
 fn counter(table: &str, name: &str) -> Option<u64> {
@@ -77,7 +80,8 @@ mod tests {
             (false, vec![], None),
         ] {
             let found = parse(v2, |name| files.iter().find(|file| file.0 == name).map(|file| file.1.to_owned()));
-            let expected = memory_bytes.map(|memory_bytes| Usage { cpu: Duration::from_micros(7), memory_bytes });
+            let expected =
+                memory_bytes.map(|memory_bytes| Usage { cpu: Duration::from_micros(7), memory_bytes, processes: 0 });
             assert_eq!(found, expected, "{files:?}");
         }
     }

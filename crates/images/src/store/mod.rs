@@ -12,6 +12,8 @@
 //! A layer appears by one rename, so a killed process leaves none half made. Waiting for the disk would delay every
 //! first start, so that is done afterwards: a layer counts if it is durable or was made since the machine last booted.
 
+mod cleanup;
+
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -23,6 +25,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
 
+pub use self::cleanup::InUse;
+pub(crate) use self::cleanup::Pin;
 use crate::manifest::Configuration;
 use crate::{Digest, Error, ImageConfig, Reference, unpack};
 
@@ -81,12 +85,15 @@ pub(crate) struct Record {
     config: ImageConfig,
     diff_ids: Vec<Digest>,
     size: u64,
+    /// It came from a registry, and so can be had again.
+    #[serde(default)]
+    pub(crate) pulled: bool,
 }
 
 impl Record {
     pub(crate) fn new(digest: Digest, configuration: Configuration, size: u64) -> Self {
         let Configuration { id, config, diff_ids } = configuration;
-        Self { name: String::new(), digest, id, config, diff_ids, size }
+        Self { name: String::new(), digest, id, config, diff_ids, size, pulled: false }
     }
 }
 
@@ -101,6 +108,7 @@ struct Shared {
     boot: String,
     downloads: Semaphore,
     claims: parking_lot::Mutex<HashMap<Digest, Weak<Mutex<()>>>>,
+    activity: parking_lot::Mutex<cleanup::Activity>,
 }
 
 /// A private folder that is removed when dropped, or by a later sweep if its process dies.
@@ -128,12 +136,15 @@ impl Store {
         }
         let boot = fs::read_to_string(BOOT_ID).map_err(Error::file("read", Path::new(BOOT_ID)))?;
         let downloads = Semaphore::new(PARALLEL_DOWNLOADS);
-        Ok(Self(Arc::new(Shared { root, options, boot, downloads, claims: Default::default() })))
+        let (claims, activity) = Default::default();
+        Ok(Self(Arc::new(Shared { root, options, boot, downloads, claims, activity })))
     }
 
     /// The local image of that name, if all of it is here. It reads a few small files and asks no registry.
     pub fn find(&self, reference: &Reference) -> Result<Option<Image>, Error> {
-        let record = self.record(reference)?.filter(|record| record.diff_ids.iter().all(|id| self.has_layer(id)));
+        // Noted before the layers are looked for, so that none is removed after that.
+        let record = self.record(reference)?.inspect(|record| self.hand_out(record));
+        let record = record.filter(|record| record.diff_ids.iter().all(|id| self.has_layer(id)));
         Ok(record.map(|record| self.image(reference, record)))
     }
 
@@ -196,9 +207,12 @@ impl Store {
 
     /// Files `record` under `reference` and under its digest.
     pub(crate) fn name(&self, reference: &Reference, record: &Record) -> Result<Image, Error> {
+        self.hand_out(record);
         for name in [&reference.pinned(&record.digest), reference] {
-            let named = Record { name: key(name), ..record.clone() };
-            if self.record(name)?.as_ref() != Some(&named) {
+            let known = self.record(name)?;
+            let was_imported = known.as_ref().is_some_and(|known| !known.pulled && known.id == record.id);
+            let named = Record { name: key(name), pulled: record.pulled && !was_imported, ..record.clone() };
+            if known.as_ref() != Some(&named) {
                 let staging = self.stage()?;
                 let (draft, path) = (staging.path.join("record"), self.record_path(name));
                 let write = || {
