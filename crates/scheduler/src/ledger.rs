@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use evenkeel_cluster::conditions::pod_is_finished;
-use evenkeel_cluster::{Change, Key};
+use evenkeel_cluster::{Change, Key, Metadata};
 use evenkeel_placement::{Demand, has_pod_affinity, volumes};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -56,6 +56,11 @@ impl Ledger {
             self.wake(|_| true);
         }
         record(&mut self.world.nodes, change);
+    }
+
+    /// Its labels may be why the anti-affinity of others keeps any of its pods out.
+    pub(crate) fn set_namespace(&mut self, change: Change<Metadata>) {
+        self.set(|world| &mut world.namespaces, change, |_| true);
     }
 
     /// Records an object of another kind, and wakes the pods that it may concern.
@@ -189,7 +194,7 @@ pub(crate) fn has_claims(pod: &Pod) -> bool {
 }
 
 /// Whether the arrival of another pod could give it a place.
-pub(crate) fn minds_others(pod: &Pod) -> bool {
+fn minds_others(pod: &Pod) -> bool {
     has_pod_affinity(pod) || pod.spec.as_ref().is_some_and(|spec| spec.topology_spread_constraints.is_some())
 }
 

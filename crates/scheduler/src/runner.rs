@@ -2,6 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use evenkeel_cluster::{Cluster, Kind};
 use futures::stream::FuturesUnordered;
@@ -10,9 +11,10 @@ use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, PersistentVo
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::StorageClass;
 
-use crate::ledger::{Ledger, has_claims, minds_others};
-use crate::writer::{RETRY_AFTER, Writer};
+use crate::ledger::{Ledger, has_claims};
+use crate::writer::Writer;
 
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 const WRITES_AT_ONCE: usize = 32;
 
 /// Schedules pods until dropped. After a panic it starts again from the caches.
@@ -34,13 +36,18 @@ async fn schedule(cluster: &Cluster) {
         cluster.cache::<PodDisruptionBudget>().map(|it| it.subscribe()),
     );
     let (writer, mut ledger, mut writes) = (Writer::new(cluster), Ledger::default(), FuturesUnordered::new());
+    // Apart from the writes, so that pods which keep being refused hold none of their places. Each keeps its seat
+    // meanwhile: if its binding was stored after all, the watch will show it.
+    let mut retries = FuturesUnordered::new();
+    let later = |pod: Arc<Pod>| tokio::time::sleep(RETRY_AFTER).map(|()| pod);
     loop {
         // Every change that is known is taken in before the next decision.
         tokio::select! {
             biased;
-            Some(outcome) = writes.next() => Result::<_, Arc<Pod>>::unwrap_or_else(outcome, |pod| ledger.reconsider(&pod)),
+            Some(outcome) = writes.next() => retries.extend(Result::err(outcome).map(later)),
+            Some(pod) = retries.next() => ledger.reconsider(&pod),
             change = nodes.next() => ledger.set_node(change),
-            change = namespaces.next() => ledger.set(|world| &mut world.namespaces, change, minds_others),
+            change = namespaces.next() => ledger.set_namespace(change),
             change = classes.next() => ledger.set(|world| &mut world.classes, change, has_claims),
             change = volumes.next() => ledger.set(|world| &mut world.volumes, change, has_claims),
             change = claims.next() => ledger.set(|world| &mut world.claims, change, has_claims),

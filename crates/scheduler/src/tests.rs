@@ -202,6 +202,21 @@ fn a_pod_waits_for_its_friend_and_for_its_domains() {
 }
 
 #[test]
+fn a_pod_that_is_avoided_for_its_namespace_is_woken_when_that_changes() {
+    let ledger = &mut with_nodes(&["a1"]);
+    let mut avoided = term("p", "name");
+    avoided["namespaceSelector"] = json!({"matchLabels": {"team": "red"}});
+    let mut guard = must("podAntiAffinity", avoided);
+    guard["nodeName"] = "a1".into();
+    pod(ledger, "g", "0", guard);
+    pod(ledger, "p", "0", json!({}));
+    for (team, expected) in [("red", "existing pods anti-affinity"), ("blue", "p: a1")] {
+        ledger.set_namespace(arrival(json!({"metadata": {"labels": {"team": team}}})));
+        decides(ledger, expected);
+    }
+}
+
+#[test]
 fn preemption_does_the_least_harm() {
     let budget = |app: &str| json!({"metadata": {"name": "b"}, "spec": {"selector": {"matchLabels": {"app": app}}}});
     for (cpu, spec, guarded, expected) in [

@@ -1,7 +1,6 @@
 //! Writes decisions to the API.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use evenkeel_cluster::conditions::{self, Condition};
 use evenkeel_cluster::{Api, Cluster, Error, Key, Recorder, now, reference};
@@ -14,8 +13,6 @@ use crate::choice::Decision;
 use crate::ledger::NAME;
 use crate::refusal::Refusal;
 use crate::storage::Step;
-
-pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Writer {
     pods: Api,
@@ -46,8 +43,6 @@ impl Writer {
         match outcome {
             Err(error) if !error.is_not_found() => {
                 tracing::debug!(pod = %Key::of(&pod.metadata), %error, "could not write a scheduling decision");
-                // The seat stays taken meanwhile: if the binding was stored after all, the watch will show it.
-                tokio::time::sleep(RETRY_AFTER).await;
                 Err(pod)
             }
             _ => Ok(()),
