@@ -91,6 +91,14 @@ pub(super) fn delete<'a>(volume: &'a PersistentVolume, nodes: &'a [Arc<Node>]) -
     }
 }
 
+/// Takes back a request to delete the data, which a node that is away would carry out much later. An answer goes too:
+/// it would pass for that to the next request.
+pub(super) fn spare<'a>(volume: &PersistentVolume, nodes: &'a [Arc<Node>]) -> Option<Step<'a>> {
+    let key = format!("{DELETE_PREFIX}{}", volumes::local_folder(volume)?);
+    let node = nodes.iter().find(|node| annotation(&node.metadata, &key).is_some())?;
+    Some(Step::Node(&node.metadata, json!({"metadata": {"annotations": {key: null}}})))
+}
+
 /// Lets a deleted volume go, with nothing more done to its data.
 pub(super) fn keep_data(volume: &PersistentVolume) -> Step<'_> {
     let held = volume.metadata.finalizers.as_deref().unwrap_or_default();

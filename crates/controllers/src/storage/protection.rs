@@ -2,7 +2,7 @@
 //!
 //! Only metadata is watched. What uses an object is read live, and only while that object is being deleted.
 
-use evenkeel_cluster::{Cache, Cluster, Error, Key, Kind, Metadata, Queue};
+use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Kind, Metadata, Queue};
 use evenkeel_kinds::core::storage::protection_finalizer;
 use evenkeel_kinds::json::Json;
 use futures::FutureExt;
@@ -31,15 +31,21 @@ async fn protect(cluster: &Cluster, kind: Kind, users: Vec<Kind>, uses: Uses) {
     let mut triggers = vec![(trigger(&cache, &queue, itself), cache.clone())];
     for user in &users {
         let (watched, namespaced) = (cluster.metadata(user.clone()).await, kind.namespaced);
-        // A pod uses its claims until it is gone. The key without a name stands for all that may be waiting.
+        // The key without a name stands for all that may be waiting.
         let observer = trigger(&watched, &queue, move |change| match namespaced {
-            true => change.new.is_none().then(|| Key::new(&change.key.namespace, "")),
+            true => may_free_claims(change).then(|| Key::new(&change.key.namespace, "")),
             false => Some(Key::global("")),
         });
         triggers.push((observer, watched));
     }
     let this = Protector { cluster, kind, cache, queue, users, uses };
     runner::work(&this.queue, &|key| this.reconcile(key).boxed()).await;
+}
+
+/// A pod lets go of its ephemeral claims once it has stopped: deleted in the foreground, it then waits for them.
+fn may_free_claims(pod: &Change<Metadata>) -> bool {
+    let is_replaced = |new: &Metadata| pod.old.as_ref().is_some_and(|old| old.metadata.uid != new.metadata.uid);
+    pod.new.as_ref().is_none_or(|new| new.metadata.deletion_grace_period_seconds == Some(0) || is_replaced(new))
 }
 
 struct Protector<'a> {
@@ -118,6 +124,22 @@ fn has_class(class: &Value, user: &Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::from;
+
+    #[test]
+    fn claims_are_looked_at_again_when_a_pod_has_stopped_or_gone() {
+        for (new, expected) in [
+            (json!(null), true),
+            (json!({"metadata": {"uid": "1"}}), false),
+            (json!({"metadata": {"uid": "1", "deletionGracePeriodSeconds": 30}}), false),
+            (json!({"metadata": {"uid": "1", "deletionGracePeriodSeconds": 0}}), true),
+            (json!({"metadata": {"uid": "2"}}), true),
+        ] {
+            let old = from(json!({"metadata": {"uid": "1"}}));
+            let change = Change { key: Key::new("n", "p"), old, new: from(new.clone()) };
+            assert_eq!(may_free_claims(&change), expected, "{new}");
+        }
+    }
 
     #[test]
     fn a_claim_is_used_by_placed_pods_that_mount_it() {

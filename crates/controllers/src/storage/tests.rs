@@ -148,3 +148,33 @@ fn a_local_volume_is_made_grows_and_goes_once_its_node_has_answered() {
     *world.node.get_mut(format!("{DELETE_PREFIX}pvc-u")).unwrap() = DELETED.into();
     assert_eq!(world.settle(), "");
 }
+
+fn with_local_volume() -> World {
+    let selected = json!({"metadata": {"annotations": {SELECTED_NODE: "n1"}}});
+    let mut world = World { claim: with(claim(json!({"storageClassName": "local"})), selected), ..World::default() };
+    assert_eq!(world.settle(), "c Bound pvc-u Bound");
+    world
+}
+
+#[test]
+fn a_volume_that_is_rescued_before_its_node_has_acted_keeps_its_data() {
+    for (rescue, expected) in [
+        (json!({"persistentVolumeReclaimPolicy": "Retain"}), "pvc-u Released"),
+        (json!({"claimRef": null}), "pvc-u Available"),
+    ] {
+        let mut world = World { claim: Value::Null, ..with_local_volume() };
+        world.settle();
+        assert_eq!(world.node, json!({format!("{DELETE_PREFIX}pvc-u"): "asked"}));
+        merge(&mut world.volumes[0]["spec"], &rescue);
+        assert_eq!(world.settle(), expected);
+        assert_eq!(world.node, json!({}), "{rescue}");
+    }
+}
+
+#[test]
+fn a_volume_that_is_deleted_before_it_is_bound_is_let_go() {
+    let deleted = json!({"metadata": {"deletionTimestamp": "2020-01-01T00:00:00Z"}});
+    let volume: PersistentVolume = from(with(with_local_volume().volumes.remove(0), deleted));
+    let step = volume::plan(&volume, Some(&from(claim(json!({})))), &[]);
+    assert_eq!(step, Step::Volume(&volume.metadata, json!({"metadata": {"finalizers": []}})));
+}

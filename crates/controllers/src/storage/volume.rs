@@ -21,14 +21,21 @@ pub(super) fn plan<'a>(
     let policy =
         volume.spec.as_ref().and_then(|spec| spec.persistent_volume_reclaim_policy.as_deref()).unwrap_or("Retain");
     let is_made = annotation(meta, PROVISIONED_BY).is_some();
-    let Some(uid) = holder(volume).and_then(|holder| holder.uid.as_ref()) else {
+    let uid = holder(volume).and_then(|holder| holder.uid.as_ref());
+    let taken = claim.filter(|claim| claim.metadata.uid.as_ref() == uid).map(volumes::volume_of);
+    let is_abandoned = uid.is_some() && taken.is_none_or(|named| named.is_some() && named != meta.name.as_deref());
+    let is_doomed = is_abandoned && is_made && policy == "Delete";
+    if !is_doomed && let Some(step) = local::spare(volume, nodes) {
+        return step;
+    } else if uid.is_none() {
         return enter(volume, "Available", None).unwrap_or_else(|| local::keep_data(volume));
-    };
-    match claim.filter(|claim| claim.metadata.uid.as_ref() == Some(uid)).map(volumes::volume_of) {
-        Some(None) => return Step::Rest,
+    }
+    match taken {
+        // One that is deleted now can't be bound any more, and would keep its name from the claim's next volume.
+        Some(None) => return local::keep_data(volume),
         Some(named) if named == meta.name.as_deref() => return enter(volume, "Bound", None).unwrap_or(Step::Rest),
         // The claim has taken another volume.
-        Some(_) if is_made && policy == "Delete" => {}
+        Some(_) if is_doomed => {}
         Some(_) if annotation(meta, BOUND_BY_CONTROLLER).is_some() => {
             return Step::Volume(
                 meta,
@@ -43,9 +50,9 @@ pub(super) fn plan<'a>(
         "Delete" if !is_made => Some("no provisioner made this volume, so none will delete it: its data is untouched"),
         _ => None,
     };
-    enter(volume, if failure.is_some() { "Failed" } else { "Released" }, failure).unwrap_or_else(|| match policy {
-        "Delete" if is_made => local::delete(volume, nodes),
-        _ => local::keep_data(volume),
+    enter(volume, if failure.is_some() { "Failed" } else { "Released" }, failure).unwrap_or_else(|| match is_doomed {
+        true => local::delete(volume, nodes),
+        false => local::keep_data(volume),
     })
 }
 
