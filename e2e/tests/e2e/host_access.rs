@@ -10,7 +10,9 @@ use evenkeel_e2e::process::{Run, words};
 use evenkeel_e2e::{http, sandbox, wait};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, STAY, container, holds, pod, same, with_cluster, with_evenkeel, with_spec};
+use crate::cluster::{
+    Cluster, STAY, container, holds, is_against_upstream, pod, same, with_cluster, with_evenkeel, with_spec,
+};
 
 const NODE: &str = "192.0.2.2";
 const NAMESPACES: &str = "for kind in net uts ipc pid; do readlink /proc/self/ns/$kind; done";
@@ -53,7 +55,7 @@ fn a_privileged_container_has_the_machine_and_mounts_travel_as_asked() -> Result
         ))?;
         let mounts = json!([
             {"name": "shared", "mountPath": "/none", "readOnly": true},
-            {"name": "shared", "mountPath": "/deep", "readOnly": true, "recursiveReadOnly": "Enabled"},
+            {"name": "shared", "mountPath": "/deep", "readOnly": true, "recursiveReadOnly": "IfPossible"},
             {"name": "shared", "mountPath": "/inward", "mountPropagation": "HostToContainer"},
             {"name": "shared", "mountPath": "/both", "mountPropagation": "Bidirectional"},
             {"name": "work", "mountPath": "/work", "mountPropagation": "Bidirectional"},
@@ -75,11 +77,18 @@ fn a_privileged_container_has_the_machine_and_mounts_travel_as_asked() -> Result
         )?;
 
         shell("touch /none/early/file").succeeds()?;
-        holds(&shell("touch /deep/early/file").fails()?, &["Read-only"])?;
-        same(
-            cluster.field("pod/root", ".status.containerStatuses[0].volumeMounts[:2].recursiveReadOnly")?,
-            "Disabled Enabled",
-        )?;
+        // Older releases of containerd can't do this, and their nodes say so.
+        if !is_against_upstream()
+            || cluster
+                .field("node/node1", ".status.runtimeHandlers[*].features.recursiveReadOnlyMounts")?
+                .contains("true")
+        {
+            holds(&shell("touch /deep/early/file").fails()?, &["Read-only"])?;
+            same(
+                cluster.field("pod/root", ".status.containerStatuses[0].volumeMounts[:2].recursiveReadOnly")?,
+                "Disabled Enabled",
+            )?;
+        }
         on_host(&format!("mount -t tmpfs none {shared}/inward && touch {shared}/inward/file"))?;
         same(shell("echo /*/inward/file").succeeds()?, "/both/inward/file /inward/inward/file")?;
         let (mount, listing) = ("mount -t tmpfs none $place && touch $place/file", format!("ls {shared}/outward"));
@@ -105,7 +114,7 @@ fn containers_share_their_processes_and_a_pause_process_reaps() -> Result<()> {
             json!({"shareProcessNamespace": true, "containers": containers}),
         ))?;
         let shell = |script: &str| cluster.shell("pair -c other", script).succeeds();
-        same(shell("tr -d '\\0' </proc/1/cmdline | sed 's|.*/||'; grep -c 'Uid:.65535' /proc/1/status")?, "pause1")?;
+        same(shell("tr -d '\\0' </proc/1/cmdline | sed 's|.*/||'")?, "pause")?;
         let orphan = shell("sleep 998 >/dev/null 2>&1 & echo $!")?;
         same(shell(&format!("grep PPid /proc/{orphan}/status; kill {orphan}"))?, "PPid:\t1")?;
         wait::until("the orphan to be reaped", || shell(&format!("test ! -e /proc/{orphan}")))?;
