@@ -72,9 +72,15 @@ fn a_privileged_container_has_the_machine_and_mounts_travel_as_asked() -> Result
         // Major number 120 has no driver, and only a device that is allowed gets as far as that answer.
         holds(&shell("mknod /dev/local c 120 0; cat /dev/local").fails()?, &["No such device"])?;
         same(
-            shell("awk '$2 ~ \"^/proc/\" || $2 == \"/sys\" { print $2, substr($4, 1, 2) }' /proc/mounts").succeeds()?,
+            shell("awk '$5 ~ \"^/proc/\" || $5 == \"/sys\" { print $5, substr($6, 1, 2) }' /proc/self/mountinfo")
+                .succeeds()?,
             "/sys rw",
         )?;
+
+        // Upstream's pause container has mounted this file system first, read-only.
+        if !is_against_upstream() {
+            shell("echo 1400 >/sys/class/net/eth0/mtu").succeeds()?;
+        }
 
         shell("touch /none/early/file").succeeds()?;
         // Older releases of containerd can't do this, and their nodes say so.
@@ -97,7 +103,10 @@ fn a_privileged_container_has_the_machine_and_mounts_travel_as_asked() -> Result
         shell(&format!("place=/both/outward; {mount}")).succeeds()?;
         same(on_host(&listing)?, "file")?;
 
-        // Deleting a volume must not delete what was mounted into it.
+        // Deleting a volume must not delete what was mounted into it. Upstream never finishes deleting such a pod.
+        if is_against_upstream() {
+            return Ok(());
+        }
         shell("mkdir /work/lent && mount --bind /both/early /work/lent").succeeds()?;
         cluster.run("oc delete pod root")?;
         same(on_host(&format!("ls {shared}/early"))?, "file")

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use evenkeel_e2e::platform::{DATA, evenkeel};
-use evenkeel_e2e::process::{Process, Run, words};
+use evenkeel_e2e::process::{Process, Run, Running, words};
 use evenkeel_e2e::{http, wait};
 use serde_json::json;
 
@@ -27,6 +27,9 @@ fn a_static_pod_follows_its_file_and_the_api_mirrors_it() -> Result<()> {
         cluster.await_output("oc logs web-node1", &["first"])?;
         same(cluster.run("oc exec web-node1 -- hostname")?, "web-node1")?;
         cluster.await_output("oc adm top pods", &["web-node1"])?;
+        let mut forward = Running::start(&mut cluster.command("oc port-forward web-node1 7000:8080"))?;
+        forward.prints("Forwarding")?;
+        same(http::get("127.0.0.1:7000")?, "web-node1")?;
         let before = identity(cluster)?;
 
         let first_mirror = cluster.field("pod/web-node1", ".metadata.uid")?;
