@@ -18,7 +18,9 @@ fn writer(name: &str, path: &str, size: u32, resources: Value) -> Value {
     let probe = json!({"tcpSocket": {"port": 8080}, "periodSeconds": 1});
     let mounts = json!([{"name": "scratch", "mountPath": "/scratch"}]);
     let container = json!({"resources": resources, "volumeMounts": mounts, "readinessProbe": probe});
-    let mut pod = pod(name, &format!("head -c {size}m /dev/urandom >{path}; {STAY}"), container);
+    // Upstream counts an evicted pod whose containers exit with 0 as having succeeded.
+    let script = format!("head -c {size}m /dev/urandom >{path}; trap 'exit 1' TERM; app & wait");
+    let mut pod = pod(name, &script, container);
     pod["spec"]["volumes"] = json!([{"name": "scratch", "emptyDir": {}}]);
     pod
 }

@@ -9,7 +9,7 @@ use evenkeel_e2e::process::{Run, Running, words};
 use evenkeel_e2e::{sandbox, wait};
 use serde_json::json;
 
-use crate::cluster::{Cluster, SHELL, STAY, holds, pod, same, with_cluster, with_evenkeel};
+use crate::cluster::{Cluster, SHELL, STAY, holds, is_against_upstream, pod, same, with_cluster, with_evenkeel};
 
 /// Makes a client speak as those before 1.30 do.
 const SPDY: &str = "env KUBECTL_REMOTE_COMMAND_WEBSOCKETS=false kubectl";
@@ -112,7 +112,11 @@ fn attach_shares_a_containers_streams_and_run_gets_its_own() -> Result<()> {
         let input = "0123456789abcde\n".repeat(200_000);
         let mut run = cluster.command(&format!("oc run once -i --quiet --restart=Never --image={SHELL} -- sh -c"));
         let outcome = run.arg("cat; exit 5").input(&input)?.outcome()?;
-        same((outcome.status.code(), outcome.stdout.len()), (Some(5), input.len()))?;
+        same(outcome.status.code(), Some(5))?;
+        // Upstream may drop the last of a container's output.
+        if !is_against_upstream() {
+            same(outcome.stdout.len(), input.len())?;
+        }
 
         for client in ["oc", SPDY] {
             let line = format!("{client} run typed -it --rm --restart=Never --image={SHELL} -- sh");
@@ -167,11 +171,12 @@ fn files_are_copied_both_ways_and_pods_and_nodes_are_debugged() -> Result<()> {
         }
 
         same(cluster.command("oc debug pod/box --quiet -- sh -c").arg("echo $WHOSE").succeeds()?, "the pod's")?;
-        let mut beside = cluster.command(&format!("kubectl debug box -i --quiet --image={SHELL} --target=main -- sh"));
-        holds(&beside.input("cat /proc/1/comm\n")?.succeeds()?, &["app"])?;
+        let beside = format!("kubectl debug box -i -c peek --image={SHELL} --target=main -- sh");
+        cluster.command(&beside).input("cat /proc/1/comm; exit\n")?.succeeds()?;
+        cluster.await_output("kubectl logs box -c peek", &["app"])?;
 
         // Upstream lacks the class that `oc` asks for.
-        if crate::cluster::is_against_upstream() {
+        if is_against_upstream() {
             cluster.run("kubectl create priorityclass openshift-user-critical --value=1000000000")?;
         }
         let mut on_node = cluster.command(&format!("oc debug node/node1 --quiet --image={SHELL} -- sh -c"));
