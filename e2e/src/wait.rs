@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 /// How long anything may take. It only turns a hang into a failure, so it is generous enough for a loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+/// An emulated machine asks for more.
+pub fn patience() -> Duration {
+    Duration::from_secs(std::env::var("E2E_PATIENCE_SECONDS").ok().and_then(|it| it.parse().ok()).unwrap_or(120))
+}
 
 /// Repeats `attempt` until it succeeds. Past the deadline, the error says what was awaited and what was seen last.
 pub fn until<T>(what: &str, attempt: impl FnMut() -> Result<T>) -> Result<T> {
@@ -14,7 +17,7 @@ pub fn until<T>(what: &str, attempt: impl FnMut() -> Result<T>) -> Result<T> {
 
 /// As [`until`], with this pause between attempts.
 pub fn every<T>(pause: Duration, what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + patience();
     loop {
         match attempt() {
             Ok(value) => return Ok(value),

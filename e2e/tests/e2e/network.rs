@@ -85,7 +85,7 @@ fn a_service_without_endpoints_refuses_rather_than_hangs() -> Result<()> {
         cluster.start(&pod("client", STAY, json!({})))?;
         cluster.run("oc create service clusterip empty --tcp=80")?;
         let address = cluster.field("service/empty", ".spec.clusterIP")?;
-        let from_host = TcpStream::connect_timeout(&format!("{address}:80").parse()?, wait::PATIENCE);
+        let from_host = TcpStream::connect_timeout(&format!("{address}:80").parse()?, wait::patience());
         same(from_host.err().map(|error| error.kind()), Some(ErrorKind::ConnectionRefused))?;
         holds(&cluster.shell("client", &format!("wget -q -O- http://{address}")).fails()?, &["Connection refused"])
     })

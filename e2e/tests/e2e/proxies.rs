@@ -61,7 +61,7 @@ fn each_kind_of_client_forwards_ports_to_a_pods_loopback() -> Result<()> {
 fn exchange(address: SocketAddr, request: &str) -> Result<(String, BufReader<TcpStream>)> {
     let (line, rest) = request.split_once('\n').unwrap_or((request, "\r\n"));
     let mut stream = TcpStream::connect(address)?;
-    stream.set_read_timeout(Some(wait::PATIENCE))?;
+    stream.set_read_timeout(Some(wait::patience()))?;
     write!(stream, "{line} HTTP/1.1\r\nHost: localhost\r\n{rest}")?;
     let (mut stream, mut head) = (BufReader::new(stream), String::new());
     while !head.ends_with("\r\n\r\n") {
