@@ -1,12 +1,16 @@
 //! The default AppArmor profile, which is loaded when a container first asks for it.
 
 use std::io::Write;
+use std::path::Path;
 use std::process::{Command, Stdio};
+
+use nix::mount::{MsFlags, mount};
 
 use crate::error::{Context, Error, Result};
 use crate::spec::AppArmor;
 
 const NAME: &str = "evenkeel-default";
+const SECURITY: &str = "/sys/kernel/security";
 const LOADED: &str = "/sys/kernel/security/apparmor/profiles";
 /// A second fence around what the mounts and capabilities of a container already keep from it.
 const PROFILE: &str = "profile evenkeel-default flags=(attach_disconnected,mediate_deleted) {
@@ -31,6 +35,11 @@ const PROFILE: &str = "profile evenkeel-default flags=(attach_disconnected,media
 pub(super) fn profile_name(profile: &AppArmor) -> Result<&str> {
     if let AppArmor::Named(name) = profile {
         return Ok(name);
+    }
+    // Where the machine hasn't mounted it. This is the launcher's own mount namespace.
+    if !Path::new(LOADED).exists() {
+        mount(Some("securityfs"), SECURITY, Some("securityfs"), MsFlags::empty(), None::<&str>)
+            .at("mount", SECURITY)?;
     }
     let loaded = std::fs::read_to_string(LOADED).unwrap_or_default();
     if !loaded.lines().any(|line| line.split(' ').next() == Some(NAME)) {
