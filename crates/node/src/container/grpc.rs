@@ -32,14 +32,7 @@ pub(super) async fn check(host: &str, port: u16, service: &str) -> Result<(), Fa
             Err(Failure::Status(parts.status.as_u16()))
         }
     };
-    let drive = async {
-        let _ = connection.await;
-        std::future::pending().await
-    };
-    tokio::select! {
-        answer = answer => answer,
-        never = drive => never,
-    }
+    super::http::over(connection, answer).await
 }
 
 /// An uncompressed frame, whose message has the service's name as field 1.

@@ -89,6 +89,11 @@ async fn exchange(
         let _ = tokio::time::timeout(std::time::Duration::from_millis(100), body.frame()).await;
         Ok(parts)
     };
+    over(connection, answer).await
+}
+
+/// Waits for an answer while driving its connection, whose failure the answer reports.
+pub(super) async fn over<T>(connection: impl Future, answer: impl Future<Output = T>) -> T {
     let drive = async {
         let _ = connection.await;
         std::future::pending().await
