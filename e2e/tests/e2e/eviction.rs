@@ -38,10 +38,13 @@ fn a_pod_that_passes_its_storage_limits_is_evicted() -> Result<()> {
         let limit = || json!({"limits": {"ephemeral-storage": "4Mi"}});
         cluster.start(&writer("modest", "/scratch/file", 2, limit()))?;
         cluster.apply(writer("root", "/tmp/file", 6, limit()))?;
+        cluster.apply(writer("hosts", "/etc/hosts", 6, limit()))?;
         let mut volume = writer("volume", "/scratch/file", 6, json!({}));
         volume["spec"]["volumes"][0]["emptyDir"]["sizeLimit"] = json!("4Mi");
         cluster.apply(volume)?;
-        await_eviction(cluster, "root", "Pod ephemeral local storage usage exceeds the total limit of containers")?;
+        for name in ["root", "hosts"] {
+            await_eviction(cluster, name, "Pod ephemeral local storage usage exceeds the total limit of containers")?;
+        }
         await_eviction(cluster, "volume", "Usage of EmptyDir volume \"scratch\" exceeds the limit")?;
         same(cluster.field("pod/volume", DISRUPTED)?, "")?;
         same(cluster.field("pod/modest", ".status.phase")?, "Running")

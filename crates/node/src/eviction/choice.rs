@@ -52,11 +52,13 @@ pub(super) fn explain(pod: &Pod, signal: Signal, [least, available, used]: [i64;
 pub(super) struct Footprint {
     pub(super) containers: Vec<(String, Space)>,
     pub(super) volumes: Vec<(String, Space)>,
+    /// `/etc/hosts`, termination messages and the like, which its containers can write to.
+    pub(super) files: Space,
 }
 
 impl Footprint {
     pub(super) fn total(&self) -> Space {
-        self.containers.iter().chain(&self.volumes).map(|(_, space)| *space).sum()
+        self.containers.iter().chain(&self.volumes).map(|(_, space)| *space).chain([self.files]).sum()
     }
 }
 
@@ -139,7 +141,11 @@ mod tests {
             ([11, 0, 0], "Container a exceeded its local ephemeral storage limit of 10Mi."),
         ] {
             let part = |name: &str, size: i64| (name.into(), Space { bytes: size << 20, inodes: 1 });
-            let footprint = Footprint { containers: vec![part("a", a), part("c", c)], volumes: vec![part("v", v)] };
+            let footprint = Footprint {
+                containers: vec![part("a", a), part("c", c)],
+                volumes: vec![part("v", v)],
+                ..Footprint::default()
+            };
             assert_eq!(excess(&pod, &footprint).unwrap_or_default(), expected);
         }
         let in_memory = json!({"volumes": [{"name": "v", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}]});

@@ -1,6 +1,7 @@
 //! The pods that have a worker, as eviction sees them.
 
 use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,11 +79,15 @@ pub(super) async fn evict(context: &Context, pod: &Pod, eviction: Eviction) {
 /// Blocks while it walks the pod's files.
 pub(super) fn footprint(context: &Context, pod: &Pod) -> Footprint {
     let running = context.containers_of(pod.uid()).into_iter().filter(|container| !container.has_ended());
-    let volumes = context.layout.pod(pod.uid()).volumes(true);
+    let folders = context.layout.pod(pod.uid());
+    let volumes = folders.volumes(true);
+    let files = std::fs::read_dir(&folders.disk).into_iter().flatten().filter_map(|entry| entry.ok()?.metadata().ok());
+    let size = |file: std::fs::Metadata| Space { bytes: file.blocks().saturating_mul(512).cast_signed(), inodes: 1 };
     let empty = pod.spec().volumes.iter().flatten().filter(|volume| volume.empty_dir.is_some());
     Footprint {
         containers: running.map(|container| (Labels::of(&container).name, container.space())).collect(),
         volumes: empty.map(|volume| (volume.name.clone(), Space::of(&volumes.join(&volume.name)))).collect(),
+        files: files.map(size).sum(),
     }
 }
 
