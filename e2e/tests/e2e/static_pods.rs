@@ -5,10 +5,10 @@ use std::fs;
 use anyhow::Result;
 use evenkeel_e2e::platform::{DATA, evenkeel};
 use evenkeel_e2e::process::{Process, Run, Running, words};
-use evenkeel_e2e::{http, wait};
+use evenkeel_e2e::{http, sandbox, wait};
 use serde_json::json;
 
-use crate::cluster::{Cluster, STAY, pod, same, with_evenkeel};
+use crate::cluster::{Cluster, STAY, pod, same, with_evenkeel, with_spec};
 
 fn write(name: &str, word: &str, port: u16) -> Result<()> {
     let ports = json!({"ports": [{"containerPort": 8080, "hostPort": port}]});
@@ -77,5 +77,30 @@ fn static_pods_start_while_the_api_is_away_and_after_down() -> Result<()> {
         words(&format!("kill -CONT {}", control[0].id)).succeeds()?;
         started?;
         cluster.await_ready("late-node1", "True")
+    })
+}
+
+#[test]
+fn a_file_that_changed_while_the_node_was_away_waits_for_its_old_pod() -> Result<()> {
+    with_evenkeel(|cluster| {
+        let diary = sandbox::scratch("diary")?;
+        let write = |word: &str| {
+            let script =
+                format!("trap 'sleep 1; echo end >>/diary; exit' TERM; echo {word} >>/diary; sleep 999 & wait");
+            let pod = pod("db", &script, json!({"volumeMounts": [{"name": "diary", "mountPath": "/diary"}]}));
+            let volumes = json!([{"name": "diary", "hostPath": {"path": diary, "type": "FileOrCreate"}}]);
+            fs::write(format!("{DATA}/manifests/db.json"), with_spec(pod, json!({"volumes": volumes})).to_string())
+        };
+        let reads = |text: &str| wait::until("the diary", || same(fs::read_to_string(&diary)?, text));
+        write("old")?;
+        reads("old\n")?;
+        let supervisor = cluster.platform.supervisor.id();
+        let children: Vec<_> =
+            Process::all()?.into_iter().filter(|it| it.parent == supervisor).map(|it| it.id).collect();
+        cluster.platform.supervisor.kill()?;
+        wait::until("the node to end", || same(Process::all()?.iter().any(|it| children.contains(&it.id)), false))?;
+        write("new")?;
+        *cluster = Cluster::up()?;
+        reads("old\nend\nnew\n")
     })
 }

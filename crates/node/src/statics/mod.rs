@@ -25,6 +25,7 @@ use crate::pod::{self, Assignment, PodExt};
 
 /// An editor saves in several steps, between which the file may be empty or absent.
 const SETTLING: Duration = Duration::from_millis(100);
+const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(10);
 /// In a static pod's folder. It does for a new process of the node what the API does for other pods.
 const STATUS: &str = "status.json";
 
@@ -77,6 +78,10 @@ pub(crate) async fn run(context: &Shared) -> Result<(), Error> {
                 None
             });
         }
+    }
+    // One of those may be the predecessor of a pod whose file changed while the node was away, and share its data.
+    while let Ok(Some(ended)) = tokio::time::timeout(PREDECESSOR_PATIENCE, workers.tasks.join_next()).await {
+        ended?;
     }
     let mut mirrors = Box::pin(mirror::run(context));
     loop {
