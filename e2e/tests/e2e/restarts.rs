@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
-use evenkeel_e2e::platform::{Api, evenkeel};
+use evenkeel_e2e::platform::{Api, DATA, evenkeel};
 use evenkeel_e2e::process::{Process, Run, words};
 use evenkeel_e2e::{http, wait};
 use serde_json::json;
 
-use crate::cluster::{Cluster, STAY, holds, pod, same, with_evenkeel};
+use crate::cluster::{Cluster, STAY, holds, pod, same, with_evenkeel, with_spec};
 
 /// The versions of the objects that any restart or loss of readiness would write to, and the containers' processes.
 fn workload(cluster: &Cluster) -> Result<(String, Vec<u32>)> {
@@ -113,5 +113,39 @@ fn down_stops_the_containers_and_up_brings_them_back() -> Result<()> {
         *cluster = Cluster::up()?;
         wait::until("the Service to answer again", || http::get(&service))?;
         cluster.await_field("pods", ".items[*].status.containerStatuses[0].restartCount", "1 1")
+    })
+}
+
+#[test]
+fn a_container_whose_record_is_lost_does_not_count_as_never_run() -> Result<()> {
+    with_evenkeel(|cluster| {
+        cluster.start(&with_spec(pod("once", STAY, json!({})), json!({"restartPolicy": "Never"})))?;
+        cluster.start(&pod("always", STAY, json!({})))?;
+        evenkeel("down")?.succeeds()?;
+        // As a power cut leaves a file that was written just before.
+        for container in std::fs::read_dir(format!("{DATA}/node/runtime/containers"))? {
+            std::fs::write(container?.path().join("record.json"), "")?;
+        }
+        *cluster = Cluster::up()?;
+        cluster.await_field("pod/once", ".status.phase", "Failed")?;
+        cluster.await_field("pod/always", ".status.containerStatuses[0]['restartCount','ready']", "1 true")
+    })
+}
+
+/// The shortest life of a token is ten minutes, but a new process of the node renews each at once.
+#[test]
+fn a_running_container_is_given_a_renewed_token() -> Result<()> {
+    with_evenkeel(|cluster| {
+        cluster.start(&pod("client", STAY, json!({})))?;
+        let read = "oc exec client -- cat /var/run/secrets/kubernetes.io/serviceaccount/token";
+        let old = cluster.run(read)?;
+        cluster.platform.supervisor.kill()?;
+        *cluster = Cluster::up()?;
+        wait::until("another token", || same(cluster.run(read)? == old, false))?;
+        for token in [old, cluster.run(read)?] {
+            let ask = format!("curl -sk https://127.0.0.1:6443/api/v1/nodes --oauth2-bearer {token}");
+            holds(&cluster.run(&ask)?, &["system:serviceaccount:default:default"])?;
+        }
+        same(cluster.field("pod/client", ".status.containerStatuses[0].restartCount")?, "0")
     })
 }

@@ -1,18 +1,20 @@
 //! What a worker knows about its pod, and the events that change it.
 
+use std::borrow::Cow;
 use std::net::Ipv4Addr;
 
+use evenkeel_cluster::conditions::pod_is_finished;
 use evenkeel_runtime::{Cause, Exit};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, Pod, ResourceRequirements};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, ResourceRequirements};
 use serde::{Deserialize, Serialize};
 
 use super::PodExt;
 use super::admission::Refusal;
 use super::resize::Pending;
 use super::sandbox::Sandbox;
-use crate::container::Labels;
 use crate::container::probe::ProbeKind;
+use crate::container::{ID_PREFIX, Labels};
 use crate::eviction::Eviction;
 use crate::fault::Fault;
 
@@ -164,6 +166,28 @@ impl Run {
         Self { id: id.to_owned(), labels, started, ready, ..Self::default() }
     }
 
+    /// The run that the API shows, as one that has ended.
+    fn recalled(status: &ContainerStatus, now: Timestamp) -> Option<Self> {
+        let id = status.container_id.as_ref()?.strip_prefix(ID_PREFIX)?.to_owned();
+        let labels = Labels {
+            name: status.name.clone(),
+            attempt: status.restart_count,
+            image: status.image.clone(),
+            image_id: status.image_id.clone(),
+            resources: status.resources.clone().unwrap_or_default(),
+            ..Labels::default()
+        };
+        let ended = status.state.as_ref().and_then(|state| state.terminated.as_ref());
+        let succeeded = ended.is_some_and(|ended| ended.reason.as_deref() == Some("Completed"));
+        let exit = Exit {
+            code: ended.map_or(255, |ended| ended.exit_code),
+            cause: if succeeded { Cause::Exited } else { Cause::Lost },
+            started_at: ended.and_then(|ended| Some(ended.started_at.as_ref()?.0)),
+            finished_at: ended.and_then(|ended| Some(ended.finished_at.as_ref()?.0)).unwrap_or(now),
+        };
+        Some(Self { id, labels, exit: Some(exit), ..Self::default() })
+    }
+
     /// It ended by itself, and well. A clean exit on our signal doesn't mean that its work is done.
     pub(crate) fn succeeded(&self) -> bool {
         self.condemned.is_none() && self.exit.as_ref().is_some_and(|exit| exit.code == 0 && exit.cause == Cause::Exited)
@@ -196,6 +220,17 @@ impl State {
     /// Ephemeral containers are only ever added, and come last.
     pub(crate) fn add_slots(&mut self, pod: &Pod) {
         self.slots.extend(pod.roles().skip(self.slots.len()).map(|role| Slot { role, ..Slot::default() }));
+    }
+
+    /// Adds the runs that the API knows of and the machine doesn't, since a power cut can take a container's record.
+    /// Otherwise one that may run only once would run again. Returns the runs that are now too old to keep.
+    pub(crate) fn recall(&mut self, pod: &Pod, now: Timestamp) -> Vec<Run> {
+        let recall = |(spec, slot): (Cow<Container>, &mut Slot)| {
+            let run = Run::recalled(pod.container_statuses().find(|status| status.name == spec.name)?, now)?;
+            let is_behind = slot.current.as_ref().is_none_or(|known| known.labels.attempt < run.labels.attempt);
+            is_behind.then(|| slot.push(run))?
+        };
+        pod.members().zip(&mut self.slots).filter(|_| !pod_is_finished(pod)).filter_map(recall).collect()
     }
 
     fn run(&mut self, id: &str) -> Option<&mut Run> {

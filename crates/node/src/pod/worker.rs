@@ -104,6 +104,7 @@ impl Worker {
             let old = self.state.slots.get_mut(index).and_then(|slot| slot.push(run));
             self.discard(old);
         }
+        self.state.recall(&self.scope.pod, Timestamp::now()).into_iter().for_each(|old| self.discard(Some(old)));
         (0..self.state.slots.len()).for_each(|index| self.watch(index));
     }
 
