@@ -7,6 +7,7 @@
 //! seccomp/      the administrator's seccomp profiles
 //! pods/UID/     emptyDir volumes, termination messages, hosts and resolv.conf
 //! volumes/NAME/ the data of persistent volumes
+//! made/NAME     an empty file for each of those, so that a lost one is never taken for a new one
 //! memory/UID/   on a tmpfs: namespaces, the address and all other volumes
 //! ```
 //!
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 use evenkeel_runtime::{Sandbox, mounts};
 
 use crate::Error;
+use crate::volumes::local::LocalVolume;
 
 pub(crate) struct Layout(PathBuf);
 
@@ -54,8 +56,8 @@ impl Layout {
         self.0.join("memory")
     }
 
-    pub(crate) fn volume(&self, name: &str) -> PathBuf {
-        self.0.join("volumes").join(name)
+    pub(crate) fn volume(&self, name: &str) -> LocalVolume {
+        LocalVolume { folder: self.0.join("volumes").join(name), record: self.0.join("made").join(name) }
     }
 
     pub(crate) fn pod(&self, uid: &str) -> PodFolders {

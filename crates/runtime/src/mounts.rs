@@ -47,7 +47,9 @@ pub fn bind(source: &Path, target: &Path) -> Result<()> {
 /// Detaches all that is mounted below these folders. A container can leave mounts in a volume, and whoever deletes the
 /// volume must not delete what they show.
 pub fn unmount_below(folders: &[&Path]) -> Result<()> {
-    let folders: Vec<PathBuf> = folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
+    // Where a folder is itself a link, what that leads to is somebody else's.
+    let folders = folders.iter().filter(|folder| !folder.is_symlink());
+    let folders: Vec<PathBuf> = folders.filter_map(|folder| folder.canonicalize().ok()).collect();
     let table = fs::read(TABLE).at("read", TABLE)?;
     let places = table.split(|byte| *byte == b'\n').filter_map(|line| line.split(|byte| *byte == b' ').nth(4));
     // Outer mounts go first, with all that they hold, and uncover any that they hid.

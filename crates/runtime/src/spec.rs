@@ -76,6 +76,8 @@ pub struct Mount {
     pub read_only: bool,
     /// Makes the mounts below `source` read-only too.
     pub read_only_below: bool,
+    /// Not even the place for another mount, or the working folder, may be made in it.
+    pub untouchable: bool,
     pub propagation: Propagation,
 }
 

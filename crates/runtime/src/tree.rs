@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 /// A folder below this depth is moved to the top, and emptied from there.
 const MAX_DEPTH: usize = 32;
 
-/// Removes a folder with all that it holds, and follows no link. `fs::remove_dir_all` takes a stack frame and a
-/// descriptor for each level, and a container can nest folders until either runs out.
+/// Removes a folder with all that it holds, follows no link, and fails at a mount below it. `fs::remove_dir_all` takes
+/// a stack frame and a descriptor for each level, and a container can nest folders until either runs out.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     let mut removal = Removal { top: Held::open(path)?, moved: 0 };
     loop {
@@ -19,6 +19,14 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         if removal.moved == before {
             return fs::remove_dir(path);
         }
+    }
+}
+
+/// Says whether it was. The kernel refuses a mount point as busy, a bind mount too, before it looks inside.
+fn remove_if_empty(folder: &Path) -> io::Result<bool> {
+    match fs::remove_dir(folder) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOTEMPTY | libc::EEXIST)) => Ok(false),
+        outcome => outcome.map(|()| true),
     }
 }
 
@@ -96,6 +104,8 @@ impl Removal {
         let path = entry.path();
         if !entry.file_type()?.is_dir() {
             fs::remove_file(path)
+        } else if remove_if_empty(&path)? {
+            Ok(())
         } else if depth == MAX_DEPTH {
             fs::rename(path, self.free_place())
         } else {

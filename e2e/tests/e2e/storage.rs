@@ -112,3 +112,53 @@ fn static_volumes_and_host_paths_are_mounted_and_left_untouched() -> Result<()> 
         same(fs::read_to_string(format!("{disk}/copy"))?, fs::read_to_string(late)?)
     })
 }
+
+#[test]
+fn a_volume_that_has_vanished_holds_its_pods_back_until_it_returns() -> Result<()> {
+    with_evenkeel(|cluster| {
+        let volumes = || json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+        cluster.apply(claim("data", None))?;
+        cluster.start(&mounting("old", volumes()))?;
+        cluster.shell("old", "echo kept >/data/note").succeeds()?;
+        let folder = format!("{DATA}/node/volumes/{}", cluster.field("pvc/data", ".spec.volumeName")?);
+        let elsewhere = format!("{DATA}/elsewhere");
+        fs::rename(&folder, &elsewhere)?;
+
+        // The container's end may cut this command short.
+        cluster.shell("old", "kill 1").outcome()?;
+        cluster.apply(mounting("new", volumes()))?;
+        for name in ["old", "new"] {
+            let why = format!("oc get pod {name} -o jsonpath={{.status.containerStatuses[0].state.waiting}}");
+            cluster.await_output(&why, &["ContainerCreating", &format!("{folder} is missing")])?;
+        }
+        fs::rename(elsewhere, folder)?;
+        for name in ["old", "new"] {
+            cluster.await_ready(name, "True")?;
+            same(cluster.shell(name, "cat /data/note").succeeds()?, "kept")?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_host_path_can_be_a_harmless_device_and_gains_no_file_while_read_only() -> Result<()> {
+    with_cluster(|cluster| {
+        cluster.start(&mounting("device", json!([{"name": "noise", "hostPath": {"path": "/dev/urandom"}}])))?;
+        same(cluster.shell("device", "head -c 5 /noise | wc -c").succeeds()?, "5")?;
+
+        let folder = sandbox::scratch("shown")?;
+        fs::create_dir_all(folder.join("present"))?;
+        let nested = |name: &str| {
+            let volumes = json!([{"name": "host", "hostPath": {"path": folder}}, {"name": "inner", "emptyDir": {}}]);
+            let mut pod = mounting(name, volumes);
+            let mounts = &mut pod["spec"]["containers"][0]["volumeMounts"];
+            (mounts[0]["readOnly"], mounts[1]["mountPath"]) = (json!(true), json!(format!("/host/{name}")));
+            pod["spec"]["restartPolicy"] = json!("Never");
+            pod
+        };
+        cluster.apply(nested("absent"))?;
+        cluster.start(&nested("present"))?;
+        cluster.await_output("oc describe pod absent", &["/host/absent", "ead-only file system"])?;
+        same(fs::read_dir(&folder)?.count(), 1)
+    })
+}

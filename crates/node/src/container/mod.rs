@@ -157,6 +157,7 @@ async fn prepare(member: &Member, mut labels: Labels, address: Ipv4Addr) -> Resu
     let Member { scope, spec, .. } = member;
     let (context, pod, folders) = (&scope.context, &*scope.pod, scope.folders());
     let image = image::ensure(member).await?;
+    crate::volumes::host::check(scope, spec).await?;
     let objects = scope.references.read(env::wanted(spec), false).await?;
     let mut links = Vec::new();
     // Only a static pod can be here before the Services are, and it must start while the API is away.

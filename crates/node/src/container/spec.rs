@@ -131,11 +131,13 @@ impl Inputs<'_> {
         if unresolved || !volumes::stays_inside(&sub_path) {
             return Err(Fault::invalid("the sub-path", sub_path));
         }
+        let read_only = mount.read_only == Some(true) || !volumes::is_writable(volume);
         Ok(Mount {
             source: volumes::folder(&self.folders, volume),
             sub_path: (!sub_path.is_empty()).then(|| sub_path.into()),
             target: mount.mount_path.clone().into(),
-            read_only: mount.read_only == Some(true) || !volumes::is_writable(volume),
+            read_only,
+            untouchable: read_only && volumes::host::is_on_host(volume),
             read_only_below: is_read_only_below(mount),
             propagation: match mount.mount_propagation.as_deref() {
                 Some("HostToContainer") => Propagation::Inward,

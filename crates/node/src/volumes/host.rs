@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use evenkeel_cluster::{Key, Typed};
 use evenkeel_placement::volumes::{self, ClaimUse};
-use k8s_openapi::api::core::v1::{HostPathVolumeSource, PersistentVolume, PersistentVolumeClaim, Volume};
+use k8s_openapi::api::core::v1::{Container, HostPathVolumeSource, PersistentVolume, PersistentVolumeClaim, Volume};
 use tokio::task::spawn_blocking;
 
 use super::ownership;
@@ -20,6 +20,10 @@ use crate::pod::{PodExt, Scope};
 pub(crate) enum Unusable {
     #[error("hostPath type check failed: {} is not a {what}", path.display())]
     Type { path: PathBuf, what: &'static str },
+    #[error(
+        "the volume's folder {} is missing. Put its data back, or make an empty folder there to start afresh", .0.display()
+    )]
+    Vanished(PathBuf),
     #[error("persistentvolumeclaim {0:?} is not bound")]
     Unbound(String),
     #[error("persistentvolumeclaim {0:?} was not created for this pod")]
@@ -38,18 +42,37 @@ pub(crate) fn is_on_host(volume: &Volume) -> bool {
     volume.host_path.is_some() || volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some()
 }
 
+/// Checks a container's volumes before each of its starts: one may have vanished since the pod was set up.
+pub(crate) async fn check(scope: &Scope, spec: &Container) -> Result<(), Fault> {
+    let is_used = |volume: &Volume| spec.volume_mounts.iter().flatten().any(|mount| mount.name == volume.name);
+    for volume in scope.pod.spec().volumes.iter().flatten().filter(|volume| is_on_host(volume) && is_used(volume)) {
+        let named = |cause| Fault::Volume { name: volume.name.clone(), cause: Box::new(cause) };
+        Box::pin(link(scope, volume, &super::folder(&scope.folders(), volume))).await.map_err(named)?;
+    }
+    Ok(())
+}
+
+/// For all that touches a volume's path, which may be on a network share that hangs.
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
+    spawn_blocking(work).await?
+}
+
 /// Makes `link` lead to the volume. One that exists is left alone, so a pod comes back without the API's help.
 pub(super) async fn link(scope: &Scope, volume: &Volume, link: &Path) -> Result<(), Fault> {
-    if link.exists() {
+    let own = link.to_owned();
+    if aside(move || Ok(own.exists())).await? {
         return Ok(());
     }
-    let path = match (&volume.host_path, volumes::claim_of(&scope.pod, volume)) {
-        (Some(source), _) => host_path(source)?,
+    let path = match (volume.host_path.clone(), volumes::claim_of(&scope.pod, volume)) {
+        (Some(source), _) => aside(move || host_path(&source)).await?,
         (None, Some(claim)) => claimed(scope, claim, super::is_writable(volume)).await?,
         (None, None) => return Ok(()),
     };
+    // Its target may have vanished and come back, and another container may be starting with it.
+    if fs::read_link(link).is_ok_and(|target| target == path) {
+        return Ok(());
+    }
     link.parent().map(fs::create_dir_all).transpose().map_err(Error::file("create", link))?;
-    // Its target may have vanished and come back.
     let _ = fs::remove_file(link);
     Ok(symlink(path, link).map_err(Error::file("create", link))?)
 }
@@ -73,10 +96,13 @@ async fn claimed(scope: &Scope, used: ClaimUse, is_writable: bool) -> Result<Pat
         _ if spec.mount_options.is_some() || spec.volume_mode.as_deref() == Some("Block") => {
             return refuse(Unusable::Kind);
         }
-        (Some(folder), ..) => open_to_all(context.layout.volume(folder))?,
-        (_, Some(local), _) => expect(local.path.into(), "directory", FileType::is_dir)?,
+        (Some(folder), ..) => {
+            let local = context.layout.volume(folder);
+            aside(|| local.open()).await?
+        }
+        (_, Some(local), _) => aside(|| expect(local.path.into(), "directory", FileType::is_dir)).await?,
         // As upstream, `fsGroup` leaves the machine's own files alone.
-        (_, _, Some(source)) => return host_path(&source),
+        (_, _, Some(source)) => return aside(move || host_path(&source)).await,
         _ => return refuse(Unusable::Kind),
     };
     let Some(group) = pod.fs_group().filter(|_| is_writable) else { return Ok(path) };
@@ -92,20 +118,6 @@ async fn read<K: Typed>(scope: &Scope, kind: &'static str, key: &Key) -> Result<
     let failed = |cause| Fault::Request { kind, name: key.name.clone(), cause: std::sync::Arc::new(cause) };
     let found = scope.context.cluster.api::<K>().get(key).await.map_err(failed)?;
     found.ok_or_else(|| Fault::MissingObject { kind, name: key.name.clone() })?.decode().map_err(failed)
-}
-
-/// Makes the folder if it is new. Any user can write to it, but only through a mount: the node's own folder is closed.
-fn open_to_all(folder: PathBuf) -> Result<PathBuf, Error> {
-    if !folder.exists() {
-        create_folder(&folder, 0o777)?;
-        // What a database syncs inside it is no safer than the folder's own entry.
-        folder
-            .ancestors()
-            .take(3)
-            .try_for_each(|path| File::open(path)?.sync_all())
-            .map_err(Error::file("sync", &folder))?;
-    }
-    Ok(folder)
 }
 
 fn host_path(source: &HostPathVolumeSource) -> Result<PathBuf, Fault> {

@@ -2,6 +2,7 @@
 
 mod atomic;
 pub(crate) mod host;
+pub(crate) mod local;
 mod ownership;
 mod project;
 pub(crate) mod reclaim;

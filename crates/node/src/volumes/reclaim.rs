@@ -1,20 +1,16 @@
 //! Deletes the folders of released volumes, when an annotation on the Node asks for that.
 
 use std::convert::Infallible;
-use std::path::Path;
 use std::time::Duration;
 
 use evenkeel_cluster::selector::annotation;
 use evenkeel_cluster::{Key, reference};
 use evenkeel_placement::volumes::{DELETE_PREFIX, DELETED};
-use evenkeel_runtime::mounts;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use crate::Error;
 use crate::context::Context;
-use crate::layout::remove_folder;
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
@@ -47,32 +43,10 @@ fn is_asked(node: &Node, name: &str) -> bool {
     annotation(&node.metadata, &format!("{DELETE_PREFIX}{name}")).is_some_and(|state| state != DELETED)
 }
 
-/// A container may have left mounts in the folder, and what they show isn't the volume's.
-fn erase(folder: &Path) -> Result<(), Error> {
-    mounts::unmount_below(&[folder])?;
-    remove_folder(folder)
-}
-
 /// `name` is the end of an annotation's key, so it has no slash and is no `..`.
 async fn delete(context: &Context, node: &Key, name: &str) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    let folder = context.layout.volume(name);
-    spawn_blocking(move || erase(&folder)).await??;
+    let volume = context.layout.volume(name);
+    spawn_blocking(move || volume.erase()).await??;
     let answer = json!({"metadata": {"annotations": {format!("{DELETE_PREFIX}{name}"): DELETED}}});
     Ok(context.cluster.api::<Node>().merge(node, &answer).await.map(drop)?)
-}
-
-#[cfg(test)]
-mod privileged {
-    use super::*;
-
-    #[test]
-    fn what_is_mounted_in_a_volume_outlives_it() {
-        let scratch = tempfile::tempdir().unwrap();
-        let [volume, place, other] = ["volume", "volume/place", "other"].map(|name| scratch.path().join(name));
-        [&place, &other].map(std::fs::create_dir_all).into_iter().for_each(Result::unwrap);
-        std::fs::write(other.join("data"), "kept").unwrap();
-        mounts::bind(&other, &place).unwrap();
-        erase(&volume).unwrap();
-        assert!(!volume.exists() && other.join("data").exists());
-    }
 }

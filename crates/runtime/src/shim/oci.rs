@@ -86,7 +86,9 @@ pub(super) fn config(
 
 fn bind(mount: &Mount, privileged: bool) -> Value {
     let mut options = vec!["rbind", if mount.read_only { "ro" } else { "rw" }];
-    options.extend((!privileged && !mount.source.starts_with("/dev")).then_some("nodev"));
+    // Which of the machine's devices can be opened is still up to the cgroup.
+    let shows_devices = mount.source.canonicalize().is_ok_and(|source| source.starts_with("/dev"));
+    options.extend((!privileged && !shows_devices).then_some("nodev"));
     options.extend(mount.read_only_below.then_some("rro"));
     let (source, target) = (mount.source.to_string_lossy(), mount.target.to_string_lossy());
     json!({"type": "bind", "source": source, "destination": target, "options": options})

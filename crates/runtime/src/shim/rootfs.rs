@@ -41,20 +41,34 @@ pub(super) fn assemble(folder: &Folder, spec: &mut Spec) -> Result<PathBuf> {
     spec.mounts.sort_by_key(|mount| mount.target.components().count());
     // A mount inside a read-only one needs its place made beforehand.
     for (index, mount) in spec.mounts.iter().enumerate() {
-        if let Some((source, path)) = holder(&spec.mounts[..index], &mount.target) {
-            let is_folder = mount.source.is_dir();
-            within(source, || make_place(path, is_folder))?.at("create", &mount.target)?;
+        if let Some((outer, path)) = holder(&spec.mounts[..index], &mount.target) {
+            make_place_in(outer, path, mount.source.is_dir())?;
         }
     }
-    let (source, path) = holder(&spec.mounts, &spec.working_dir).unwrap_or((&root, &spec.working_dir));
-    within(source, || make_place(path, true))?.at("create", &spec.working_dir)?;
+    let image = Mount { source: root.clone(), target: "/".into(), ..Mount::default() };
+    let (outer, path) = holder(&spec.mounts, &spec.working_dir).unwrap_or((&image, &spec.working_dir));
+    make_place_in(outer, path, true)?;
     Ok(root)
 }
 
-/// The source of the innermost mount that holds `target`, and the path within it.
-fn holder<'a>(mounts: &'a [Mount], target: &'a Path) -> Option<(&'a Path, &'a Path)> {
+/// The innermost mount that holds `target`, and the path within it.
+fn holder<'a>(mounts: &'a [Mount], target: &'a Path) -> Option<(&'a Mount, &'a Path)> {
     let mut folders = mounts.iter().rev().filter(|mount| mount.source.is_dir());
-    folders.find_map(|mount| Some((&*mount.source, target.strip_prefix(&mount.target).ok()?)))
+    folders.find_map(|mount| Some((mount, target.strip_prefix(&mount.target).ok()?)))
+}
+
+fn make_place_in(outer: &Mount, path: &Path, is_folder: bool) -> Result<()> {
+    let make = || if outer.untouchable { find_place(path) } else { make_place(path, is_folder) };
+    within(&outer.source, make)?.at("create", outer.target.join(path))
+}
+
+/// A link on the way passes: it leads wherever it does in the container, which can't be seen from here.
+fn find_place(path: &Path) -> std::io::Result<()> {
+    let path = Path::new("/").join(path);
+    match path.symlink_metadata().is_ok() || path.ancestors().any(Path::is_symlink) {
+        true => Ok(()),
+        false => Err(nix::Error::EROFS.into()),
+    }
 }
 
 fn make_place(path: &Path, is_folder: bool) -> std::io::Result<()> {
