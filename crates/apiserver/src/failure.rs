@@ -46,6 +46,11 @@ pub(crate) enum Failure {
     ApplyConflict(Vec<Conflict>),
     #[error("too old resource version: {asked} ({oldest})")]
     Expired { asked: u64, oldest: u64 },
+    /// With a token that goes on from the same place in the latest state.
+    #[error(
+        "the continue token is too old for a consistent list: start again, or use the token in this answer to get the rest as it is now"
+    )]
+    ExpiredPage(String),
     #[error("Request entity too large: {0}")]
     TooLarge(String),
     #[error("the body of the request was in an unknown format - accepted media types include: {0}")]
@@ -99,6 +104,9 @@ impl Failure {
         details.set("causes", Some(self.causes()).filter(|causes| !causes.is_empty()));
         details.set("retryAfterSeconds", matches!(self, Self::Throttled(_)).then_some(1));
         status.set("details", details);
+        if let Self::ExpiredPage(token) = self {
+            status["metadata"].set("continue", token.as_str());
+        }
         if let Self::Relayed(own) = self {
             ["reason", "details"].iter().for_each(|field| status.copy_from(own, field));
         }
@@ -115,7 +123,7 @@ impl Failure {
             Self::NotAcceptable => (StatusCode::NOT_ACCEPTABLE, "NotAcceptable"),
             Self::AlreadyExists(_) => (StatusCode::CONFLICT, "AlreadyExists"),
             Self::Conflict(..) | Self::ApplyConflict(_) => (StatusCode::CONFLICT, "Conflict"),
-            Self::Expired { .. } => (StatusCode::GONE, "Expired"),
+            Self::Expired { .. } | Self::ExpiredPage(_) => (StatusCode::GONE, "Expired"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge"),
             Self::UnsupportedMediaType(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType"),
             Self::Invalid(..) | Self::Inapplicable(_) => (StatusCode::UNPROCESSABLE_ENTITY, "Invalid"),

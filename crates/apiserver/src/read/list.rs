@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use evenkeel_kinds::check::{Fault, Problem};
 use evenkeel_kinds::json::Json;
+use evenkeel_store::ReadError;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -23,7 +24,8 @@ pub(super) const CHUNK_BYTES: usize = 64 << 10;
 /// Where the next page starts. Every page is of the revision that the first was.
 #[derive(Serialize, Deserialize)]
 struct Continuation {
-    revision: u64,
+    /// `None` for the latest, once that revision has expired.
+    revision: Option<u64>,
     after: String,
 }
 
@@ -34,6 +36,10 @@ impl Continuation {
             return Err(Failure::bad_request("continue is not a token that this server gave out"));
         }
         Ok(parsed)
+    }
+
+    fn token(revision: Option<u64>, after: &str) -> Result<String, Failure> {
+        Ok(URL_SAFE_NO_PAD.encode(serde_json::to_vec(&Self { revision, after: after.into() })?))
     }
 }
 
@@ -53,14 +59,19 @@ pub(crate) async fn page(call: &Call) -> Result<(Value, Vec<Arc<Entry>>), Failur
         (Some(_), _) if asked.is_some() => {
             return Err(Failure::bad_request("resourceVersion can't be given with continue"));
         }
-        (Some(continuation), _) => Some(continuation.revision),
+        (Some(continuation), _) => continuation.revision,
         (None, "Exact") => asked,
         (None, "") => asked.filter(|_| limit.is_some()),
         (None, _) => None,
     };
     let (store, collection) = (&call.server.store, &call.resource.collection);
     let snapshot = match exact {
-        Some(revision) => store.list_at(collection, &filter.prefix, revision)?,
+        Some(revision) => match (store.list_at(collection, &filter.prefix, revision), &continuation) {
+            (Err(ReadError::Expired { .. }), Some(it)) => {
+                return Err(Failure::ExpiredPage(Continuation::token(None, &it.after)?));
+            }
+            (listed, _) => listed?,
+        },
         None => store.list(collection, &filter.prefix),
     };
     let start = continuation.map_or(0, |it| snapshot.entries.partition_point(|entry| *entry.key <= *it.after));
@@ -73,8 +84,7 @@ pub(crate) async fn page(call: &Call) -> Result<(Value, Vec<Arc<Entry>>), Failur
     let page: Vec<_> = matching.by_ref().take(limit.unwrap_or(usize::MAX)).collect();
     let mut metadata = json!({"resourceVersion": snapshot.revision.to_string()});
     if let (Some(last), Some(_)) = (page.last(), matching.next()) {
-        let next = Continuation { revision: snapshot.revision, after: last.key.to_string() };
-        metadata.set("continue", URL_SAFE_NO_PAD.encode(serde_json::to_vec(&next)?));
+        metadata.set("continue", Continuation::token(Some(snapshot.revision), &last.key)?);
         metadata.set("remainingItemCount", (!filter.has_selectors()).then(|| matching.count() + 1));
     }
     Ok((metadata, if filter.needs_presented { page } else { call.present(page).await? }))

@@ -47,6 +47,7 @@ impl View {
         let servable = |media: &MediaType| {
             let known_form = media.parameter("as").is_none_or(|form| {
                 ["Table", "PartialObjectMetadata", "PartialObjectMetadataList"].contains(&form)
+                    && !(form == "Table" && resource.traits.review)
                     && media.parameter("g") == Some(META_GROUP)
                     && matches!(media.parameter("v"), Some("v1" | "v1beta1"))
             });

@@ -32,6 +32,37 @@ async fn pages_are_of_one_moment() {
 }
 
 #[tokio::test]
+async fn an_expired_list_can_go_on_in_the_latest_state() {
+    let api = Api::start().await;
+    for name in ["a", "b", "d"] {
+        api.create(MAPS, named(name)).await;
+    }
+    let after =
+        |page: &Value| format!("GET {MAPS}?limit=1&continue={}", page["metadata"]["continue"].as_str().unwrap());
+    let first = api.get(&format!("{MAPS}?limit=1")).await;
+    api.create(MAPS, named("c")).await;
+    let api = api.restart().await;
+    let (code, mut page) = api.ask(&after(&first), &[], &Value::Null).await;
+    assert_eq!((code, &page["reason"]), (410, &json!("Expired")));
+    for name in ["b", "c", "d"] {
+        page = api.ok(&after(&page), &[], &Value::Null).await;
+        assert_eq!(page["items"][0]["metadata"]["name"], name);
+        api.create(MAPS, named(&format!("{name}-later"))).await;
+    }
+    assert!(page["metadata"]["continue"].is_null());
+}
+
+#[tokio::test]
+async fn a_review_is_no_table() {
+    let (api, table) = (Api::start().await, "application/json;as=Table;v=v1;g=meta.k8s.io");
+    let line = "POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+    let review = json!({"spec": {"nonResourceAttributes": {"path": "/", "verb": "get"}}});
+    assert_eq!(api.ask(line, &[("accept", table)], &review).await.0, 406);
+    let answer = api.ok(line, &[("accept", &format!("{table},application/json"))], &review).await;
+    assert_eq!(answer["kind"], "SelfSubjectAccessReview");
+}
+
+#[tokio::test]
 async fn a_streamed_list_ends_with_a_bookmark_and_goes_on() {
     let api = Api::start().await;
     api.create(MAPS, json!({"metadata": {"name": "a", "labels": {"in": ""}}})).await;
