@@ -10,12 +10,13 @@ use serde_json::json;
 
 use crate::cluster::{Cluster, holds, is_against_upstream, pod, same, with_cluster};
 
-/// Answers a request with its own head, or with a redirect to its query. After an upgrade it echoes.
+/// Answers a request with its own head, a page, or a redirect to its query. After an upgrade it echoes.
 const MIRROR: &str = r#"
     head=$(while read -r line && [ ${#line} -gt 1 ]; do echo "$line"; done)
     case $head in
       *"/go?"*) to=${head#*\?}; printf 'HTTP/1.1 302 Found\r\nLocation: %s\r\nContent-Length: 0\r\n\r\n' ${to%% *} ;;
       *[Uu]pgrade:*) printf 'HTTP/1.1 101 Go\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n'; exec cat ;;
+      *"/page "*) printf 'HTTP/1.0 200 OK\r\nContent-Type: text/html\r\nContent-Length: 19\r\n\r\n<a href="/in">a</a>' ;;
       POST*) printf 'HTTP/1.0 200 OK\r\n\r\ngot '; head -c 4 ;;
       *) printf 'HTTP/1.0 200 OK\r\n\r\n%s' "$head" ;;
     esac"#;
@@ -94,6 +95,8 @@ fn proxies_pass_requests_and_upgrades_but_no_credentials() -> Result<()> {
             "got 1234",
         )?;
         holds(&exchange(address, &format!("GET {mirror}/go?/in"))?.0, &[&format!("Location: {mirror}/in\r")])?;
+        holds(&exchange(address, &format!("GET {mirror}/go?{mirror}/in"))?.0, &[&format!("Location: {mirror}/in\r")])?;
+        same(cluster.run(&format!("kubectl get --raw {mirror}/page"))?, format!("<a href=\"{mirror}/in\">a</a>"))?;
         let upgrade = format!("GET {services}/web:80/proxy/\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n");
         let ((head, mut stream), mut echo) = (exchange(address, &upgrade)?, [0; 4]);
         holds(&head, &[" 101 "])?;

@@ -1,11 +1,12 @@
 //! `proxy` of pods, Services and nodes: an HTTP request to the object's own address, without the client's credentials.
 
 mod aim;
+mod links;
 mod path;
 
 use std::sync::Arc;
 
-use http::header::{LOCATION, UPGRADE};
+use http::header::{ACCEPT, ACCEPT_ENCODING, LOCATION, UPGRADE};
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use serde_json::json;
@@ -35,6 +36,10 @@ pub(crate) async fn answer(call: &Call, mut parts: Parts, body: Body) -> Result<
     (*request.method_mut(), *request.headers_mut()) = (parts.method.clone(), relay::without_credentials(&call.headers));
     *request.uri_mut() = format!("{below}{query}").parse().map_err(Failure::bad_request)?;
     request.headers_mut().insert("x-forwarded-uri", header(format!("{prefix}{below}"))?);
+    // The links of a compressed page couldn't be rewritten.
+    if call.header(ACCEPT).contains(links::HTML) {
+        request.headers_mut().remove(ACCEPT_ENCODING);
+    }
 
     let (address, mut answer) = match aim {
         Aim::Node { name, address } => {
@@ -56,7 +61,7 @@ pub(crate) async fn answer(call: &Call, mut parts: Parts, body: Body) -> Result<
     };
     if let Some(location) = answer.headers_mut().remove(LOCATION) {
         match location.to_str().ok().and_then(|location| path::resolve(below, location, address)) {
-            Some(place) => _ = answer.headers_mut().insert(LOCATION, header(format!("{prefix}{place}"))?),
+            Some(place) => _ = answer.headers_mut().insert(LOCATION, header(path::with_prefix(prefix, &place))?),
             // A client would follow it, with its credentials.
             None if answer.status().is_redirection() => {
                 let why = format!("{address} redirected to {location:?}, which is not its own and isn't passed on");
@@ -65,7 +70,7 @@ pub(crate) async fn answer(call: &Call, mut parts: Parts, body: Body) -> Result<
             None => {}
         }
     }
-    Ok(relay::answer(&call.server, parts.extensions.remove(), answer))
+    Ok(links::rewrite(relay::answer(&call.server, parts.extensions.remove(), answer), prefix, address))
 }
 
 fn header(text: String) -> Result<HeaderValue, Failure> {

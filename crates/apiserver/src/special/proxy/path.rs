@@ -39,6 +39,12 @@ pub(super) fn resolve(base: &str, location: &str, address: SocketAddr) -> Option
     Some(format!("/{}{query}", kept.join("/")))
 }
 
+/// A resolved `place` as the client must ask for it. A server that knows of the prefix has put it there itself.
+pub(super) fn with_prefix(prefix: &str, place: &str) -> String {
+    let has_it = place.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']));
+    if has_it { place.into() } else { format!("{prefix}{place}") }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -55,6 +61,13 @@ mod tests {
             ),
         ] {
             assert_eq!(split(path, is_namespaced), expected);
+        }
+    }
+
+    #[test]
+    fn the_prefix_is_there_once() {
+        for (place, expected) in [("/", "/p/"), ("/p/a", "/p/a"), ("/p?a", "/p?a"), ("/page", "/p/page")] {
+            assert_eq!(with_prefix("/p", place), expected);
         }
     }
 
