@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::cluster::{STAY, holds, pod, same, with_cluster};
+use crate::cluster::{STAY, holds, pod, same, with_cluster, with_evenkeel};
 
 fn with_spec(name: &str, spec: Value) -> Value {
     let mut pod = pod(name, STAY, json!({}));
@@ -60,5 +60,30 @@ fn an_urgent_pod_displaces_just_enough() -> Result<()> {
         cluster.start(&large("urgent", Some("urgent")))?;
         same(cluster.run("oc get pods -o name")?, "pod/bystander\npod/urgent")?;
         cluster.await_output("oc get events --field-selector=involvedObject.name=victim", &["Preempted"])
+    })
+}
+
+#[test]
+fn refused_bindings_starve_no_other_pod() -> Result<()> {
+    with_evenkeel(|cluster| {
+        let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "no"}, "spec": spec});
+        let rule =
+            json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]});
+        let check = json!({"expression": "!request.name.startsWith('refused')"});
+        cluster.apply(object(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}),
+        ))?;
+        cluster.apply(object(
+            "ValidatingAdmissionPolicyBinding",
+            json!({"policyName": "no", "validationActions": ["Deny"]}),
+        ))?;
+        // More than the scheduler writes at once, and all ahead in its queue.
+        let refused: Vec<_> = (0..70).map(|number| with_spec(&format!("refused-{number}"), json!({}))).collect();
+        cluster.apply(json!({"apiVersion": "v1", "kind": "List", "items": refused}))?;
+        cluster.await_output("oc describe pod refused-0", &["Binding rejected"])?;
+        cluster.apply(with_spec("welcome", json!({})))?;
+        cluster.await_field("pod/welcome", ".spec.nodeName", "node1")?;
+        same(cluster.field("pods", ".items[*].spec.nodeName")?, "node1")
     })
 }
