@@ -132,7 +132,7 @@ fn resolve(server: &Server, verb: Verb, target: &Target) -> Result<(Arc<Resource
 
 async fn dispatch(call: &Call, verb: Verb, mut parts: Parts, body: Body) -> Result<Response, Failure> {
     match (call.subresource, verb) {
-        (Some(Subresource::Log), _) => Box::pin(special::streams::logs(call)).await,
+        (Some(Subresource::Log), _) => Box::pin(special::streams::logs(call, parts.extensions.remove())).await,
         (Some(Subresource::Attach | Subresource::Exec), _) => {
             Box::pin(special::streams::command(call, parts.extensions.remove())).await
         }

@@ -3,6 +3,8 @@
 use std::io;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -88,7 +90,13 @@ impl Outcome {
 pub async fn open(socket: impl Socket, protocol: Protocol, wanted: Wanted) -> Result<(Incoming, Outgoing), Error> {
     let (source, sink) = transport::split(socket, protocol).await;
     let (reader, streams, version) = match protocol {
-        Protocol::Channels(version) => (Reader::Channels { source, version }, None, version),
+        Protocol::Channels(version) | Protocol::Base64Channels(version) => {
+            // Clients take an empty message, on the first channel that they read, as the sign that the stream is open.
+            let first = (STDIN + 1..STATUS).find(|channel| wanted.channels(version)[usize::from(*channel)]);
+            sink.send(vec![first.unwrap_or(STATUS)]).await?;
+            let is_base64 = protocol == Protocol::Base64Channels(version);
+            (Reader::Channels { source, version, is_base64 }, None, version)
+        }
         Protocol::Spdy(version) => {
             let mut frames = Box::new(spdy::Reader::new(source, sink.clone()));
             let opening = tokio::time::timeout(OPENING_TIME, accept_streams(&mut frames, wanted.channels(version)));
@@ -96,7 +104,9 @@ pub async fn open(socket: impl Socket, protocol: Protocol, wanted: Wanted) -> Re
             let inputs = SpdyInputs { frames, streams, size: Vec::new(), ends_input: false };
             (Reader::Spdy(inputs), Some(streams), version)
         }
-        Protocol::SpdyInWebSocket => return Err(Error::Protocol("SPDY inside a WebSocket is only for ports")),
+        Protocol::SpdyInWebSocket | Protocol::Bytes | Protocol::Base64Bytes => {
+            return Err(Error::Protocol("the protocol is not one for commands"));
+        }
     };
     Ok((Incoming(reader), Outgoing { sink, streams, version, wanted }))
 }
@@ -127,7 +137,7 @@ async fn accept_streams(frames: &mut spdy::Reader, mut missing: [bool; STREAM_TY
 pub struct Incoming(Reader);
 
 enum Reader {
-    Channels { source: Source, version: u8 },
+    Channels { source: Source, version: u8, is_base64: bool },
     Spdy(SpdyInputs),
 }
 
@@ -136,7 +146,10 @@ impl Incoming {
     pub async fn next(&mut self) -> Option<Input> {
         loop {
             let input = match &mut self.0 {
-                Reader::Channels { source, version } => decode(&source.next().await?, *version),
+                Reader::Channels { source, version, is_base64: false } => decode(&source.next().await?, *version),
+                Reader::Channels { source, version, is_base64: true } => {
+                    from_base64(&source.next().await?).and_then(|message| decode(&message, *version))
+                }
                 Reader::Spdy(inputs) => inputs.step().await.ok()?,
             };
             if input.is_some() {
@@ -144,6 +157,13 @@ impl Incoming {
             }
         }
     }
+}
+
+fn from_base64(message: &[u8]) -> Option<Bytes> {
+    let (digit, text) = message.split_first()?;
+    let mut bytes = vec![digit.checked_sub(b'0')?];
+    STANDARD.decode_vec(text, &mut bytes).ok()?;
+    Some(bytes.into())
 }
 
 /// `None` for a message that means nothing, which is skipped.
@@ -235,9 +255,26 @@ impl Outgoing {
         if self.streams.is_some() { spdy::ping(&self.sink).await } else { self.sink.pong().await }
     }
 
-    /// Reports the outcome and begins to close.
-    pub async fn finish(self, outcome: &Outcome) -> io::Result<()> {
-        self.send_on(STATUS, outcome.report(self.version).as_bytes()).await?;
+    /// Reports the outcome, and returns once the connection can be closed at no loss to the client.
+    pub async fn finish(self, incoming: Incoming, outcome: &Outcome) -> io::Result<()> {
+        let mut source = match incoming.0 {
+            Reader::Channels { source, .. } => source,
+            Reader::Spdy(inputs) => inputs.frames.into_source(),
+        };
+        tokio::select! {
+            biased;
+            sent = self.send_end(outcome) => sent?,
+            () = source.drain() => return Ok(()),
+        }
+        source.linger().await;
+        Ok(())
+    }
+
+    async fn send_end(&self, outcome: &Outcome) -> io::Result<()> {
+        let report = outcome.report(self.version);
+        if !report.is_empty() {
+            self.send_on(STATUS, report.as_bytes()).await?;
+        }
         for stream in self.streams.into_iter().flatten().flatten() {
             spdy::finish(&self.sink, stream).await?;
         }

@@ -12,6 +12,7 @@ pub enum Purpose {
     /// Exec and attach.
     Command,
     Ports,
+    Log,
 }
 
 /// A number is the version of `channel.k8s.io`: 3 added resizing, 4 a `Status` at the end, and 5 closing a channel.
@@ -19,8 +20,13 @@ pub enum Purpose {
 pub enum Protocol {
     /// Each message of a WebSocket begins with its channel's number.
     Channels(u8),
+    /// The same as text: the channel's digit, and then base64.
+    Base64Channels(u8),
     Spdy(u8),
     SpdyInWebSocket,
+    /// A WebSocket's messages are the bytes themselves.
+    Bytes,
+    Base64Bytes,
 }
 
 impl Protocol {
@@ -29,16 +35,25 @@ impl Protocol {
     }
 }
 
-const SPOKEN: [(Purpose, &str, Protocol); 9] = [
+/// The empty name is for a WebSocket whose client offers nothing.
+const SPOKEN: [(Purpose, &str, Protocol); 17] = [
     (Purpose::Command, "v5.channel.k8s.io", Protocol::Channels(5)),
     (Purpose::Command, "v4.channel.k8s.io", Protocol::Channels(4)),
+    (Purpose::Command, "v4.base64.channel.k8s.io", Protocol::Base64Channels(4)),
+    (Purpose::Command, "channel.k8s.io", Protocol::Channels(1)),
+    (Purpose::Command, "base64.channel.k8s.io", Protocol::Base64Channels(1)),
+    (Purpose::Command, "", Protocol::Channels(1)),
     (Purpose::Command, "v4.channel.k8s.io", Protocol::Spdy(4)),
     (Purpose::Command, "v3.channel.k8s.io", Protocol::Spdy(3)),
     (Purpose::Command, "v2.channel.k8s.io", Protocol::Spdy(2)),
     (Purpose::Command, "channel.k8s.io", Protocol::Spdy(1)),
     (Purpose::Ports, "SPDY/3.1+portforward.k8s.io", Protocol::SpdyInWebSocket),
     (Purpose::Ports, "v4.channel.k8s.io", Protocol::Channels(4)),
+    (Purpose::Ports, "", Protocol::Channels(4)),
     (Purpose::Ports, "portforward.k8s.io", Protocol::Spdy(1)),
+    (Purpose::Log, "binary.k8s.io", Protocol::Bytes),
+    (Purpose::Log, "base64.binary.k8s.io", Protocol::Base64Bytes),
+    (Purpose::Log, "", Protocol::Bytes),
 ];
 
 /// Why a request can't become a stream.
@@ -77,10 +92,13 @@ impl Handshake {
             return Err(Refusal::NotUpgrade);
         }
         let spoken = || SPOKEN.into_iter().filter(|it| it.0 == purpose && it.2.is_websocket() == is_websocket);
-        let (_, name, protocol) =
-            tokens(headers, if is_websocket { header::SEC_WEBSOCKET_PROTOCOL } else { SPDY_PROTOCOL })
-                .find_map(|offer| spoken().find(|it| it.1 == offer))
-                .ok_or_else(|| Refusal::Subprotocol(spoken().map(|it| it.1).collect()))?;
+        let offers = tokens(headers, if is_websocket { header::SEC_WEBSOCKET_PROTOCOL } else { SPDY_PROTOCOL });
+        let mut offers = offers.filter(|offer| !offer.is_empty()).peekable();
+        let none = offers.peek().is_none().then_some("");
+        let (_, name, protocol) = offers
+            .chain(none)
+            .find_map(|offer| spoken().find(|it| it.1 == offer))
+            .ok_or_else(|| Refusal::Subprotocol(spoken().map(|it| it.1).filter(|name| !name.is_empty()).collect()))?;
         Ok(Self { protocol, name, accept_key })
     }
 
@@ -92,11 +110,10 @@ impl Handshake {
         headers.insert(header::CONNECTION, text("Upgrade"));
         match &self.accept_key {
             None => headers.extend([(header::UPGRADE, text(SPDY)), (SPDY_PROTOCOL, text(self.name))]),
-            Some(key) => headers.extend([
-                (header::UPGRADE, text("websocket")),
-                (header::SEC_WEBSOCKET_ACCEPT, key.clone()),
-                (header::SEC_WEBSOCKET_PROTOCOL, text(self.name)),
-            ]),
+            Some(key) => {
+                headers.extend([(header::UPGRADE, text("websocket")), (header::SEC_WEBSOCKET_ACCEPT, key.clone())]);
+                headers.extend((!self.name.is_empty()).then(|| (header::SEC_WEBSOCKET_PROTOCOL, text(self.name))));
+            }
         }
         response
     }
@@ -104,8 +121,8 @@ impl Handshake {
 
 #[cfg(test)]
 mod tests {
-    use super::Protocol::{Channels, Spdy, SpdyInWebSocket};
-    use super::Purpose::{Command, Ports};
+    use super::Protocol::{Base64Bytes, Base64Channels, Bytes, Channels, Spdy, SpdyInWebSocket};
+    use super::Purpose::{Command, Log, Ports};
     use super::*;
 
     fn headers(upgrade: &'static str, version: &'static str, offers: &'static str) -> HeaderMap {
@@ -124,7 +141,12 @@ mod tests {
         for (purpose, upgrade, version, offers, expected) in [
             (Command, "websocket", "13", "v5.channel.k8s.io, v4.channel.k8s.io", Ok(Channels(5))),
             (Command, "WebSocket", "13", "v9.channel.k8s.io,v4.channel.k8s.io", Ok(Channels(4))),
-            (Command, "websocket", "13", "base64.channel.k8s.io", only(&["v5.channel.k8s.io", "v4.channel.k8s.io"])),
+            (Command, "websocket", "13", "base64.channel.k8s.io", Ok(Base64Channels(1))),
+            (Command, "websocket", "13", "channel.k8s.io", Ok(Channels(1))),
+            (Command, "websocket", "13", "", Ok(Channels(1))),
+            (Log, "websocket", "13", "base64.binary.k8s.io", Ok(Base64Bytes)),
+            (Log, "websocket", "13", "", Ok(Bytes)),
+            (Log, "websocket", "13", "other,", only(&["binary.k8s.io", "base64.binary.k8s.io"])),
             (Command, "websocket", "8", "v5.channel.k8s.io", Err(Refusal::NotUpgrade)),
             (Command, SPDY, "", "v5.channel.k8s.io, v4.channel.k8s.io", Ok(Spdy(4))),
             (Command, SPDY, "", "channel.k8s.io", Ok(Spdy(1))),
@@ -144,5 +166,7 @@ mod tests {
         let response = Handshake::read(&headers("websocket", "13", "v4.channel.k8s.io"), Command).unwrap().response();
         assert_eq!(response.headers()[header::SEC_WEBSOCKET_ACCEPT], "s3pPLMBiTxaQ9kYGzzhZRbK+xOo=");
         assert_eq!(response.headers()[header::SEC_WEBSOCKET_PROTOCOL], "v4.channel.k8s.io");
+        let unasked = Handshake::read(&headers("websocket", "13", ""), Command).unwrap().response();
+        assert!(!unasked.headers().contains_key(header::SEC_WEBSOCKET_PROTOCOL));
     }
 }

@@ -1,10 +1,11 @@
-//! The framing of exec, attach and port-forward, over WebSocket and SPDY. Knows nothing of containers.
+//! The framing of exec, attach, port-forward and logs, over WebSocket and SPDY. Knows nothing of containers.
 //!
 //! A [`Handshake`] agrees on the protocol. The upgraded connection then goes to [`open`], for a command's standard
-//! streams, or to [`forward`], for TCP connections.
+//! streams, to [`forward`], for TCP connections, or to [`send_log`].
 
 mod command;
 mod handshake;
+mod log;
 mod ports;
 mod spdy;
 #[cfg(test)]
@@ -13,8 +14,9 @@ mod transport;
 
 pub use command::{Incoming, Input, Outcome, Outgoing, Output, Wanted, open};
 pub use handshake::{Handshake, Protocol, Purpose, Refusal};
+pub use log::send_log;
 pub use ports::forward;
-pub use transport::Socket;
+pub use transport::{KEEP_ALIVE, Socket};
 
 /// Why a stream can't go on.
 #[derive(Debug, thiserror::Error)]

@@ -5,18 +5,19 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::FusedFuture;
 use futures::{FutureExt, StreamExt};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::spdy::{self, Frame, Headers};
-use crate::transport::{self, PIECE_BYTES, Sink, Socket, Source};
+use crate::transport::{self, KEEP_ALIVE, PIECE_BYTES, Sink, Socket, Source};
 use crate::{Error, Protocol};
 
 const MAX_CONNECTIONS: usize = 512;
 /// For each connection. Beyond them, the client's other connections wait too.
 const QUEUED_PIECES: usize = 8;
-/// For the client to hang up once all is sent.
+/// For one side to finish once the other has.
 const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 /// Serves a connection whose handshake has been answered, until the client leaves. Only a client of WebSocket channels
@@ -29,23 +30,41 @@ pub async fn forward<S: Socket, E: Display, F: Future<Output = Result<S, E>>>(
 ) -> Result<(), Error> {
     let (source, sink) = transport::split(socket, protocol).await;
     let (opened, mut opening) = mpsc::channel(MAX_CONNECTIONS);
+    let mut handles = Handles::new();
     let reading = async {
         match protocol {
-            Protocol::Channels(_) => read_channels(source, &sink, ports, opened).await,
-            _ => read_streams(spdy::Reader::new(source, sink.clone()), opened).await,
+            Protocol::Channels(_) => read_channels(source, &sink, ports, &mut handles, opened).await,
+            _ => read_streams(spdy::Reader::new(source, sink.clone()), &mut handles, opened).await,
         }
     };
-    let relaying = async {
-        let connections = futures::stream::poll_fn(|context| opening.poll_recv(context));
-        connections.for_each_concurrent(2 * MAX_CONNECTIONS, |it: Connection| it.run(&sink, &connect).map(drop)).await;
+    let connections = futures::stream::poll_fn(|context| opening.poll_recv(context));
+    let run = |it: Connection| it.run(&sink, &connect).map(drop);
+    let mut relaying = std::pin::pin!(connections.for_each_concurrent(2 * MAX_CONNECTIONS, run).fuse());
+    let closing = async {
+        relaying.as_mut().await;
         sink.close().await?;
         tokio::time::sleep(CLOSING_TIME).await;
         Ok(())
     };
-    tokio::select! {
+    let outcome = tokio::select! {
         biased;
         outcome = reading => outcome,
-        outcome = relaying => outcome,
+        outcome = closing => outcome,
+        outcome = keep_alive(&sink, protocol) => outcome,
+    };
+    // What the client sent before it left is still delivered.
+    handles.values_mut().for_each(|handle| handle.input = None);
+    if !relaying.is_terminated() {
+        let _ = tokio::time::timeout(CLOSING_TIME, relaying).await;
+    }
+    outcome
+}
+
+/// While a port takes no more, the client isn't read, and only a write can find that it has gone.
+async fn keep_alive(sink: &Sink, protocol: Protocol) -> Result<(), Error> {
+    loop {
+        tokio::time::sleep(KEEP_ALIVE).await;
+        if matches!(protocol, Protocol::Channels(_)) { sink.pong().await? } else { spdy::ping(sink).await? }
     }
 }
 
@@ -71,6 +90,9 @@ impl Lane {
     }
 }
 
+/// By channel or stream.
+type Handles = HashMap<u32, Handle>;
+
 /// The reader's hold on a connection. Dropping it ends the connection.
 struct Handle {
     /// `None` once the client has no more to send.
@@ -79,10 +101,11 @@ struct Handle {
 }
 
 impl Handle {
-    /// What a port no longer takes is dropped.
-    async fn write(&self, bytes: Bytes) {
-        if let Some(input) = &self.input {
-            let _ = input.send(bytes).await;
+    /// What a port no longer takes is dropped. Pieces are copies, since a slice would keep its whole message in memory.
+    async fn write(&self, bytes: &[u8]) {
+        let Some(input) = &self.input else { return };
+        for piece in bytes.chunks(PIECE_BYTES) {
+            let _ = input.send(Bytes::copy_from_slice(piece)).await;
         }
     }
 }
@@ -152,29 +175,32 @@ async fn read_channels(
     mut source: Source,
     sink: &Sink,
     ports: &[u16],
+    handles: &mut Handles,
     opened: mpsc::Sender<Connection>,
 ) -> Result<(), Error> {
-    let mut handles = HashMap::new();
     for (channel, port) in (0..=u8::MAX).step_by(2).zip(ports) {
         let (connection, handle) = Connection::new(*port, Lane::Channel(channel), Lane::Channel(channel + 1));
         for lane in [connection.data, connection.error] {
             lane.send(sink, &port.to_le_bytes()).await?;
         }
-        handles.insert(channel, handle);
+        handles.insert(channel.into(), handle);
         let _ = opened.send(connection).await;
     }
     drop(opened);
     while let Some(message) = source.next().await {
-        if let Some(handle) = message.first().and_then(|channel| handles.get(channel)) {
-            handle.write(message.slice(1..)).await;
+        if let Some(handle) = message.first().and_then(|channel| handles.get(&u32::from(*channel))) {
+            handle.write(&message[1..]).await;
         }
     }
     Ok(())
 }
 
 /// A connection is an error stream, and then a data stream with the same request ID.
-async fn read_streams(mut frames: spdy::Reader, opened: mpsc::Sender<Connection>) -> Result<(), Error> {
-    let mut handles = HashMap::<u32, Handle>::new();
+async fn read_streams(
+    mut frames: spdy::Reader,
+    handles: &mut Handles,
+    opened: mpsc::Sender<Connection>,
+) -> Result<(), Error> {
     // The error streams that wait for their data streams, by request.
     let mut waiting = HashMap::<u64, u32>::new();
     while let Some(frame) = frames.next().await? {
@@ -199,7 +225,7 @@ async fn read_streams(mut frames: spdy::Reader, opened: mpsc::Sender<Connection>
             }
             Frame::Data { stream, bytes, last } => {
                 if let Some(handle) = handles.get_mut(&stream) {
-                    handle.write(bytes).await;
+                    handle.write(&bytes).await;
                     handle.input.take_if(|_| last);
                 }
             }

@@ -107,9 +107,10 @@ async fn a_websocket_session_ends_with_the_exit_code_and_a_normal_close() {
     assert_eq!(incoming.next().await, Some(Input::Stdin(Bytes::from_static(b"in"))));
     outgoing.send(Output::Stdout, b"unwanted").await.unwrap();
     outgoing.send(Output::Stderr, b"out").await.unwrap();
-    outgoing.finish(&Outcome::Exited(7)).await.unwrap();
+    tokio::spawn(outgoing.finish(incoming, &Outcome::Exited(7)));
 
     let mut next = async || client.next().await.unwrap().unwrap();
+    assert_eq!(&next().await.into_data()[..], b"\x02");
     assert_eq!(&next().await.into_data()[..], b"\x02out");
     let status = next().await.into_data();
     assert_eq!(status[0], 3);
@@ -136,7 +137,7 @@ async fn each_version_of_spdy_has_its_streams_and_its_report() {
             assert_eq!(incoming.next().await, Some(expected));
         }
         outgoing.send(Output::Stderr, b"out").await.unwrap();
-        outgoing.finish(&Outcome::Exited(7)).await.unwrap();
+        tokio::spawn(outgoing.finish(incoming, &Outcome::Exited(7)));
 
         assert!(heard(&mut client, types.len()).await.iter().all(|frame| frame.starts_with("accept")));
         assert_eq!(heard(&mut client, 2).await, ["ping 9", "5: out"]);
@@ -197,6 +198,103 @@ async fn channels_begin_with_their_ports_and_close_after_the_last() {
         assert_eq!(client.next().await.unwrap().unwrap().into_data(), expected);
     }
     assert!(client.next().await.unwrap().unwrap().is_close());
+}
+
+async fn websocket() -> (DuplexStream, WebSocketStream<DuplexStream>) {
+    let (server, client) = duplex(4096);
+    (server, WebSocketStream::from_raw_socket(client, Role::Client, None).await)
+}
+
+/// The messages up to the end, in words.
+async fn messages(client: WebSocketStream<DuplexStream>) -> Vec<String> {
+    let word = |message| match message {
+        Ok(Message::Binary(bytes)) => bytes.escape_ascii().to_string(),
+        Ok(Message::Text(text)) => format!("text {text}"),
+        Ok(Message::Close(_)) => "close".into(),
+        _ => "broken".into(),
+    };
+    client.map(word).collect().await
+}
+
+#[tokio::test]
+async fn the_oldest_channels_report_only_a_failure() {
+    let failed = || Outcome::Failed("no".into());
+    for (protocol, input, outcome, expected) in [
+        (Protocol::Channels(1), "\0in", Outcome::Exited(0), &[r"\x01", r"\x01out", "close"][..]),
+        (Protocol::Channels(1), "\0in", failed(), &[r"\x01", r"\x01out", r"\x03no", "close"]),
+        (Protocol::Base64Channels(1), "0aW4=", failed(), &["text 1", "text 1b3V0", "text 3bm8=", "close"]),
+    ] {
+        let (server, mut client) = websocket().await;
+        let (mut incoming, outgoing) = open(server, protocol, ALL).await.unwrap();
+        for message in ["", "!", "0*", input] {
+            client.send(Message::text(message)).await.unwrap();
+        }
+        assert_eq!(incoming.next().await, Some(Input::Stdin(Bytes::from_static(b"in"))));
+        outgoing.send(Output::Stdout, b"out").await.unwrap();
+        assert_eq!(tokio::join!(outgoing.finish(incoming, &outcome), messages(client)).1, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_log_closes_normally_only_if_it_is_whole() {
+    for (protocol, breaks, expected) in [
+        (Protocol::Bytes, false, ["", "out", "close"]),
+        (Protocol::Base64Bytes, false, ["text ", "text b3V0", "close"]),
+        (Protocol::Bytes, true, ["", "out", "broken"]),
+    ] {
+        let (server, client) = websocket().await;
+        let pieces = [Ok("out".into())].into_iter().chain(breaks.then(|| Err(std::io::Error::other("gone"))));
+        let sending = send_log(server, protocol, futures::stream::iter(pieces));
+        assert_eq!(tokio::join!(sending, messages(client)).1, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_log_ends_when_its_client_leaves() {
+    let (server, mut client) = websocket().await;
+    let session = tokio::spawn(send_log(server, Protocol::Bytes, futures::stream::pending()));
+    client.next().await.unwrap().unwrap();
+    drop(client);
+    assert!(tokio::time::timeout(Duration::from_secs(1), session).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_stays_open_while_a_slow_client_pings() {
+    let (server, mut client) = websocket().await;
+    let (incoming, outgoing) = open(server, Protocol::Channels(5), ALL).await.unwrap();
+    let session = tokio::spawn(outgoing.finish(incoming, &Outcome::Exited(0)));
+    for _ in 0..100 {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        client.send(Message::Ping(Bytes::new())).await.unwrap();
+    }
+    assert!(!session.is_finished());
+    tokio::time::sleep(Duration::from_secs(20)).await;
+    assert!(session.is_finished());
+}
+
+/// Forwards one port, whose other end is returned too.
+async fn forward_one() -> (tokio::task::JoinHandle<()>, WebSocketStream<DuplexStream>, DuplexStream) {
+    let ((server, client), (ours, port)) = (websocket().await, duplex(64));
+    let ours = std::sync::Mutex::new(Some(ours));
+    let connect = move |_| std::future::ready(ours.lock().unwrap().take().ok_or("taken"));
+    (tokio::spawn(async { _ = forward(server, Protocol::Channels(4), &[7], connect).await }), client, port)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_port_gets_what_was_sent_before_the_client_left() {
+    let (_, mut client, mut port) = forward_one().await;
+    client.send(Message::binary(vec![0; 100_001])).await.unwrap();
+    client.close(None).await.unwrap();
+    assert_eq!(port.read_to_end(&mut Vec::new()).await.unwrap(), 100_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_port_that_takes_nothing_holds_neither_memory_nor_a_client_that_has_gone() {
+    let (session, mut client, _port) = forward_one().await;
+    let mut send = async || tokio::time::timeout(Duration::from_secs(1), client.send(vec![0; 1 << 20].into())).await;
+    assert!(send().await.is_ok() && send().await.is_err());
+    drop(client);
+    assert!(tokio::time::timeout(Duration::from_secs(60), session).await.is_ok());
 }
 
 fn decode(bytes: &[u8], piece: usize) -> Result<Vec<Frame>, String> {

@@ -2,7 +2,10 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::{Bytes, BytesMut};
 use futures::stream::{SplitSink, SplitStream};
 use futures::{SinkExt, StreamExt};
@@ -17,6 +20,10 @@ use crate::Protocol;
 
 pub(crate) const PIECE_BYTES: usize = 32 << 10;
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// How often a quiet stream is written to, which also finds out a client that has gone.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// Several of the 5 s between a client's pings.
+const SILENCE: Duration = Duration::from_secs(15);
 
 pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
@@ -29,7 +36,7 @@ pub(crate) async fn split(socket: impl Socket, protocol: Protocol) -> (Source, S
     let (source, writer) = if protocol.is_websocket() {
         let config = WebSocketConfig::default().read_buffer_size(PIECE_BYTES).max_message_size(Some(MAX_MESSAGE_BYTES));
         let (sink, stream) = WebSocketStream::from_raw_socket(socket, Role::Server, Some(config)).await.split();
-        (Source::Messages(stream), Writer::Messages(sink))
+        (Source::Messages(stream), Writer::Messages(sink, protocol))
     } else {
         let (read, write) = tokio::io::split(socket);
         (Source::Plain(read), Writer::Plain { write, unsent: BytesMut::new() })
@@ -58,6 +65,21 @@ impl Source {
             },
         }
     }
+
+    /// Discards all that comes, until the client has gone.
+    pub(crate) async fn drain(&mut self) {
+        while self.next().await.is_some() {}
+    }
+
+    /// Waits, after the last write, until the client has gone or is silent. A slow one may still be reading, and what it
+    /// sent to a closed socket, even a ping, would reset the connection and cost it the rest.
+    pub(crate) async fn linger(&mut self) {
+        let mut is_heard = async || match self {
+            Self::Messages(stream) => matches!(stream.next().await, Some(Ok(_))),
+            Self::Plain(_) => self.next().await.is_some(),
+        };
+        while tokio::time::timeout(SILENCE, is_heard()).await == Ok(true) {}
+    }
 }
 
 /// Its clones take turns. A piece is sent whole or not at all, even if its sender stops waiting.
@@ -66,7 +88,18 @@ pub(crate) struct Sink(Arc<Mutex<Writer>>);
 
 enum Writer {
     Plain { write: WriteHalf<Boxed>, unsent: BytesMut },
-    Messages(SplitSink<WebSocketStream<Boxed>, Message>),
+    Messages(SplitSink<WebSocketStream<Boxed>, Message>, Protocol),
+}
+
+fn encode(message: Message, protocol: Protocol) -> Message {
+    let Message::Binary(piece) = &message else { return message };
+    match (protocol, &piece[..]) {
+        (Protocol::Base64Bytes, bytes) => Message::text(STANDARD.encode(bytes)),
+        (Protocol::Base64Channels(_), [channel, bytes @ ..]) => {
+            Message::text(format!("{channel}{}", STANDARD.encode(bytes)))
+        }
+        _ => message,
+    }
 }
 
 impl Sink {
@@ -86,7 +119,9 @@ impl Sink {
 
     async fn put(&self, message: Message) -> io::Result<()> {
         match (&mut *self.0.lock().await, message) {
-            (Writer::Messages(sink), message) => sink.send(message).await.map_err(io::Error::other),
+            (Writer::Messages(sink, protocol), message) => {
+                sink.send(encode(message, *protocol)).await.map_err(io::Error::other)
+            }
             (Writer::Plain { write, unsent }, Message::Binary(piece)) => {
                 write.write_all_buf(unsent).await?;
                 *unsent = piece.into();

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use evenkeel_e2e::process::{Run, Running, words};
-use evenkeel_e2e::{sandbox, wait};
+use evenkeel_e2e::{root, sandbox, wait};
 use serde_json::json;
 
 use crate::cluster::{Cluster, SHELL, STAY, holds, is_against_upstream, pod, same, with_cluster, with_evenkeel};
@@ -65,6 +65,27 @@ fn exec_carries_input_both_outputs_and_the_exit_code() -> Result<()> {
             holds(&cluster.refused(&format!("{client} exec box -- no-such-program"))?, &["no-such-program"])?;
         }
         Ok(())
+    })
+}
+
+#[test]
+fn logs_and_exec_come_in_the_older_websocket_protocols() -> Result<()> {
+    with_cluster(|cluster| {
+        cluster.start(&pod("box", &format!("echo said; {STAY}"), json!({})))?;
+        cluster.await_output("oc logs box", &["said"])?;
+        let seen = cluster.command("python3").arg(root().join("e2e/scripts/protocols.py")).succeeds()?;
+        holds(&seen, &[r"binary: b'said\n", r"base64: b'said\n", r"[b'\x01', b'\x01hi\n']", "[b'1', b'1aGkK']"])
+    })
+}
+
+#[test]
+fn a_slow_reader_gets_the_end_of_a_commands_output() -> Result<()> {
+    with_evenkeel(|cluster| {
+        cluster.start(&pod("box", STAY, json!({})))?;
+        // The command ends at once, and its output waits in the sockets while the client pings.
+        let read = |size| format!("oc exec box -- head -c {size} /dev/zero | (sleep 22; wc -c) &");
+        let script = [500_000, 2_000_000, 4_000_000].map(read).concat() + "wait";
+        holds(&cluster.command("sh -c").arg(script).succeeds()?, &["500000", "2000000", "4000000"])
     })
 }
 

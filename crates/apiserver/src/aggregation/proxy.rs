@@ -72,7 +72,7 @@ pub(crate) async fn forward(
     if answer.status().is_redirection() && answer.headers().get_all(LOCATION).iter().any(leads_away) {
         return Err(unavailable(&"it answered with a redirect, which isn't passed on"));
     }
-    Ok(relay::answer(server, client, answer))
+    Ok(relay::until_stop(server, relay::answer(server, client, answer)))
 }
 
 pub(super) fn speak_for(user: &User, headers: &mut HeaderMap) -> Result<(), http::Error> {

@@ -21,14 +21,18 @@ const LOG_PARAMETERS: [&str; 7] =
 /// What the API and a node call each.
 const STREAMS: [(&str, &str); 4] = [("stdin", "input"), ("stdout", "output"), ("stderr", "error"), ("tty", "tty")];
 
-pub(crate) async fn logs(call: &Call) -> Result<Response, Failure> {
+pub(crate) async fn logs(call: &Call, client: Option<OnUpgrade>) -> Result<Response, Failure> {
     let pod = call.object().await?;
     let container = container(call, &pod)?;
     if pod["spec"]["nodeName"].is_null() {
         return Ok(respond::bytes(StatusCode::NO_CONTENT, respond::TEXT, ""));
     }
     let parameters = LOG_PARAMETERS.iter().flat_map(|name| call.query.all(name).map(move |value| (*name, value)));
-    let answer = ask(call, &pod, request(call, "containerLogs", Some(container), parameters)).await?;
+    let request = request(call, "containerLogs", Some(container), parameters);
+    if let Some(client) = client.filter(|_| call.header(UPGRADE).eq_ignore_ascii_case("websocket")) {
+        return upgrade(call, &pod, request, client).await;
+    }
+    let answer = ask(call, &pod, request).await?;
     Ok(respond::with_body(StatusCode::OK, respond::TEXT, boxed(answer.into_body())))
 }
 
@@ -60,11 +64,14 @@ async fn connect(
     call: &Call,
     pod: &Value,
     options: Value,
-    mut request: Builder,
+    request: Builder,
     client: Option<OnUpgrade>,
 ) -> Result<Response, Failure> {
     admission::validate_connection(call, options).await?;
-    let client = client.ok_or_else(|| Failure::bad_request("Upgrade request required"))?;
+    upgrade(call, pod, request, client.ok_or_else(|| Failure::bad_request("Upgrade request required"))?).await
+}
+
+async fn upgrade(call: &Call, pod: &Value, mut request: Builder, client: OnUpgrade) -> Result<Response, Failure> {
     for (name, value) in relay::without_credentials(&call.headers).iter().filter(|(name, _)| is_handshake(name)) {
         request = request.header(name, value);
     }

@@ -3,12 +3,12 @@
 use std::io;
 
 use evenkeel_runtime::{AttachOptions, AttachedOutput, Attachment, Pipe, Printed};
-use evenkeel_streams::{Incoming, Input, Outcome, Outgoing, Output, Purpose};
+use evenkeel_streams::{Incoming, Input, KEEP_ALIVE, Outcome, Outgoing, Output, Purpose};
 use http::Response;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::session::{self, KEEP_ALIVE, LINGER, Upgrade};
+use super::session::{self, LINGER, Upgrade};
 use super::{Body, Query, Refusal, Subject};
 
 pub(super) fn answer(subject: &Subject<'_>, query: &Query, upgrade: Upgrade) -> Result<Response<Body>, Refusal> {
@@ -30,8 +30,7 @@ pub(super) fn answer(subject: &Subject<'_>, query: &Query, upgrade: Upgrade) -> 
                 }
             }
         };
-        session::finish(incoming, outgoing, &outcome).await;
-        Ok(())
+        Ok(outgoing.finish(incoming, &outcome).await?)
     })
 }
 

@@ -3,11 +3,11 @@
 use std::io;
 
 use evenkeel_runtime::{Exec, ExecOptions, Pipe, Process};
-use evenkeel_streams::{Incoming, Input, Outcome, Outgoing, Output, Purpose};
+use evenkeel_streams::{Incoming, Input, KEEP_ALIVE, Outcome, Outgoing, Output, Purpose};
 use http::Response;
 use tokio::time::timeout;
 
-use super::session::{self, KEEP_ALIVE, LINGER, Upgrade};
+use super::session::{self, LINGER, Upgrade};
 use super::{Body, Query, Refusal, Subject};
 
 /// Control-D: a terminal has no other way to end its input.
@@ -33,8 +33,7 @@ pub(super) fn answer(subject: &Subject<'_>, query: &Query, upgrade: Upgrade) -> 
                     }
                 }
             };
-        session::finish(incoming, outgoing, &outcome).await;
-        Ok(())
+        Ok(outgoing.finish(incoming, &outcome).await?)
     })
 }
 

@@ -1,13 +1,16 @@
 //! `GET /containerLogs/NAMESPACE/POD/CONTAINER`
 
 use evenkeel_runtime::LogOptions;
+use evenkeel_streams::Purpose;
+use futures::TryStreamExt;
 use http::Response;
 use jiff::{SignedDuration, Timestamp};
 
 use super::query::is_on;
+use super::session::Upgrade;
 use super::{Body, Query, Refusal, Subject, streamed, text};
 
-pub(super) async fn answer(subject: &Subject<'_>, query: &Query) -> Result<Response<Body>, Refusal> {
+pub(super) async fn answer(subject: &Subject<'_>, query: &Query, upgrade: Upgrade) -> Result<Response<Body>, Refusal> {
     let (options, previous) = parse(query, Timestamp::now())?;
     let (status, (pod, container)) = (&subject.status, subject.names());
     let id = if previous {
@@ -25,7 +28,11 @@ pub(super) async fn answer(subject: &Subject<'_>, query: &Query) -> Result<Respo
     let chunks = futures::stream::try_unfold(reader, |mut reader| async move {
         reader.next().await.map(|chunk| Some((chunk?.into(), reader)))
     });
-    Ok(text(streamed(chunks)))
+    if !upgrade.is_asked_for() {
+        return Ok(text(streamed(chunks)));
+    }
+    let chunks = chunks.map_err(std::io::Error::other);
+    upgrade.accept(Purpose::Log, |socket, protocol| evenkeel_streams::send_log(socket, protocol, chunks))
 }
 
 /// The options, and whether the previous container is meant.

@@ -176,7 +176,7 @@ async fn route(context: &Shared, request: Request<Incoming>, sessions: &Sessions
         ["healthz"] => Ok(text(whole("ok".into()))),
         ["usage"] => usage::answer(context).await,
         ["containerLogs", namespace, pod, container] => {
-            logs::answer(&subject(namespace, pod, container).await?, &query).await
+            logs::answer(&subject(namespace, pod, container).await?, &query, Upgrade::of(request, sessions)).await
         }
         ["logs", "journal"] => journal::answer(&query),
         ["logs"] | ["logs", ""] if query.all("query").next().is_some() => journal::answer(&query),

@@ -1,8 +1,8 @@
-//! What exec, attach and port-forward share: a request that becomes a stream.
+//! What exec, attach, port-forward and logs share: a request that becomes a stream.
 
 use std::time::Duration;
 
-use evenkeel_streams::{Handshake, Incoming, Outcome, Outgoing, Protocol, Purpose, Wanted};
+use evenkeel_streams::{Handshake, Protocol, Purpose, Wanted};
 use futures::future::BoxFuture;
 use http::{HeaderMap, Request, Response};
 use hyper::upgrade::{OnUpgrade, Upgraded};
@@ -13,8 +13,6 @@ use super::{Body, Query, Refusal, whole};
 
 /// How long output may pause once no more is expected.
 pub(super) const LINGER: Duration = Duration::from_millis(500);
-pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Takes what a connection is to do once it has been upgraded.
 pub(super) type Sessions = mpsc::Sender<BoxFuture<'static, ()>>;
@@ -29,6 +27,10 @@ impl Upgrade {
     pub(super) fn of<B>(mut request: Request<B>, sessions: &Sessions) -> Self {
         let socket = hyper::upgrade::on(&mut request);
         Self { headers: request.into_parts().0.headers, socket, sessions: sessions.clone() }
+    }
+
+    pub(super) fn is_asked_for(&self) -> bool {
+        self.headers.contains_key(http::header::UPGRADE)
     }
 
     /// Answers the handshake, and has `session` run after that.
@@ -53,17 +55,4 @@ impl Upgrade {
 pub(super) fn wanted(query: &Query) -> Result<Wanted, Refusal> {
     let [stdin, stdout, stderr, terminal] = ["input", "output", "error", "tty"].map(|name| query.flag(name));
     (stdin || stdout || stderr).then_some(Wanted { stdin, stdout, stderr, terminal }).ok_or(Refusal::NoStream)
-}
-
-/// Closing with input unread would reset the connection, and could cost the client the last of the output.
-pub(super) async fn finish(mut incoming: Incoming, outgoing: Outgoing, outcome: &Outcome) {
-    let drain = async { while incoming.next().await.is_some() {} };
-    let finish = async {
-        let _ = outgoing.finish(outcome).await;
-        tokio::time::sleep(CLOSE_TIMEOUT).await;
-    };
-    tokio::select! {
-        () = drain => {}
-        () = finish => {}
-    }
 }

@@ -84,6 +84,10 @@ impl Reader {
         }
     }
 
+    pub(crate) fn into_source(self) -> Source {
+        self.source
+    }
+
     pub(crate) async fn accept(&mut self, stream: u32) -> io::Result<()> {
         let start = [&ZLIB_HEADER[..], &dictionary::ID].concat();
         let start = if std::mem::replace(&mut self.has_replied, true) { &[][..] } else { &start };
