@@ -1,13 +1,16 @@
 //! What the end-to-end tests and the benchmark share: a throwaway machine, a registry of test images, a running
-//! `evenkeel up`, and upstream Kubernetes to compare it with.
+//! `evenkeel up` with any workers, and upstream Kubernetes to compare it with.
 
 pub mod http;
+pub mod machine;
 pub mod platform;
 pub mod process;
 pub mod registry;
+pub mod relay;
 pub mod sandbox;
 pub mod upstream;
 pub mod wait;
+pub mod worker;
 
 use std::path::{Path, PathBuf};
 

@@ -45,6 +45,20 @@ impl Platform {
         Self::start(&mut evenkeel(&format!("up {flags}"))?, Path::new(DATA))
     }
 
+    /// SIGTERM for the supervisor, which leaves the containers running.
+    pub fn stop(&mut self) -> Result<()> {
+        self.supervisor.stop()
+    }
+
+    /// Runs `up` again on the default data directory, once the last one has ended, and waits until it is ready.
+    pub fn resume(&mut self, flags: &str) -> Result<()> {
+        if self.kubeconfig.exists() {
+            std::fs::remove_file(&self.kubeconfig)?;
+        }
+        *self = Self::up(flags)?;
+        Ok(())
+    }
+
     /// Runs a command that ends in `up` on `data`. Returns once there is a kubeconfig, which for a new data directory
     /// means that the API is ready.
     pub fn start(command: &mut Command, data: &Path) -> Result<Self> {

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::{sandbox, wait};
 
@@ -76,6 +78,14 @@ impl Running {
             status.with_context(|| [&self.stdout, &self.stderr].map(|file| read(file).unwrap_or_default()).concat())
         })?;
         Ok(Outcome { status, stdout: self.stdout()?, stderr: read(&self.stderr)? })
+    }
+
+    /// Sends SIGTERM, and waits for the end.
+    pub fn stop(&mut self) -> Result<()> {
+        if !self.has_ended()? {
+            kill(Pid::from_raw(self.id().cast_signed()), Signal::SIGTERM)?;
+        }
+        self.finish().map(drop)
     }
 
     /// Sends SIGKILL, and waits for the end.

@@ -10,6 +10,7 @@
 //! | `special` | What isn't plain storage: reviews, tokens, `scale`, and the streams of a node |
 //! | `operations` | Fair shares, the audit log, metrics and health |
 //! | `definitions`, `aggregation` | The kinds that users add: served here, or by another server |
+//! | `membership` | Nodes that join, and the end of their certificates |
 //! | `discovery` | What clients ask before anything else |
 
 mod access;
@@ -23,6 +24,7 @@ mod definitions;
 mod discovery;
 mod failure;
 mod http;
+pub mod membership;
 mod operations;
 mod outbound;
 mod own;

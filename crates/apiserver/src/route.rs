@@ -18,7 +18,7 @@ use crate::failure::Failure;
 use crate::http::{Body, Query, Request, Response, Target, respond};
 use crate::operations::{self, Exchange};
 use crate::server::Server;
-use crate::{aggregation, discovery, read, special, write};
+use crate::{aggregation, discovery, membership, read, special, write};
 
 /// The longest that a request may take until its answer begins. Watches and streams go on after that.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -76,6 +76,11 @@ async fn answer(
     let user = exchange.identify(&parts.headers)?;
     let query = Query::parse(parts.uri.query().unwrap_or_default());
     let Some(target) = Target::parse(parts.uri.path())? else {
+        if let Some(step) = membership::Step::of(&parts) {
+            // Each step has its own proof, which no role can replace.
+            exchange.admit(&user, String::new()).await?;
+            return membership::answer(&server, &user, step, body).await;
+        }
         let method = parts.method.as_str().to_lowercase();
         exchange.admit(&user, access::authorize(&server, &user, &Action::on_url(&method, parts.uri.path()))?).await?;
         if let Some(response) = operations::answer(&server, &parts, &query).await {

@@ -37,6 +37,7 @@ pub struct Config {
     /// How the server connects to nodes, for logs and exec.
     pub node_tls: Arc<rustls::ClientConfig>,
     pub front_proxy: FrontProxy,
+    pub joining: crate::membership::Config,
     /// Where pods reach this server. Without it, the `kubernetes` Service has no endpoint.
     pub advertised: Option<SocketAddr>,
     /// Its first address is that of the `kubernetes` Service.
@@ -80,6 +81,8 @@ pub(crate) struct Server {
     pub(crate) outbound: Pool,
     /// Held from choosing a Service's address and ports until they are stored.
     pub(crate) allocating: tokio::sync::Mutex<()>,
+    /// Held from checking that a node can join until its object is stored.
+    pub(crate) joining: tokio::sync::Mutex<()>,
     /// One is held, chosen by the namespace, from checking an object against its quotas until it is stored.
     pub(crate) charging: [tokio::sync::Mutex<()>; 32],
     /// Read while an object is being created, and written while a namespace or a definition is being marked as deleted.
@@ -114,6 +117,7 @@ impl ApiServer {
             remotes: Remotes::default(),
             outbound: Pool::default(),
             allocating: tokio::sync::Mutex::default(),
+            joining: tokio::sync::Mutex::default(),
             charging: Default::default(),
             closing_namespace: tokio::sync::RwLock::default(),
             started: AtomicBool::new(false),

@@ -59,6 +59,16 @@ impl DataDir {
         self.0.join("pki")
     }
 
+    /// Only a node that has joined has this file.
+    pub(crate) fn membership(&self) -> PathBuf {
+        self.pki().join("membership.json")
+    }
+
+    /// This file appears when the server says that the node was removed.
+    pub(crate) fn removed(&self) -> PathBuf {
+        self.0.join("removed")
+    }
+
     /// The only folder that the control process can reach.
     pub(crate) fn store(&self) -> PathBuf {
         self.0.join("store")

@@ -21,7 +21,7 @@ pub(crate) enum Command {
 
 pub(crate) fn run(dir: &DataDir, Command::Import { file, name }: Command) -> Result<()> {
     ensure!(host::is_root(), "importing an image needs root: use sudo");
-    ensure!(dir.inspect()? == Found::Cluster, "there is no cluster in {dir}: run `evenkeel up` first");
+    ensure!(dir.inspect()? == Found::Cluster, "there is no cluster in {dir}: run `evenkeel up` or `join` first");
     for image in store(dir)?.import(&file, name.as_ref())? {
         say(format_args!("Imported {} ({})", image.reference, image.digest));
     }

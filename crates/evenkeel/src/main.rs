@@ -1,7 +1,7 @@
 //! The command line, and the wiring of the parts. It knows no rule of any part.
 //!
 //! `up` turns `options` into a `plan`, and hands the supervisor one `process` for each group of parts. Those are this
-//! same binary, run again.
+//! same binary, run again. `join` does likewise, with the ranges and the certificates that a server gives it.
 
 mod access;
 mod data_dir;
@@ -9,6 +9,7 @@ mod demo;
 mod down;
 mod host;
 mod image;
+mod join;
 #[cfg(test)]
 mod layers;
 mod options;
@@ -17,6 +18,7 @@ mod pki;
 mod plan;
 mod process;
 mod status;
+mod token;
 mod up;
 
 use std::io::Write;
@@ -38,7 +40,7 @@ struct Cli {
     /// Where the cluster's state is kept [default: /var/lib/evenkeel]
     #[arg(long, global = true, env = "EVENKEEL_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// A YAML file whose keys are `data-dir` and the flags of `up`
+    /// A YAML file whose keys are `data-dir` and the flags of `up` or `join`
     #[arg(long, global = true, env = "EVENKEEL_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(subcommand)]
@@ -49,6 +51,11 @@ struct Cli {
 enum Command {
     /// Start the cluster, and stay in the foreground
     Up(Options),
+    /// Print a token with which other machines can join
+    Token(token::Flags),
+    /// Make this machine a node of a cluster, and stay in the foreground
+    #[command(mut_args = join::hide_servers_own)]
+    Join(Box<join::Flags>),
     /// Stop the platform and its containers, and keep the data
     Down,
     /// Stop everything, and delete the data
@@ -89,6 +96,11 @@ fn run(cli: Cli) -> Result<ExitCode> {
     };
     match cli.command {
         Command::Up(flags) => configured().and_then(|(dir, file)| up::run(&dir, flags.over(file)))?,
+        Command::Token(flags) => {
+            let (dir, file) = configured()?;
+            token::run(&dir, cli.data_dir.is_some() || file.data_dir.is_some(), &flags)?;
+        }
+        Command::Join(flags) => configured().and_then(|(dir, file)| join::run(&dir, *flags, file))?,
         Command::Down => down::down(&configured()?.0)?,
         Command::Reset { yes } => {
             let dir = configured()?.0;
@@ -124,4 +136,13 @@ fn say(text: impl std::fmt::Display) {
 fn one_line(error: &anyhow::Error) -> String {
     let add = |line: String, cause: String| if line.contains(&cause) { line } else { format!("{line}: {cause}") };
     error.chain().map(ToString::to_string).reduce(add).unwrap_or_default().replace('\n', " ")
+}
+
+/// For a command that has no runtime otherwise.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A look-up of a host's name can't be cancelled.
+    runtime.shutdown_background();
+    outcome
 }

@@ -1,4 +1,4 @@
-//! What the user asked of `up`. A flag wins over its variable, and that over the configuration file.
+//! What the user asked of `up` or `join`. A flag wins over its variable, and that over the configuration file.
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use clap::builder::BoolishValueParser;
 use ipnet::Ipv4Net;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::parts::Part;
 
-#[derive(Clone, Debug, Default, PartialEq, clap::Args, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Options {
     /// Deploy a small sample application
@@ -53,12 +53,32 @@ pub(crate) struct Options {
     /// For how long the node keeps new pods away after a shortage [default: 60]
     #[arg(long, env = "EVENKEEL_PRESSURE_SECONDS", value_name = "SECONDS")]
     pub(crate) pressure_seconds: Option<u32>,
+    /// For how long a node may be silent before it counts as lost [default: 40]
+    #[arg(long, env = "EVENKEEL_NODE_GRACE_SECONDS", value_name = "SECONDS")]
+    pub(crate) node_grace_seconds: Option<u32>,
+    /// These three only from the file: as flags, they belong to `join`.
+    #[arg(skip)]
+    pub(crate) url: Option<String>,
+    #[arg(skip)]
+    pub(crate) token: Option<String>,
+    #[arg(skip)]
+    pub(crate) token_file: Option<PathBuf>,
     /// Only from the file: as a flag, it belongs to every command.
     #[arg(skip)]
     pub(crate) data_dir: Option<PathBuf>,
 }
 
+/// The settings that are the server's to choose, and that `join` refuses.
+pub(crate) const SERVERS_OWN: [&str; 7] =
+    ["demo", "only", "without", "api-port", "pod-range", "service-range", "node-grace-seconds"];
+
 impl Options {
+    /// The first of [`SERVERS_OWN`] that is set.
+    pub(crate) fn servers_own(&self) -> Option<&'static str> {
+        let all = serde_json::json!(self);
+        SERVERS_OWN.into_iter().find(|name| !all[name].is_null())
+    }
+
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
         Self::parse(&text).with_context(|| path.display().to_string())
@@ -88,6 +108,10 @@ impl Options {
             max_pods: self.max_pods.or(file.max_pods),
             eviction_hard: self.eviction_hard.or(file.eviction_hard),
             pressure_seconds: self.pressure_seconds.or(file.pressure_seconds),
+            node_grace_seconds: self.node_grace_seconds.or(file.node_grace_seconds),
+            url: file.url,
+            token: file.token,
+            token_file: file.token_file,
             data_dir: self.data_dir.or(file.data_dir),
         }
     }

@@ -28,6 +28,9 @@ pub(crate) enum Part {
 /// The parts that this version has.
 pub(crate) const BUILT: [Part; 5] = [Part::Api, Part::Controllers, Part::Scheduler, Part::Node, Part::Network];
 
+/// The parts that only a server runs.
+pub(crate) const CONTROL: [Part; 3] = [Part::Api, Part::Controllers, Part::Scheduler];
+
 impl fmt::Display for Part {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&format!("{self:?}").to_lowercase())

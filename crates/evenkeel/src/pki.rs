@@ -10,18 +10,33 @@ use crate::data_dir::{read_if_present, write_private};
 use crate::plan::Plan;
 
 pub(crate) struct Pki {
-    /// Signs the servers' certificates, and those of the API's clients.
+    /// Signs the API server's certificate, and those of its clients on this machine.
     pub(crate) cluster: Authority,
     /// The only authority that a node's server trusts, so that no user of the API can reach it directly.
     pub(crate) node_clients: Authority,
     /// The only authority whose certificates aggregated API servers let speak for other users.
     pub(crate) front_proxy: Authority,
-    /// Signs CertificateSigningRequests. The control process has its key, so no client trusts it to vouch for the API.
+    /// Signs for nodes, and CertificateSigningRequests. The control process has its key, so no client trusts it to
+    /// vouch for the API.
     pub(crate) signer: Authority,
     pub(crate) signing_key: String,
 }
 
+/// What a node's processes prove themselves with.
+pub(crate) struct NodeKeys {
+    pub(crate) machine: Access,
+    pub(crate) edge: Access,
+    pub(crate) serving: Credential,
+    /// The authority that the node's port trusts.
+    pub(crate) trusted_clients: String,
+}
+
 impl Pki {
+    /// Whether `folder` is a server's.
+    pub(crate) fn exists(folder: &Path) -> bool {
+        folder.join("cluster.pem").exists()
+    }
+
     /// Makes what is missing.
     pub(crate) fn open(folder: &Path) -> Result<Self> {
         Ok(Self {
@@ -46,8 +61,15 @@ impl Pki {
         Ok(self.cluster.issue(&Usage::Server(&names))?)
     }
 
-    pub(crate) fn node_server(&self, plan: &Plan) -> Result<Credential> {
-        Ok(self.cluster.issue(&Usage::Server(&machine_names(plan)))?)
+    /// For the server's own node.
+    pub(crate) fn node(&self, plan: &Plan) -> Result<NodeKeys> {
+        let name = &plan.node_name;
+        Ok(NodeKeys {
+            machine: self.access(plan, &format!("system:node:{name}"), "system:nodes")?,
+            edge: self.access(plan, &format!("system:evenkeel:edge:{name}"), "system:evenkeel")?,
+            serving: self.signer.issue(&Usage::Server(&machine_names(plan)))?,
+            trusted_clients: self.node_clients.certificate().into(),
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use evenkeel_kinds::check::names;
@@ -42,6 +43,7 @@ pub(crate) struct Plan {
     pub(crate) max_pods: u32,
     pub(crate) thresholds: Thresholds,
     pub(crate) pressure_seconds: u32,
+    pub(crate) node_grace_seconds: u32,
 }
 
 impl Plan {
@@ -75,6 +77,7 @@ impl Plan {
             thresholds: thresholds.map_err(|why| anyhow!("--eviction-hard: {why}"))?,
             pressure_seconds: options.pressure_seconds.unwrap_or(60),
             node_ip: node_ip(options.node_ip, bind_address, host, &fixed),
+            node_grace_seconds: options.node_grace_seconds.unwrap_or(40),
             api_port: options.api_port.unwrap_or(6443),
             node_port: options.node_port.unwrap_or(10250),
             max_pods: options.max_pods.unwrap_or(fixed.addresses_for_pods().min(250)),
@@ -86,14 +89,31 @@ impl Plan {
         };
         plan.check(host)?;
         // Only while the ranges can still be changed: a network that comes later must not lock the cluster out.
-        let clash = host.addresses.iter().find(|ip| plan.fixed.covers(**ip) && **ip != plan.ranges().dns);
-        if let Some(ip) = clash.filter(|_| earlier.is_none() && plan.uses_machine()) {
+        if let Some(ip) = plan.fixed.clash(host).filter(|_| earlier.is_none() && plan.uses_machine()) {
             bail!("this machine's address {ip} is in the cluster's ranges: set --pod-range or --service-range");
         }
         Ok(plan)
     }
 
+    /// For a node of another machine's cluster. `fixed` has its name once it has joined.
+    pub(crate) fn for_worker(options: &Options, host: &Host, fixed: &Fixed) -> Result<Self> {
+        if let Some(ip) = fixed.clash(host).filter(|_| fixed.node_name.is_none()) {
+            let (pods, services) = (fixed.pod_range, fixed.service_range);
+            bail!("this machine's address {ip} is in the cluster's ranges, {pods} and {services}, so it can't join");
+        }
+        let mut plan = Self::new(options, host, Some(fixed))?;
+        names::routable_ip(&plan.node_ip.to_string())
+            .map_err(|_| anyhow!("other nodes can't reach this one at {}: set --node-ip", plan.node_ip))?;
+        plan.parts.retain(|part| !parts::CONTROL.contains(part));
+        Ok(plan)
+    }
+
+    pub(crate) fn node_grace(&self) -> Duration {
+        Duration::from_secs(self.node_grace_seconds.into())
+    }
+
     fn check(&self, host: &Host) -> Result<()> {
+        ensure!((2..=86_400).contains(&self.node_grace_seconds), "--node-grace-seconds must be from 2 to 86400");
         let (ip, bound, most) = (self.node_ip, self.bind_address, self.fixed.addresses_for_pods());
         ensure!((1..=most).contains(&self.max_pods), "--max-pods must be from 1 to {most}, the node's addresses");
         ensure!(bound.is_unspecified() || bound == ip, "--node-ip {ip} can't be reached with --bind-address {bound}");
@@ -114,8 +134,7 @@ impl Plan {
     }
 
     pub(crate) fn ranges(&self) -> Ranges {
-        let (pods, services) = (self.fixed.pod_range, self.fixed.service_range);
-        Ranges { pods, services, dns: Ipv4Addr::from_bits(services.network().to_bits() + DNS_OFFSET) }
+        Ranges { pods: self.fixed.pod_range, services: self.fixed.service_range, dns: self.fixed.dns() }
     }
 
     /// Where this machine reaches the API.
@@ -139,6 +158,15 @@ impl Fixed {
     /// The first two addresses of a share, and the last, are never given out.
     fn addresses_for_pods(&self) -> u32 {
         (1 << (32 - self.node_prefix_len())) - 3
+    }
+
+    fn dns(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.service_range.network().to_bits().saturating_add(DNS_OFFSET))
+    }
+
+    /// An address of the machine that the ranges would take away.
+    fn clash(&self, host: &Host) -> Option<Ipv4Addr> {
+        host.addresses.iter().copied().find(|ip| self.covers(*ip) && *ip != self.dns())
     }
 
     fn covers(&self, ip: Ipv4Addr) -> bool {

@@ -6,6 +6,7 @@ use anyhow::Result;
 use evenkeel_supervisor::remote;
 
 use crate::data_dir::{DataDir, Found};
+use crate::join::removal;
 use crate::{say, up};
 
 /// Succeeds only if every process is ready.
@@ -15,7 +16,11 @@ pub(crate) fn run(dir: &DataDir) -> Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     }
     let Some(status) = remote::status(dir.path())? else {
-        say(format_args!("Evenkeel is not running. Start it with `{}`.", up::command("up", dir)));
+        let start = up::command(if dir.membership().exists() { "join" } else { "up" }, dir);
+        match dir.removed().exists() {
+            true => say(format_args!("Evenkeel is not running: {}.", removal::explain(dir))),
+            false => say(format_args!("Evenkeel is not running. Start it with `{start}`.")),
+        }
         return Ok(ExitCode::FAILURE);
     };
     say(format_args!("Evenkeel is running in {dir}, supervised by process {}.\n", status.pid));

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use evenkeel_supervisor::{Lock, Outcome, StopSignals, Supervisor, Timing, remote};
 
 use crate::access::Access;
@@ -17,7 +17,7 @@ use crate::process::{self, Sockets};
 use crate::{demo, down, one_line, say};
 
 /// For the processes of a supervisor that was killed to be gone.
-const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) fn run(dir: &DataDir, options: Options) -> Result<()> {
     let signals = StopSignals::catch()?;
@@ -27,6 +27,11 @@ pub(crate) fn run(dir: &DataDir, options: Options) -> Result<()> {
         host::check(&Plan::new(&options, &host, None)?, dir)?;
     }
     let found = dir.inspect()?;
+    ensure!(
+        !dir.membership().exists(),
+        "{dir} belongs to a node that has joined a cluster: start it with `{}`",
+        command("join", dir)
+    );
     let lock = (found == Found::Cluster).then(|| Lock::take(dir.path(), LOCK_PATIENCE)).transpose()?;
     let mut plan = Plan::new(&options, &host, dir.fixed()?.as_ref())?;
     host::check(&plan, dir)?;
@@ -59,19 +64,23 @@ pub(crate) fn run(dir: &DataDir, options: Options) -> Result<()> {
     if let Some(cause) = demo_failure.get() {
         bail!("the sample application did not start: {cause}");
     }
+    say_stopped(dir, &plan, outcome);
+    Ok(())
+}
+
+pub(crate) fn say_stopped(dir: &DataDir, plan: &Plan, outcome: Outcome) {
     if outcome == Outcome::Signalled && plan.has(Part::Node) {
         say(format_args!("Evenkeel has stopped. Its containers keep running until `{}`.", command("down", dir)));
     } else {
         say("Evenkeel has stopped.");
     }
-    Ok(())
 }
 
-fn lock_new(dir: &DataDir) -> Result<Lock> {
+pub(crate) fn lock_new(dir: &DataDir) -> Result<Lock> {
     data_dir::create_private(dir.path())?;
     let lock = Lock::take(dir.path(), LOCK_PATIENCE)?;
     // The plan was made for an empty directory, and a failure would empty it again.
-    anyhow::ensure!(dir.inspect()? == Found::Empty, "another `evenkeel up` has just created {dir}: try again");
+    ensure!(dir.inspect()? == Found::Empty, "another Evenkeel has just created {dir}: try again");
     Ok(lock)
 }
 
@@ -89,7 +98,8 @@ fn start<'a>(
     if plan.uses_machine() {
         host::claim_network(dir)?;
     }
-    let mut supervisor = Supervisor::new(lock, signals, process::all(dir, plan, &pki, sockets)?, Timing::default())?;
+    let processes = process::all(dir, plan, Some(&pki), &pki.node(plan)?, sockets)?;
+    let mut supervisor = Supervisor::new(lock, signals, processes, Timing::default())?;
     if supervisor.start()?.is_some() {
         return Ok(None);
     }
@@ -99,7 +109,7 @@ fn start<'a>(
 }
 
 /// Takes back what this start made, and only that: containers that were running before it stay.
-fn undo(dir: &DataDir, found: Found, claimed_network: bool) -> Result<()> {
+pub(crate) fn undo(dir: &DataDir, found: Found, claimed_network: bool) -> Result<()> {
     if claimed_network {
         down::stop_workloads(dir)?;
     }

@@ -56,6 +56,8 @@ pub struct Config {
     pub thresholds: Thresholds,
     /// For how long a pressure condition outlasts its cause.
     pub pressure_period: Duration,
+    /// For how long the node vouches for itself each time that it renews its Lease.
+    pub lease: Duration,
     /// What the Node reports as its `kubeletVersion`.
     pub kubernetes_version: String,
     /// Set to true once this run has reported the Node. Subscribe to it before calling [`run`].
@@ -78,6 +80,7 @@ impl Config {
             max_pods: 250,
             thresholds: Thresholds::default(),
             pressure_period: Duration::from_secs(60),
+            lease: Duration::from_secs(40),
             pod_mtu: evenkeel_netfilter::pod::DEFAULT_MTU,
             kubernetes_version: "v1.34.0".into(),
             registered: watch::Sender::default(),

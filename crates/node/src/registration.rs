@@ -18,8 +18,10 @@ use crate::eviction::Pressure;
 use crate::host::{self, Capacity};
 use crate::pod::sandbox::HANDLERS;
 
-const LEASE_SECONDS: u64 = 40;
-const RENEW_EVERY: Duration = Duration::from_secs(LEASE_SECONDS / 4);
+/// So many renewals may fail before the node counts as lost.
+const RENEWALS_A_LEASE: u32 = 4;
+/// A registration that lasted this long resets the back-off.
+const HEALTHY: Duration = Duration::from_secs(10);
 const REPORT_EVERY: Duration = Duration::from_secs(300);
 
 pub(crate) async fn run(context: &Context, port: u16) -> Infallible {
@@ -27,7 +29,7 @@ pub(crate) async fn run(context: &Context, port: u16) -> Infallible {
     loop {
         let started = Instant::now();
         let Err(error) = stay_registered(context, port).await else { continue };
-        failures = if started.elapsed() > RENEW_EVERY { 0 } else { failures + 1 };
+        failures = if started.elapsed() > HEALTHY { 0 } else { failures + 1 };
         if failures % 60 == 10 {
             tracing::warn!(%error, "cannot register the node");
         }
@@ -50,7 +52,7 @@ async fn stay_registered(context: &Context, port: u16) -> Result<(), Error> {
             sleep_until(reported + Duration::from_secs(1)).await;
         };
         tokio::select! {
-            () = sleep(RENEW_EVERY) => {}
+            () = sleep(context.config.lease / RENEWALS_A_LEASE) => {}
             () = disowned => break,
             _ = pressures.changed() => break,
         }
@@ -66,7 +68,7 @@ async fn report(context: &Context, port: u16, pressure: &Pressure) -> Result<Nod
     let (api, name) = (context.cluster.api::<Node>(), &context.config.name);
     let key = Key::global(name);
     let node: Node = match api.get(&key).await? {
-        Some(found) => found.decode()?,
+        Some(found) => with_facts(context, found.decode()?).await?,
         None => {
             let (labels, status) = (labels(context), status(context, port, pressure, None));
             let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status});
@@ -83,18 +85,32 @@ async fn report(context: &Context, port: u16, pressure: &Pressure) -> Result<Nod
     api.merge_status(&key, &json!({"metadata": {"resourceVersion": version}, "status": status})).await?.decode()
 }
 
+/// The object of a node that has joined was made by the server, which knows nothing of the machine.
+async fn with_facts(context: &Context, node: Node) -> Result<Node, Error> {
+    let is_missing = |key: &str| node.metadata.labels.as_ref().is_none_or(|labels| !labels.contains_key(key));
+    let missing: BTreeMap<_, _> = facts(context).into_iter().filter(|(key, _)| is_missing(key)).collect();
+    if missing.is_empty() {
+        return Ok(node);
+    }
+    let patch = json!({"metadata": {"labels": missing}});
+    context.cluster.api::<Node>().merge(&Key::of(&node.metadata), &patch).await?.decode()
+}
+
 fn labels(context: &Context) -> BTreeMap<String, &str> {
     let roles = context.config.roles.iter().map(|role| (format!("node-role.kubernetes.io/{role}"), ""));
+    facts(context).into_iter().map(|(key, value)| (key.to_owned(), value)).chain(roles).collect()
+}
+
+fn facts(context: &Context) -> [(&'static str, &str); 5] {
     // A label's value is shorter than a node's name may be.
     let hostname = context.config.name.get(..63).unwrap_or(&context.config.name).trim_end_matches(['-', '.']);
-    let facts = [
+    [
         ("kubernetes.io/hostname", hostname),
         ("kubernetes.io/os", "linux"),
         ("kubernetes.io/arch", host::architecture()),
         ("beta.kubernetes.io/os", "linux"),
         ("beta.kubernetes.io/arch", host::architecture()),
-    ];
-    facts.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(roles).collect()
+    ]
 }
 
 fn status(context: &Context, port: u16, pressure: &Pressure, mut all: Option<Vec<NodeCondition>>) -> Value {
@@ -139,7 +155,7 @@ async fn renew(context: &Context, node: &Node) -> Result<(), Error> {
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
         "metadata": {"name": name, "ownerReferences": [owner]},
-        "spec": {"holderIdentity": name, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": MicroTime(Timestamp::now())},
+        "spec": {"holderIdentity": name, "leaseDurationSeconds": context.config.lease.as_secs(), "renewTime": MicroTime(Timestamp::now())},
     });
     match api.merge(&key, &lease).await {
         Err(error) if error.is_not_found() => api.create(&key.namespace, &lease).await.map(drop),

@@ -2,12 +2,12 @@
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PublicKeyData,
 };
 use serde::{Deserialize, Serialize};
 use time::{Duration, OffsetDateTime};
 
-use crate::Error;
+use crate::{Binding, Error};
 
 const AUTHORITY_LIFETIME: Duration = Duration::days(3650);
 const CERTIFICATE_LIFETIME: Duration = Duration::days(365);
@@ -63,6 +63,16 @@ impl Authority {
 
     /// A new key, with a certificate that is valid for a year.
     pub fn issue(&self, usage: &Usage) -> Result<Credential, Error> {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        Ok(Credential { certificate: self.certify(&key, usage, None)?, key: key.serialize_pem() })
+    }
+
+    pub(crate) fn certify(
+        &self,
+        key: &impl PublicKeyData,
+        usage: &Usage,
+        node: Option<&Binding>,
+    ) -> Result<String, Error> {
         let (name, hosts, purpose) = match usage {
             Usage::Server(hosts) => ("evenkeel", *hosts, ExtendedKeyUsagePurpose::ServerAuth),
             Usage::Client { user, .. } => (*user, &[][..], ExtendedKeyUsagePurpose::ClientAuth),
@@ -71,11 +81,13 @@ impl Authority {
         if let Usage::Client { group, .. } = usage {
             params.distinguished_name.push(DnType::OrganizationName, *group);
         }
+        if let Some(node) = node {
+            params.distinguished_name.push(DnType::OrganizationalUnitName, node.encode());
+        }
         params.extended_key_usages.push(purpose);
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-        Ok(Credential { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
+        Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 }
 

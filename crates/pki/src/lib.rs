@@ -1,12 +1,16 @@
 //! Authorities, certificates and signing keys. Every key is ECDSA P-256, which takes microseconds to make.
 
 mod authority;
+mod join_token;
+mod node;
 mod peer;
 mod request;
 mod tls;
 mod token;
 
 pub use authority::{Authority, Credential, Usage};
+pub use join_token::{JoinToken, MalformedToken};
+pub use node::{Binding, NodeSet};
 pub use peer::Peer;
 pub use request::{Purpose, Request, RequestError, expiry};
 pub use tls::{Clients, client_config, server_config};

@@ -74,3 +74,32 @@ fn a_signed_request_serves_only_its_purpose() {
     assert!(connect(&client, &client).is_err() && connect(&serving, &serving).is_err());
     assert_eq!(Request::parse(authority.certificate().as_bytes()).err(), Some(RequestError::Pem));
 }
+
+#[test]
+fn a_join_token_pins_one_authority_and_no_other_beside_it() {
+    let [ours, theirs] = [(); 2].map(|()| Authority::generate("same").unwrap().certificate().to_owned());
+    let text = JoinToken::generate(&ours).unwrap().to_string();
+    let token: JoinToken = format!("{text}\n").parse().unwrap();
+    assert!(token.pins(&ours) && !text.contains(&token.hash()));
+    assert!(!token.pins(&theirs) && !token.pins(&(ours + &theirs)) && !token.pins(""));
+    for broken in ["", &text[1..], &text[..text.len() - 1], &format!("{text}.0"), &text.replace('.', "/")] {
+        assert_eq!(broken.parse::<JoinToken>().err(), Some(MalformedToken), "{broken}");
+    }
+}
+
+#[test]
+fn a_nodes_certificates_name_its_object_and_no_address() {
+    let (authority, (private, public)) = (Authority::generate("ours").unwrap(), NodeSet::generate().unwrap());
+    let binding = Binding { name: "n".into(), uid: "1-2".into() };
+    let node = private.with(authority.certify_node(&binding, &public).unwrap());
+    let connect = |server, client| {
+        let server = server_config(server, &Clients::Certified(authority.certificate())).unwrap();
+        handshake(server, client_config(authority.certificate(), Some(client)).unwrap())
+    };
+    let serving = authority.issue(&Usage::Server(&["10.0.0.1".into()])).unwrap();
+    for (client, user) in [(&node.client, "system:node:n"), (&node.edge, "system:evenkeel:edge:n")] {
+        let peer = connect(&serving, client).unwrap().unwrap();
+        assert_eq!((&*peer.user, peer.node.as_ref()), (user, Some(&binding)));
+    }
+    assert!(connect(&node.serving, &node.client).is_err() && connect(&serving, &node.serving).is_err());
+}

@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::platform::{self, Platform};
 use evenkeel_e2e::process::{self, Run, words};
+use evenkeel_e2e::worker::Worker;
 use evenkeel_e2e::{registry, sandbox, upstream, wait};
 use serde_json::{Value, json};
 
@@ -82,6 +83,26 @@ pub(crate) fn with_evenkeel(test: impl FnOnce(&mut Cluster) -> Result<()>) -> Re
         let _registry = registry::start()?;
         let mut cluster = Cluster::up()?;
         test(&mut cluster).inspect_err(|_| cluster.describe())
+    })
+}
+
+/// The same with `count` ready nodes in all: the server's `node1`, and workers from `node2` on.
+pub(crate) fn with_nodes(count: u8, test: impl FnOnce(&mut Cluster, &mut Vec<Worker>) -> Result<()>) -> Result<()> {
+    with_nodes_and_flags(count, "", test)
+}
+
+/// The same, with `flags` for `up`.
+pub(crate) fn with_nodes_and_flags(
+    count: u8,
+    flags: &str,
+    test: impl FnOnce(&mut Cluster, &mut Vec<Worker>) -> Result<()>,
+) -> Result<()> {
+    isolated(|| {
+        let _registry = registry::start()?;
+        let mut cluster = Cluster { platform: Platform::up(flags)? };
+        let mut workers = (2..=count).map(Worker::add).collect::<Result<_>>()?;
+        cluster.await_field("nodes", ".items[*].spec.taints", "")?;
+        test(&mut cluster, &mut workers).inspect_err(|_| cluster.describe())
     })
 }
 

@@ -18,6 +18,7 @@ mod failures;
 mod host_access;
 mod images;
 mod jobs;
+mod joining;
 mod lifecycle;
 mod machine;
 mod network;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use evenkeel_pki::Peer;
+use evenkeel_pki::{Binding, Peer};
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, HeaderValue};
 use jiff::Timestamp;
@@ -18,6 +18,8 @@ use crate::server::Server;
 pub(crate) struct Caller {
     pub(crate) address: Option<IpAddr>,
     local: bool,
+    /// The Node with which its certificate ends.
+    pub(crate) node: Option<Binding>,
     /// With the time, in Unix seconds, at which its proof runs out.
     known: Option<(Arc<User>, i64)>,
     /// A client sends the same token again and again, so its signature is checked once a connection.
@@ -26,12 +28,21 @@ pub(crate) struct Caller {
 
 impl Caller {
     pub(crate) fn local(user: User) -> Self {
-        Self { address: None, local: true, known: Some((Arc::new(user), i64::MAX)), last_token: Mutex::default() }
+        Self {
+            address: None,
+            local: true,
+            node: None,
+            known: Some((Arc::new(user), i64::MAX)),
+            last_token: Mutex::default(),
+        }
     }
 
     pub(crate) fn remote(certificate: Option<Peer>) -> Self {
-        let known = certificate.map(|peer| (Arc::new(User::authenticated(peer.user, peer.groups)), peer.expires));
-        Self { address: None, local: false, known, last_token: Mutex::default() }
+        let node = certificate.as_ref().and_then(|peer| peer.node.clone());
+        let uid = node.as_ref().map(|node| node.uid.clone()).unwrap_or_default();
+        let known = certificate
+            .map(|peer| (Arc::new(User { uid, ..User::authenticated(peer.user, peer.groups) }), peer.expires));
+        Self { address: None, local: false, node, known, last_token: Mutex::default() }
     }
 
     /// Whether it is a part of the platform, in this process.
@@ -43,6 +54,7 @@ impl Caller {
     pub(crate) fn authenticate(&self, server: &Server, headers: &HeaderMap) -> Result<Arc<User>, Failure> {
         let now = Timestamp::now();
         if let Some((user, expires)) = &self.known {
+            self.node.iter().try_for_each(|node| crate::membership::require_member(server, node))?;
             return if now.as_second() <= *expires { Ok(user.clone()) } else { Err(Failure::Unauthorized) };
         }
         let Some(header) = headers.get(AUTHORIZATION) else { return Ok(Arc::new(User::anonymous())) };

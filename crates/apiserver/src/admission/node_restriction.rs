@@ -10,6 +10,7 @@ use crate::access::node::{LEASE_NAMESPACE, values_at};
 use crate::access::{self, Action, token};
 use crate::call::Call;
 use crate::failure::Failure;
+use crate::membership::has_joined;
 
 /// The labels in Kubernetes' own domains that a node may give itself, besides those under [`OWN_DOMAINS`].
 const OWN_LABELS: [&str; 10] = [
@@ -41,6 +42,7 @@ pub(super) fn check(call: &Call, object: &Value, old: Option<&Value>) -> Result<
     judge(call, object, |node| {
         check_ownership(call, node, old.unwrap_or(object))?;
         match (&*call.resource.collection, old) {
+            ("nodes", None) if !call.user.uid.is_empty() => Err("has joined, and may not register again".into()),
             ("nodes", _) => check_node(object, old),
             ("pods", None) => check_mirror(call, node, object),
             ("pods", Some(old)) => require(
@@ -119,6 +121,7 @@ fn check_node(object: &Value, old: Option<&Value>) -> Verdict {
     for (part, field) in [("spec", "taints"), ("spec", "configSource"), ("metadata", "ownerReferences")] {
         require(old.is_none() || object[part][field] == before[part][field], &format!("may not change its {field}"))?;
     }
+    require(has_joined(object) == has_joined(before), "may not change whether it has joined")?;
     let [labels, old_labels] = [object, before].map(|it| &it["metadata"]["labels"]);
     let mut changed = labels.entries().chain(old_labels.entries()).filter(|(key, _)| labels[key] != old_labels[key]);
     match changed.find(|(key, _)| !may_set(key, old.is_none())) {

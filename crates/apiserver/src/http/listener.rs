@@ -17,8 +17,8 @@ use tokio_rustls::TlsAcceptor;
 
 use super::{Body, BoxError, Response, boxed};
 use crate::access::Caller;
-use crate::route;
 use crate::server::Server;
+use crate::{membership, route};
 
 /// Further connections wait in the socket's backlog.
 const MAX_CONNECTIONS: usize = 10_000;
@@ -83,6 +83,7 @@ async fn serve(server: Arc<Server>, acceptor: TlsAcceptor, socket: TcpStream) ->
     };
     tokio::select! {
         outcome = &mut connection => return outcome,
+        () = membership::removal(&server, caller.node.as_ref()) => return Err("its node was removed".into()),
         _ = server.stopping.run_until_cancelled(idle) => connection.as_mut().graceful_shutdown(),
     }
     tokio::time::timeout(IDLE_TIME, connection).await?

@@ -10,6 +10,7 @@ use http::{HeaderValue, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -22,7 +23,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(10);
 /// Returns once the answer's head has come. The caller bounds the wait.
 pub(crate) async fn send_to(
     address: SocketAddr,
-    tls: Option<Arc<ClientConfig>>,
+    tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     mut request: Request,
 ) -> Result<Response<Incoming>, Error> {
     let host = HeaderValue::try_from(address.to_string()).map_err(http::Error::from)?;
@@ -31,8 +32,8 @@ pub(crate) async fn send_to(
     let _ = socket.set_nodelay(true);
     match tls {
         None => exchange(socket, request).await,
-        Some(tls) => {
-            let securing = TlsConnector::from(tls).connect(address.ip().into(), socket);
+        Some((tls, name)) => {
+            let securing = TlsConnector::from(tls).connect(name, socket);
             exchange(in_time(address, securing).await?, request).await
         }
     }

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::failure::{Failure, Subject};
 use crate::http::{Body, Request};
-use crate::outbound;
 use crate::server::Server;
+use crate::{membership, outbound};
 
 const MAX_ERROR_BYTES: usize = 8 << 10;
 
@@ -29,7 +29,12 @@ fn address_of(node: &Value) -> Option<SocketAddr> {
 
 /// Sends a request with the server's own certificate.
 pub(super) async fn send(server: &Server, name: &str, request: Request) -> Result<http::Response<Incoming>, Failure> {
-    let answer = outbound::send_to(address(server, name)?, Some(server.config.node_tls.clone()), request).await;
+    let address = address(server, name)?;
+    let expected = match membership::binding(server, name)? {
+        Some(node) => node.server_name().try_into().map_err(Failure::internal)?,
+        None => address.ip().into(),
+    };
+    let answer = outbound::send_to(address, Some((server.config.node_tls.clone(), expected)), request).await;
     answer.map_err(|cause| Failure::Unavailable(format!("node {name} can't be reached: {cause}")))
 }
 

@@ -62,6 +62,13 @@ impl Api {
                 authority: authority.certificate().into(),
                 user_authorities: authority.certificate().into(),
             },
+            joining: crate::membership::Config {
+                authority: authority.certificate().into(),
+                signer: Arc::new(Authority::generate("signer").unwrap()),
+                settings: json!({"range": 1}),
+                own_node: Some("server".into()),
+                most_nodes: 3,
+            },
             advertised: Some("192.0.2.1:6443".parse().unwrap()),
             service_range: "172.30.0.0/28".parse().unwrap(),
             reserved_addresses: vec!["172.30.0.10".parse().unwrap()],

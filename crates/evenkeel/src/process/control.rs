@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use evenkeel_apiserver::{ApiServer, FrontProxy};
+use evenkeel_apiserver::{ApiServer, FrontProxy, membership};
 use evenkeel_cluster::{Cluster, Key};
 use evenkeel_pki::{Authority, Clients, Credential, SigningKey, Usage, client_config, server_config};
 use evenkeel_supervisor::{Link, expose_folder};
@@ -15,6 +15,7 @@ use super::runner::{self, Parts};
 use super::{API, CONTROL_ID, Sockets, cores};
 use crate::data_dir::DataDir;
 use crate::host;
+use crate::join::Settings;
 use crate::parts::Part;
 use crate::pki::Pki;
 use crate::plan::Plan;
@@ -31,6 +32,7 @@ pub(super) struct Orders {
     front_proxy_authority: String,
     signer: Credential,
     signing_key: String,
+    settings: Settings,
 }
 
 impl Orders {
@@ -46,6 +48,7 @@ impl Orders {
             front_proxy_authority: pki.front_proxy.certificate().into(),
             signer: pki.signer.credential().clone(),
             signing_key: pki.signing_key.clone(),
+            settings: Settings::of(plan, pki),
         })
     }
 }
@@ -67,6 +70,13 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
             tls: client_config(&orders.authority, Some(&orders.front_proxy))?,
             authority: orders.front_proxy_authority,
             user_authorities: trusted.clone(),
+        },
+        joining: membership::Config {
+            authority: orders.authority.clone(),
+            signer: signer.clone(),
+            settings: serde_json::to_value(&orders.settings)?,
+            own_node: plan.fixed.node_name.clone(),
+            most_nodes: 1 << (plan.fixed.node_prefix_len() - plan.fixed.pod_range.prefix_len()),
         },
         advertised: plan.advertised(),
         service_range: plan.fixed.service_range,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DNS_TCP, DNS_UDP, EDGE_ID, Sockets, runner};
 use crate::access::Access;
-use crate::pki::Pki;
+use crate::pki::NodeKeys;
 use crate::plan::Plan;
 
 #[derive(Serialize, Deserialize)]
@@ -20,8 +20,8 @@ pub(super) struct Orders {
 }
 
 impl Orders {
-    pub(super) fn new(plan: &Plan, pki: &Pki) -> Result<Self> {
-        Ok(Self { access: pki.access(plan, "system:evenkeel:edge", "system:evenkeel")? })
+    pub(super) fn new(keys: &NodeKeys) -> Self {
+        Self { access: keys.edge.clone() }
     }
 }
 

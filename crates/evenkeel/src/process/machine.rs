@@ -1,7 +1,6 @@
 //! The machine process: the node and the Service proxy. It runs as root.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,13 +9,14 @@ use evenkeel_network::proxy;
 use evenkeel_pki::{Clients, Credential, server_config};
 use evenkeel_supervisor::Link;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::{NODE, Sockets, runner};
 use crate::access::Access;
 use crate::data_dir::DataDir;
+use crate::join::removal;
 use crate::parts::Part;
-use crate::pki::Pki;
+use crate::pki::NodeKeys;
 use crate::plan::Plan;
 
 const WORKERS: usize = 2;
@@ -25,30 +25,28 @@ const PROXY_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Orders {
-    folder: PathBuf,
-    manifests: PathBuf,
-    audit_folder: PathBuf,
+    dir: DataDir,
     access: Access,
     serving: Credential,
     trusted_clients: String,
 }
 
 impl Orders {
-    pub(super) fn new(dir: &DataDir, plan: &Plan, pki: &Pki) -> Result<Self> {
-        Ok(Self {
-            folder: dir.node(),
-            manifests: dir.manifests(),
-            audit_folder: dir.store(),
-            access: pki.access(plan, &format!("system:node:{}", plan.node_name), "system:nodes")?,
-            serving: pki.node_server(plan)?,
-            trusted_clients: pki.node_clients.certificate().into(),
-        })
+    pub(super) fn new(dir: &DataDir, keys: &NodeKeys) -> Self {
+        let (access, serving) = (keys.machine.clone(), keys.serving.clone());
+        Self { dir: dir.clone(), access, serving, trusted_clients: keys.trusted_clients.clone() }
     }
 }
 
 pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: Sockets) -> Result<()> {
     runner::block_on(link, WORKERS, async |mut parts| {
-        let cluster = orders.access.connect()?;
+        let doubted = Arc::new(Notify::new());
+        let doubt = doubted.clone();
+        let cluster = orders.access.connect_telling(move || doubt.notify_one())?;
+        if !plan.has(Part::Api) {
+            let (cluster, dir) = (cluster.clone(), orders.dir.clone());
+            parts.keep("membership", move || removal::watch(cluster.clone(), dir.clone(), doubted.clone()));
+        }
         let (ready, mut proxying) = watch::channel(!plan.has(Part::Network));
         if plan.has(Part::Network) {
             let config = proxy::Config { ranges: plan.ranges(), node_name: plan.node_name.clone(), ready };
@@ -84,13 +82,14 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
 fn node_config(plan: &Plan, orders: &Orders, registered: watch::Sender<bool>) -> evenkeel_node::Config {
     evenkeel_node::Config {
         registered,
-        manifests: Some(orders.manifests.clone()),
+        manifests: Some(orders.dir.manifests()),
         dns_address: plan.ranges().dns,
-        audit_dir: Some(orders.audit_folder.clone()),
+        audit_dir: plan.has(Part::Api).then(|| orders.dir.store()),
+        lease: plan.node_grace(),
         max_pods: plan.max_pods,
         thresholds: plan.thresholds.clone(),
         pressure_period: Duration::from_secs(plan.pressure_seconds.into()),
         kubernetes_version: evenkeel_apiserver::KUBERNETES_VERSION.into(),
-        ..evenkeel_node::Config::new(&orders.folder, &plan.node_name, plan.node_ip)
+        ..evenkeel_node::Config::new(orders.dir.node(), &plan.node_name, plan.node_ip)
     }
 }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::data_dir::DataDir;
 use crate::one_line;
 use crate::parts::Part;
-use crate::pki::Pki;
+use crate::pki::{NodeKeys, Pki};
 use crate::plan::Plan;
 
 const API: &str = "api";
@@ -50,8 +50,9 @@ impl Sockets {
     /// Where the plan asks for any free port, it is told which one that is.
     pub(crate) fn bind(plan: &mut Plan) -> Result<Self> {
         let mut all = HashMap::new();
-        let node = plan.has(Part::Node).then_some((NODE, &mut plan.node_port));
-        for (name, port) in [(API, &mut plan.api_port)].into_iter().chain(node) {
+        let (has_api, has_node) = (plan.has(Part::Api), plan.has(Part::Node));
+        let ports = [has_api.then_some((API, &mut plan.api_port)), has_node.then_some((NODE, &mut plan.node_port))];
+        for (name, port) in ports.into_iter().flatten() {
             let listener = sockets::listen((plan.bind_address, *port).into())
                 .map_err(|error| anyhow::anyhow!("{error}; --{name}-port and --bind-address choose another"))?;
             *port = listener.local_addr()?.port();
@@ -71,8 +72,14 @@ impl Sockets {
     }
 }
 
-/// The processes that the plan needs, in the order in which they start.
-pub(crate) fn all(dir: &DataDir, plan: &Plan, pki: &Pki, mut sockets: Sockets) -> Result<Vec<Process>> {
+/// The processes that the plan needs, in the order in which they start. Only a server has a `pki`.
+pub(crate) fn all(
+    dir: &DataDir,
+    plan: &Plan,
+    pki: Option<&Pki>,
+    keys: &NodeKeys,
+    mut sockets: Sockets,
+) -> Result<Vec<Process>> {
     let mut processes = Vec::new();
     let mut add = |name: &str, parts: &[Part], wanted: &[&str], role: Role| -> Result<()> {
         let parts: Vec<_> = parts.iter().filter(|part| plan.has(**part)).map(Part::to_string).collect();
@@ -87,10 +94,12 @@ pub(crate) fn all(dir: &DataDir, plan: &Plan, pki: &Pki, mut sockets: Sockets) -
         }
         Ok(())
     };
-    let control = Role::Control(control::Orders::new(dir, plan, pki)?);
-    add("control", &[Part::Api, Part::Controllers, Part::Scheduler], &[API], control)?;
-    add("machine", &[Part::Node, Part::Network], &[NODE], Role::Machine(machine::Orders::new(dir, plan, pki)?))?;
-    add("edge", &[Part::Network], &[DNS_UDP, DNS_TCP], Role::Edge(edge::Orders::new(plan, pki)?))?;
+    if let Some(pki) = pki {
+        let control = Role::Control(control::Orders::new(dir, plan, pki)?);
+        add("control", &crate::parts::CONTROL, &[API], control)?;
+    }
+    add("machine", &[Part::Node, Part::Network], &[NODE], Role::Machine(machine::Orders::new(dir, keys)))?;
+    add("edge", &[Part::Network], &[DNS_UDP, DNS_TCP], Role::Edge(edge::Orders::new(keys)))?;
     Ok(processes)
 }
 

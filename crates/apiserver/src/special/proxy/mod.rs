@@ -55,7 +55,7 @@ pub(crate) async fn answer(call: &Call, mut parts: Parts, body: Body) -> Result<
         }
         Aim::Other { address, secure } => {
             let tls = secure.then(outbound::trusting_anybody).transpose().map_err(Failure::internal)?;
-            let answer = outbound::send_to(address, tls.map(Arc::new), request).await;
+            let answer = outbound::send_to(address, tls.map(|tls| (Arc::new(tls), address.ip().into())), request).await;
             (address, answer.map_err(|cause| Failure::Unavailable(format!("error trying to reach service: {cause}")))?)
         }
     };

@@ -1,0 +1,196 @@
+//! How a node joins, and how its membership ends.
+//!
+//! A node fetches the [`AUTHORITY`] and checks it against its token. Over a connection that it now trusts, it reads the
+//! [`SETTINGS`], and if those suit it, asks to [`JOIN`]. That creates its Node, and gives it certificates which hold for
+//! as long as that object does. With them it can [`RENEW`].
+
+pub mod token;
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use evenkeel_kinds::json::Json;
+use evenkeel_pki::{Authority, Binding, NodeSet};
+use futures::future::BoxFuture;
+use http::request::Parts;
+use http::{Request, StatusCode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::access::User;
+use crate::failure::Failure;
+use crate::http::{Body, Response, respond};
+use crate::server::Server;
+use crate::{own, write};
+
+/// GET: the PEM of the cluster's authority.
+pub const AUTHORITY: &str = "/evenkeel/v1/authority";
+/// POST a token, as a JSON string: [`Config::settings`].
+pub const SETTINGS: &str = "/evenkeel/v1/settings";
+/// POST an [`Application`]: a [`Grant`].
+pub const JOIN: &str = "/evenkeel/v1/join";
+/// POST new public keys, as the node: a [`Grant`].
+pub const RENEW: &str = "/evenkeel/v1/renew";
+/// The reason of the 401 that the certificates of a removed node get.
+pub const REMOVED: &str = "NodeRemoved";
+
+/// The annotation of a Node that has joined. It holds the id of the token.
+const JOINED: &str = "evenkeel.io/joined-with";
+
+pub struct Config {
+    /// The PEM of the authority that the server's own certificate is from.
+    pub authority: String,
+    /// The server trusts it for clients and for nodes' ports, but no client trusts it for the API.
+    pub signer: Arc<Authority>,
+    /// What nodes are told about the cluster.
+    pub settings: Value,
+    /// The name of the server's own node, which is taken even while that has no object.
+    pub own_node: Option<String>,
+    /// How many nodes the pod range has room for.
+    pub most_nodes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Application {
+    pub token: String,
+    pub name: String,
+    pub address: Ipv4Addr,
+    pub keys: NodeSet,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Grant {
+    pub settings: Value,
+    pub certificates: NodeSet,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Step {
+    Authority,
+    Settings,
+    Join,
+    Renew,
+}
+
+impl Step {
+    pub(crate) fn of(request: &Parts) -> Option<Self> {
+        match (request.method.as_str(), request.uri.path()) {
+            ("GET", AUTHORITY) => Some(Self::Authority),
+            ("POST", SETTINGS) => Some(Self::Settings),
+            ("POST", JOIN) => Some(Self::Join),
+            ("POST", RENEW) => Some(Self::Renew),
+            _ => None,
+        }
+    }
+}
+
+/// Boxed, because a join makes a request of its own.
+pub(crate) fn answer<'a>(
+    server: &'a Arc<Server>,
+    user: &'a User,
+    step: Step,
+    body: Body,
+) -> BoxFuture<'a, Result<Response, Failure>> {
+    Box::pin(take(server, user, step, body))
+}
+
+async fn take(server: &Arc<Server>, user: &User, step: Step, body: Body) -> Result<Response, Failure> {
+    let config = &server.config.joining;
+    let (node, keys) = match step {
+        Step::Authority => return Ok(respond::bytes(StatusCode::OK, respond::TEXT, config.authority.clone())),
+        Step::Settings => {
+            token::check(server, &read::<String>(body).await?)?;
+            return Ok(respond::json(StatusCode::OK, &config.settings));
+        }
+        Step::Join => {
+            let application: Application = read(body).await?;
+            (admit(server, &application).await?, application.keys)
+        }
+        Step::Renew => {
+            let node = user.node().map(|name| binding(server, name)).transpose()?.flatten();
+            let node = node.filter(|node| node.uid == user.uid);
+            let refused = || refusal(403, "Forbidden", "only a node that has joined can renew its certificates");
+            (node.ok_or_else(refused)?, read(body).await?)
+        }
+    };
+    let certificates = config.signer.certify_node(&node, &keys).map_err(Failure::bad_request)?;
+    Ok(respond::json(StatusCode::OK, &json!(Grant { settings: config.settings.clone(), certificates })))
+}
+
+async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Failure> {
+    serde_json::from_slice(&write::read_bytes(body).await?).map_err(Failure::bad_request)
+}
+
+/// Creates the Node, after every check that could refuse it.
+async fn admit(server: &Arc<Server>, application: &Application) -> Result<Binding, Failure> {
+    let Application { token, name, address, keys } = application;
+    let token = token::check(server, token)?;
+    keys.check().map_err(Failure::bad_request)?;
+    let _alone = server.joining.lock().await;
+    if let Some(why) = obstacle(&server.config.joining, &server.objects("nodes", "")?, name, *address) {
+        return Err(refusal(409, "Conflict", &why));
+    }
+    let labels = json!({"node-role.kubernetes.io/worker": ""});
+    let node = json!({
+        "metadata": {"name": name, "labels": labels, "annotations": {JOINED: token.id}},
+        "status": {"addresses": [{"type": "InternalIP", "address": address}]},
+    });
+    own::send(server, Request::post("/api/v1/nodes"), &node).await?;
+    binding(server, name)?.ok_or_else(|| refusal(409, "Conflict", "the node was deleted or changed as it joined"))
+}
+
+fn obstacle(config: &Config, nodes: &[Value], name: &str, address: Ipv4Addr) -> Option<String> {
+    let mut names: Vec<_> = nodes.iter().map(|node| node["metadata"]["name"].text()).collect();
+    names.extend(config.own_node.as_deref().filter(|own| !names.contains(own)));
+    let address = address.to_string();
+    let is_there = |node: &&Value| node["status"]["addresses"].items().iter().any(|it| it["address"] == address);
+    if config.own_node.as_deref() == Some(name) {
+        Some(format!("the name {name} is taken by the server: set another --node-name"))
+    } else if names.contains(&name) {
+        Some(format!("the name {name} is taken: set another --node-name, or free it with `oc delete node {name}`"))
+    } else if let Some(other) = nodes.iter().find(is_there).map(|node| node["metadata"]["name"].text()) {
+        Some(format!("node {other} has the address {address}: set another --node-ip, or `oc delete node {other}`"))
+    } else {
+        let most = config.most_nodes;
+        (names.len() >= most).then(|| format!("the cluster's pod range has no room for more nodes than {most}"))
+    }
+}
+
+fn refusal(code: u16, reason: &str, message: &str) -> Failure {
+    Failure::Relayed(json!({"code": code, "reason": reason, "message": message}))
+}
+
+pub(crate) fn has_joined(node: &Value) -> bool {
+    node["metadata"]["annotations"][JOINED].is_string()
+}
+
+/// What the certificates of the node of this name are bound to, if it is one that has joined.
+pub(crate) fn binding(server: &Server, name: &str) -> Result<Option<Binding>, Failure> {
+    let node = server.object("nodes", "", name)?.filter(has_joined);
+    Ok(node.map(|node| Binding { name: name.into(), uid: node["metadata"]["uid"].text().into() }))
+}
+
+fn is_member(server: &Server, node: &Binding) -> bool {
+    server.summary("nodes", "", &node.name).is_some_and(|found| *found.uid == node.uid)
+}
+
+pub(crate) fn require_member(server: &Server, node: &Binding) -> Result<(), Failure> {
+    match is_member(server, node) {
+        true => Ok(()),
+        false => Err(refusal(401, REMOVED, &format!("node {} was removed from the cluster", node.name))),
+    }
+}
+
+/// Completes when a member is removed, whose watches must not go on to show what is meant for its successor.
+pub(crate) async fn removal(server: &Server, node: Option<&Binding>) {
+    let mut since = server.store.revision();
+    // One that is no member any more keeps its connection, to be told so.
+    let Some(node) = node.filter(|node| is_member(server, node)) else { return std::future::pending().await };
+    while is_member(server, node) {
+        own::change(server, "nodes", since, |changed| changed == node.name).await;
+        since = server.store.revision();
+        // A store that has closed ends the wait at once.
+        tokio::task::yield_now().await;
+    }
+}

@@ -1,0 +1,97 @@
+//! `evenkeel token`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use evenkeel_apiserver::membership::{self, token};
+use evenkeel_cluster::{Api, Cluster, Key, Metadata};
+use evenkeel_pki::JoinToken;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::json;
+
+use crate::data_dir::{DataDir, Found};
+use crate::{access, block_on, say};
+
+/// For this long after its end, a token is refused as expired rather than as unknown.
+const REMEMBERED: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// For how long it can be used, as in 90s, 30m or 48h
+    #[arg(long, default_value = "24h", value_name = "DURATION")]
+    ttl: SignedDuration,
+    /// End a token instead. Its id is its second part
+    #[arg(long, value_name = "TOKEN-OR-ID", conflicts_with = "ttl")]
+    revoke: Option<String>,
+    /// The cluster to ask [default: that of --data-dir, of KUBECONFIG, or of this machine]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    #[arg(long, hide = true)]
+    server: bool,
+}
+
+/// `named` is whether the user chose the directory.
+pub(crate) fn run(dir: &DataDir, named: bool, flags: &Flags) -> Result<()> {
+    ensure!(!flags.server, "--server is not supported: a cluster of this version has one server");
+    ensure!(flags.ttl >= SignedDuration::from_secs(1), "--ttl must be at least a second");
+    let expires = Timestamp::now().checked_add(flags.ttl).context("--ttl is too long")?;
+    let kubeconfig = kubeconfig(dir, named, flags)?;
+    access::choose_cryptography();
+    block_on(async {
+        let choice = KubeConfigOptions { context: flags.context.clone(), ..Default::default() };
+        let cluster = Cluster::new(kube::Config::from_custom_kubeconfig(kubeconfig, &choice).await?.try_into()?);
+        match &flags.revoke {
+            Some(token) => revoke(&cluster.api::<Secret>(), token).await,
+            None => create(&cluster, expires).await.map(say).context("cannot make a token"),
+        }
+    })
+}
+
+fn kubeconfig(dir: &DataDir, named: bool, flags: &Flags) -> Result<Kubeconfig> {
+    if let Some(path) = &flags.kubeconfig {
+        return Ok(Kubeconfig::read_from(path)?);
+    }
+    let inherited = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+    if !named && (inherited || flags.context.is_some() || !dir.path().exists()) {
+        return Kubeconfig::read().context("no cluster to ask: run this on the server, or set KUBECONFIG");
+    }
+    ensure!(dir.inspect()? == Found::Cluster, "there is no cluster in {dir}");
+    ensure!(!dir.membership().exists(), "{dir} is a worker's: run this on the server, or set --kubeconfig");
+    ensure!(dir.kubeconfig().exists(), "the cluster in {dir} is not running");
+    Ok(Kubeconfig::read_from(dir.kubeconfig())?)
+}
+
+async fn create(cluster: &Cluster, expires: Timestamp) -> Result<JoinToken> {
+    let authority = cluster.send(http::Request::get(membership::AUTHORITY).body(Vec::new())?).await?;
+    let (new, secrets) = (JoinToken::generate(&authority)?, cluster.api::<Secret>());
+    secrets.create(token::NAMESPACE, &token::record(&new, expires)).await?;
+    if let Err(error) = forget_old(&secrets).await {
+        tracing::info!("the records of old tokens stay: {error}");
+    }
+    Ok(new)
+}
+
+async fn forget_old(secrets: &Api) -> Result<()> {
+    for record in secrets.list(token::NAMESPACE, &format!("type={}", token::TYPE), "").await?.items() {
+        let ended = token::expiry(&serde_json::from_str(record)?);
+        if ended.is_some_and(|ended| Timestamp::now().duration_since(ended) > REMEMBERED) {
+            secrets.delete(&serde_json::from_str::<Metadata>(record)?.metadata, json!({})).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn revoke(secrets: &Api, token_or_id: &str) -> Result<()> {
+    let id = token_or_id.split('.').nth(1).unwrap_or(token_or_id);
+    let Some(record) = secrets.get(&Key::new(token::NAMESPACE, token::record_name(id))).await? else {
+        bail!("the cluster has no token with the id {id}");
+    };
+    secrets.delete(&record.metadata()?, json!({})).await?;
+    say(format_args!("The token {id} is revoked. Nodes that joined with it stay."));
+    Ok(())
+}
