@@ -25,8 +25,11 @@ const NEW_TABLE: u8 = 0;
 const GET_TABLE: u8 = 1;
 const DELETE_TABLE: u8 = 2;
 const NEW_CHAIN: u8 = 3;
+const DELETE_CHAIN: u8 = 5;
 const NEW_RULE: u8 = 6;
+const DELETE_RULE: u8 = 8;
 const NEW_SET: u8 = 9;
+const DELETE_SET: u8 = 11;
 const NEW_ELEMENTS: u8 = 12;
 const DELETE_ELEMENTS: u8 = 14;
 /// Keeps a list of elements within an attribute's 64 KiB.
@@ -138,18 +141,34 @@ impl Batch {
         }
     }
 
-    pub fn add_set(&mut self, set: &Set) {
+    /// Takes a chain's rules out. [`Self::add_chain`] then gives it others.
+    pub fn empty_chain(&mut self, name: &str) {
+        self.push(format!("empty the nftables chain {name}"), DELETE_RULE, 0).text(2, name);
+    }
+
+    /// Nothing may lead to it any more.
+    pub fn delete_chain(&mut self, name: &str) {
+        self.empty_chain(name);
+        self.push(format!("delete the nftables chain {name}"), DELETE_CHAIN, 0).text(3, name);
+    }
+
+    /// No rule may use it any more.
+    pub fn delete_set(&mut self, name: &str) {
+        self.push(format!("delete the nftables set {name}"), DELETE_SET, 0).text(2, name);
+    }
+
+    pub fn add_set(&mut self, set: &Set<impl AsRef<str>>) {
         let id = u32::try_from(self.messages.len()).unwrap_or(u32::MAX);
-        set.encode(id, self.push(format!("create the nftables set {}", set.name), NEW_SET, CREATE));
+        set.encode(id, self.push(format!("create the nftables set {}", set.name.as_ref()), NEW_SET, CREATE));
     }
 
     /// To change a key's value, delete the key earlier in the same batch.
-    pub fn add_elements(&mut self, set: &Set, elements: &[Element]) {
+    pub fn add_elements(&mut self, set: &Set<impl AsRef<str>>, elements: &[Element]) {
         self.elements("add to", NEW_ELEMENTS, set, elements);
     }
 
     /// Goes by the elements' keys. The batch fails if one is absent.
-    pub fn delete_elements(&mut self, set: &Set, elements: &[Element]) {
+    pub fn delete_elements(&mut self, set: &Set<impl AsRef<str>>, elements: &[Element]) {
         self.elements("delete from", DELETE_ELEMENTS, set, elements);
     }
 
@@ -158,13 +177,13 @@ impl Batch {
         self.push(format!("empty the nftables set {}", set.name), DELETE_ELEMENTS, 0).text(SET, set.name);
     }
 
-    fn elements(&mut self, verb: &str, kind: u8, set: &Set, elements: &[Element]) {
+    fn elements(&mut self, verb: &str, kind: u8, set: &Set<impl AsRef<str>>, elements: &[Element]) {
         const SET: u16 = 2;
         const ELEMENTS: u16 = 3;
-        let adding = kind == NEW_ELEMENTS;
+        let (adding, name) = (kind == NEW_ELEMENTS, set.name.as_ref());
         for chunk in elements.chunks(ELEMENTS_PER_MESSAGE) {
             let flags = if adding { CREATE } else { 0 };
-            let message = self.push(format!("{verb} the nftables set {}", set.name), kind, flags).text(SET, set.name);
+            let message = self.push(format!("{verb} the nftables set {name}"), kind, flags).text(SET, name);
             message.nest(ELEMENTS, |list| chunk.iter().fold(list, |list, element| element.encode(adding, list)));
         }
     }

@@ -1,9 +1,11 @@
 //! Rules: conditions on a packet's fields, then an action.
 
+use std::ops::RangeInclusive;
+
 use ipnet::Ipv4Net;
 
 use super::Set;
-use super::set::{ACCEPT, DROP, data, verdict};
+use super::set::{ACCEPT, DROP, JUMP, data, verdict};
 use crate::message::Message;
 
 const VERDICT_REGISTER: u32 = 0;
@@ -40,6 +42,8 @@ pub enum Field {
 pub enum Action {
     Accept,
     Drop,
+    /// Tries another chain, and comes back unless that decides.
+    Jump(String),
     /// Answers with a TCP reset.
     Reset,
     /// Answers with ICMP "port unreachable".
@@ -55,7 +59,8 @@ pub enum Action {
 #[derive(Clone, Debug)]
 enum Step {
     Compare { field: Field, mask: Option<[u8; 4]>, equal: bool, value: Vec<u8> },
-    Member(Vec<Field>, Set),
+    Between(Field, RangeInclusive<Vec<u8>>),
+    Member(Vec<Field>, String),
     Act(Action),
 }
 
@@ -89,8 +94,18 @@ impl Rule {
         self.masked(Field::ConnectionState, 1u32.to_ne_bytes(), false, [0; 4])
     }
 
-    pub fn member(self, fields: &[Field], set: Set) -> Self {
-        self.with(Step::Member(fields.to_vec(), set))
+    /// The packet is part of a connection that has had an answer, or an error about a tracked one.
+    pub fn is_established(self) -> Self {
+        self.masked(Field::ConnectionState, 0b110u32.to_ne_bytes(), false, [0; 4])
+    }
+
+    /// For big-endian fields. Both ends are included.
+    pub fn between(self, field: Field, first: &[u8], last: &[u8]) -> Self {
+        if first == last { self.is(field, first) } else { self.with(Step::Between(field, first.into()..=last.into())) }
+    }
+
+    pub fn member(self, fields: &[Field], set: Set<impl Into<String>>) -> Self {
+        self.with(Step::Member(fields.to_vec(), set.name.into()))
     }
 
     pub fn then(self, action: Action) -> Self {
@@ -110,6 +125,7 @@ impl Rule {
         for step in &self.0 {
             match step {
                 Step::Compare { field, mask, equal, value } => compare(list, *field, *mask, *equal, value),
+                Step::Between(field, range) => between(list, *field, range),
                 Step::Member(fields, set) => look_up(list, fields, set, None),
                 Step::Act(action) => act(list, action),
             }
@@ -171,12 +187,21 @@ fn compare(list: &mut Message, field: Field, mask: Option<[u8; 4]>, equal: bool,
     emit(list, "cmp", |it| data(it.big(1, REGISTER).big(2, u32::from(!equal)), 3, value));
 }
 
-fn look_up(list: &mut Message, fields: &[Field], set: &Set, result: Option<u32>) {
+fn between(list: &mut Message, field: Field, range: &RangeInclusive<Vec<u8>>) {
+    const AT_MOST: u32 = 3;
+    const AT_LEAST: u32 = 5;
+    load(list, field, REGISTER);
+    for (operator, value) in [(AT_LEAST, range.start()), (AT_MOST, range.end())] {
+        emit(list, "cmp", |it| data(it.big(1, REGISTER).big(2, operator), 3, value));
+    }
+}
+
+fn look_up(list: &mut Message, fields: &[Field], set: &str, result: Option<u32>) {
     for (field, register) in fields.iter().zip(REGISTER..) {
         load(list, *field, register);
     }
     // Set, key's register, value's register.
-    emit(list, "lookup", |it| result.into_iter().fold(it.text(1, set.name).big(2, REGISTER), |it, to| it.big(3, to)));
+    emit(list, "lookup", |it| result.into_iter().fold(it.text(1, set).big(2, REGISTER), |it, to| it.big(3, to)));
 }
 
 fn act(list: &mut Message, action: &Action) {
@@ -189,13 +214,14 @@ fn act(list: &mut Message, action: &Action) {
     match action {
         Action::Accept => emit(list, "immediate", |it| verdict(it.big(1, VERDICT_REGISTER), 2, ACCEPT, None)),
         Action::Drop => emit(list, "immediate", |it| verdict(it.big(1, VERDICT_REGISTER), 2, DROP, None)),
+        Action::Jump(to) => emit(list, "immediate", |it| verdict(it.big(1, VERDICT_REGISTER), 2, JUMP, Some(to))),
         Action::Reset => emit(list, "reject", |it| it.big(1, REJECT_RESET)),
         Action::Refuse => emit(list, "reject", |it| it.big(1, REJECT_ICMP).bytes(2, &[PORT_UNREACHABLE])),
         // Ports chosen in order collide when two connections start at once, and the loser's first packet is dropped.
         Action::Masquerade => emit(list, "masq", |it| it.big(1, FULLY_RANDOM)),
-        Action::Dispatch(fields, map) => look_up(list, fields, map, Some(VERDICT_REGISTER)),
+        Action::Dispatch(fields, map) => look_up(list, fields, map.name, Some(VERDICT_REGISTER)),
         Action::Translate(fields, map) => {
-            look_up(list, fields, map, Some(REGISTER));
+            look_up(list, fields, map.name, Some(REGISTER));
             // Kind, family, address's register, port's register.
             emit(list, "nat", |it| it.big(1, DESTINATION_NAT).big(2, IPV4).big(3, REGISTER).big(5, REGISTER + 1));
         }

@@ -6,6 +6,7 @@ const DATA_VALUE: u16 = 1;
 const DATA_VERDICT: u16 = 2;
 pub(super) const DROP: i32 = 0;
 pub(super) const ACCEPT: i32 = 1;
+pub(super) const JUMP: i32 = -3;
 const GOTO: i32 = -4;
 
 /// One part of a key or a value. The numbers are those by which `nft` knows how to print it.
@@ -26,15 +27,15 @@ pub enum Values {
     Data(&'static [Column]),
 }
 
-/// A named set, or a map.
+/// A named set, or a map. One that is made at run time owns its name.
 #[derive(Clone, Copy, Debug)]
-pub struct Set {
-    pub name: &'static str,
+pub struct Set<Name = &'static str> {
+    pub name: Name,
     pub key: &'static [Column],
     pub values: Values,
 }
 
-impl Set {
+impl<Name: AsRef<str>> Set<Name> {
     pub(super) fn encode(&self, id: u32, message: &mut Message) {
         const NAME: u16 = 2;
         const FLAGS: u16 = 3;
@@ -47,7 +48,8 @@ impl Set {
         const VERDICT: u32 = 0xffff_ff00;
         let kind = |columns: &[Column]| columns.iter().fold(0, |kind, column| kind << 6 | *column as u32);
         let length = |columns: &[Column]| columns.iter().map(|_| 4).sum();
-        message.text(NAME, self.name).big(ID, id).big(KEY_TYPE, kind(self.key)).big(KEY_LENGTH, length(self.key));
+        message.text(NAME, self.name.as_ref()).big(ID, id);
+        message.big(KEY_TYPE, kind(self.key)).big(KEY_LENGTH, length(self.key));
         match self.values {
             Values::None => message,
             Values::Chains => message.big(FLAGS, MAP).big(DATA_TYPE, VERDICT),
