@@ -11,9 +11,11 @@
 //! | `operations` | Fair shares, the audit log, metrics and health |
 //! | `definitions`, `aggregation` | The kinds that users add: served here, or by another server |
 //! | `membership` | Nodes that join, and the end of their certificates |
+//! | `acknowledgements` | How far each node's routing has come |
 //! | `discovery` | What clients ask before anything else |
 
 mod access;
+mod acknowledgements;
 mod admission;
 mod aggregation;
 mod bootstrap;

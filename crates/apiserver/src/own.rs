@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use evenkeel_kinds::json::Json;
 use evenkeel_schema::time;
+use futures::future::BoxFuture;
 use http::Request;
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use http_body_util::Full;
@@ -20,10 +21,18 @@ use crate::server::Server;
 /// How long to leave a write that failed before trying it again.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
-pub(crate) async fn send(server: &Arc<Server>, request: http::request::Builder, body: &Value) -> Result<(), Failure> {
+/// Boxed, since a request may make another.
+pub(crate) fn send(
+    server: &Arc<Server>,
+    request: http::request::Builder,
+    body: &Value,
+) -> BoxFuture<'static, Result<(), Failure>> {
     let request = request.header(USER_AGENT, "evenkeel").body(boxed(Full::from(body.to_string())));
     let caller = Arc::new(Caller::local(User::administrator("system:apiserver")));
-    route::attempt(server.clone(), caller, request.map_err(Failure::internal)?, Arc::default()).await.map(drop)
+    let server = server.clone();
+    Box::pin(async {
+        route::attempt(server, caller, request.map_err(Failure::internal)?, Arc::default()).await.map(drop)
+    })
 }
 
 /// Merges `patch` into the object at `path`, if that is still as `seen`. If it isn't, its change brings another look.

@@ -18,7 +18,7 @@ use crate::failure::Failure;
 use crate::http::{Body, Query, Request, Response, Target, respond};
 use crate::operations::{self, Exchange};
 use crate::server::Server;
-use crate::{aggregation, discovery, membership, read, special, write};
+use crate::{acknowledgements, aggregation, discovery, membership, read, special, write};
 
 /// The longest that a request may take until its answer begins. Watches and streams go on after that.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -83,6 +83,9 @@ async fn answer(
         }
         let method = parts.method.as_str().to_lowercase();
         exchange.admit(&user, access::authorize(&server, &user, &Action::on_url(&method, parts.uri.path()))?).await?;
+        if parts.uri.path() == evenkeel_acknowledge::PATH {
+            return Box::pin(acknowledgements::answer(&server, &user, &parts.method, &query)).await;
+        }
         if let Some(response) = operations::answer(&server, &parts, &query).await {
             return Ok(response);
         }

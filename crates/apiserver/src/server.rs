@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::User;
+use crate::acknowledgements::{self, Acknowledgements};
 use crate::aggregation::{self, Remotes};
 use crate::bootstrap;
 use crate::catalog::Catalog;
@@ -45,6 +46,8 @@ pub struct Config {
     /// Addresses in that range that no Service may have.
     pub reserved_addresses: Vec<Ipv4Addr>,
     pub node_ports: RangeInclusive<u16>,
+    /// How long anybody waits for the nodes' acknowledgements. Zero switches them off.
+    pub patience: Duration,
 }
 
 /// How the server shows aggregated API servers that it may speak for its users.
@@ -79,6 +82,7 @@ pub(crate) struct Server {
     pub(crate) definitions: Definitions,
     pub(crate) remotes: Remotes,
     pub(crate) outbound: Pool,
+    pub(crate) acknowledgements: Acknowledgements,
     /// Held from choosing a Service's address and ports until they are stored.
     pub(crate) allocating: tokio::sync::Mutex<()>,
     /// Held from checking that a node can join until its object is stored.
@@ -116,6 +120,7 @@ impl ApiServer {
             definitions: Definitions::default(),
             remotes: Remotes::default(),
             outbound: Pool::default(),
+            acknowledgements: Acknowledgements::default(),
             allocating: tokio::sync::Mutex::default(),
             joining: tokio::sync::Mutex::default(),
             charging: Default::default(),
@@ -129,6 +134,7 @@ impl ApiServer {
         server.started.store(true, Ordering::Relaxed);
         server.spawn(definitions::run(server.clone()));
         aggregation::start(&server);
+        acknowledgements::start(&server);
 
         Ok(Self(server))
     }

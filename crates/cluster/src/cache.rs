@@ -87,6 +87,17 @@ impl<K: Object> Cache<K> {
         self.0.progress.settled().await
     }
 
+    /// Every change up to this revision can be read, and its callbacks have run.
+    pub fn revision(&self) -> u64 {
+        self.0.progress.0.borrow().seen.unwrap_or(0)
+    }
+
+    /// Waits until [`Self::revision`] is no longer `revision`. Safe to cancel.
+    pub async fn passed(&self, revision: u64) {
+        // The sender is in `self`, so the wait can't fail.
+        let _ = self.0.progress.0.subscribe().wait_for(|revisions| revisions.seen != Some(revision)).await;
+    }
+
     fn observe(&self, callback: Arc<Callback<K>>) -> Observer {
         let mut observers = self.0.store.observers.lock();
         for object in self.list() {

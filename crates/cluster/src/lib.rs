@@ -10,6 +10,8 @@
 //! | See your own writes | [`Cache::settled`] |
 //! | Work on keys, with deadlines and retries | [`Queue`] |
 //! | Tell the user | [`Cluster::recorder`] and [`conditions`] |
+//! | Find objects by other than their keys | [`Index`]; for Services and their slices, [`Listings`] |
+//! | Wait until every node routes as the slices say | [`acknowledgements`] |
 //! | Match labels | [`selector`] |
 //!
 //! ```ignore
@@ -24,6 +26,7 @@
 //! }
 //! ```
 
+pub mod acknowledgements;
 mod api;
 mod backoff;
 mod cache;
@@ -32,6 +35,8 @@ mod cluster;
 pub mod conditions;
 mod error;
 mod events;
+mod index;
+mod listings;
 mod object;
 mod queue;
 #[cfg(test)]
@@ -46,5 +51,7 @@ pub use cluster::Cluster;
 pub use error::Error;
 pub use evenkeel_placement::selector;
 pub use events::Recorder;
+pub use index::Index;
+pub use listings::Listings;
 pub use object::{Key, Kind, Metadata, Object, Typed, now, reference};
 pub use queue::{Job, Queue};

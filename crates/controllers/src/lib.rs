@@ -4,6 +4,7 @@
 //! writes the plan. `runner` holds what those share.
 
 mod account_tokens;
+mod arrivals;
 mod autoscaler;
 mod certificates;
 mod cron_job;
@@ -47,6 +48,7 @@ use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::ReplicationController;
 use tokio::task::JoinSet;
 
+pub use crate::arrivals::Arrivals;
 use crate::runner::Start;
 
 #[derive(Clone)]
@@ -59,22 +61,26 @@ pub struct Config {
     pub pod_range: Ipv4Net,
     /// The size of each node's range: 23 gives it 512 addresses.
     pub node_prefix_len: u8,
+    pub arrivals: Arrivals,
 }
 
 const CONTROLLERS: &[(&str, Start)] = &[
     ("namespace defaults", |cluster, config| namespace_defaults::run(cluster, config).boxed()),
     ("node taints", |cluster, _| nodes::run_taints(cluster).boxed()),
+    ("arrivals", |cluster, config| arrivals::run(cluster, &config.arrivals).boxed()),
     ("deployments", |cluster, _| deployment::run(cluster).boxed()),
-    ("replica sets", |cluster, _| replica_set::run::<ReplicaSet>(cluster).boxed()),
-    ("replication controllers", |cluster, _| replica_set::run::<ReplicationController>(cluster).boxed()),
-    ("stateful sets", |cluster, _| stateful_set::run(cluster).boxed()),
-    ("daemon sets", |cluster, _| daemon_set::run(cluster).boxed()),
+    ("replica sets", |cluster, config| replica_set::run::<ReplicaSet>(cluster, &config.arrivals).boxed()),
+    ("replication controllers", |cluster, config| {
+        replica_set::run::<ReplicationController>(cluster, &config.arrivals).boxed()
+    }),
+    ("stateful sets", |cluster, config| stateful_set::run(cluster, &config.arrivals).boxed()),
+    ("daemon sets", |cluster, config| daemon_set::run(cluster, &config.arrivals).boxed()),
     ("cron jobs", |cluster, _| cron_job::run(cluster).boxed()),
-    ("jobs", |cluster, _| job::run(cluster).boxed()),
+    ("jobs", |cluster, config| job::run(cluster, &config.arrivals).boxed()),
     ("pods without a job", |cluster, _| job::orphans::run(cluster).boxed()),
-    ("disruption budgets", |cluster, _| disruption::run(cluster).boxed()),
+    ("disruption budgets", |cluster, config| disruption::run(cluster, &config.arrivals).boxed()),
     ("autoscalers", |cluster, _| autoscaler::run(cluster).boxed()),
-    ("endpoints", |cluster, _| endpoints::run(cluster).boxed()),
+    ("endpoints", |cluster, config| endpoints::run(cluster, &config.arrivals).boxed()),
     ("role aggregation", |cluster, _| role_aggregation::run(cluster).boxed()),
     ("account tokens", |cluster, config| account_tokens::run(cluster, config).boxed()),
     ("certificates", |cluster, config| certificates::run(cluster, config).boxed()),

@@ -126,6 +126,7 @@ mod tests {
             signer,
             pod_range: "10.128.0.0/21".parse().unwrap(),
             node_prefix_len: 23,
+            arrivals: crate::Arrivals::new(std::time::Duration::ZERO),
         };
         let nodes =
             ["10.128.0.0/23", "", "10.128.5.0/24", "", ""].map(|range| from(json!({"spec": {"podCIDR": range}})));

@@ -48,7 +48,7 @@ pub(crate) fn tally(pods: &[&Pod], test: impl Fn(&Pod) -> bool) -> i32 {
     i32::try_from(pods.iter().filter(|pod| test(pod)).count()).unwrap_or(i32::MAX)
 }
 
-fn ready_since(pod: &Pod) -> Option<Timestamp> {
+pub(crate) fn ready_since(pod: &Pod) -> Option<Timestamp> {
     let ready = conditions::find(&pod.status.as_ref()?.conditions, "Ready").filter(|ready| ready.status == "True")?;
     ready.last_transition_time.as_ref().map(|time| time.0)
 }

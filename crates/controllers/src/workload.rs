@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use evenkeel_cluster::{Api, Cache, Cluster, Error, Key, Observer, Queue, Recorder, reference};
+use evenkeel_cluster::{Api, Cache, Change, Cluster, Error, Key, Observer, Queue, Recorder, reference};
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
+use crate::arrivals::{Arrivals, Listening};
 use crate::ownership::{self, Owner};
 use crate::pods;
 use crate::runner::{self, itself, trigger};
@@ -19,20 +20,21 @@ pub(crate) struct Workloads<K> {
     pub(crate) events: Recorder,
     /// Gets an owner's key when it or one of its pods changes.
     pub(crate) queue: Queue,
-    _triggers: [Observer; 2],
+    pub(crate) arrivals: Arrivals,
+    _triggers: ([Observer; 2], Listening),
 }
 
 impl<K: Owner> Workloads<K> {
     /// Waits until there is a `K`. Events are recorded in the name of `component`.
-    pub(crate) async fn once_needed(cluster: &Cluster, component: &str) -> Self {
+    pub(crate) async fn once_needed(cluster: &Cluster, arrivals: &Arrivals, component: &str) -> Self {
         let (owners, pods) = tokio::join!(runner::once_any::<K>(cluster), cluster.cache::<Pod>());
+        arrivals.listings(cluster).await;
         let (queue, known) = (Queue::default(), owners.clone());
-        let _triggers = [
-            trigger(&owners, &queue, itself),
-            trigger(&pods, &queue, move |change| ownership::concerned(change, &known)),
-        ];
+        let concerned = move |change: &Change<Pod>| ownership::concerned(change, &known);
+        let changes = [trigger(&owners, &queue, itself), trigger(&pods, &queue, concerned.clone())];
+        let _triggers = (changes, arrivals.trigger(&queue, concerned));
         let (api, pod_api, events) = (cluster.api::<K>(), cluster.api::<Pod>(), cluster.recorder(component));
-        Self { owners, pods, api, pod_api, events, queue, _triggers }
+        Self { owners, pods, api, pod_api, events, queue, arrivals: arrivals.clone(), _triggers }
     }
 
     pub(crate) async fn get(&self, key: &Key) -> Result<Option<Arc<K>>, Error> {
@@ -41,6 +43,7 @@ impl<K: Owner> Workloads<K> {
     }
 
     /// The owner's pods among those that are `eligible`, or `None` if some had to be adopted or released first.
+    /// One that isn't yet routed to is shown as not ready.
     ///
     /// Waiting for the cache to show our own creates and deletes is what keeps them from being repeated.
     pub(crate) async fn claim_pods(
@@ -51,7 +54,9 @@ impl<K: Owner> Workloads<K> {
         self.pods.settled().await?;
         let mut pods = self.pods.in_namespace(&Key::of(owner.metadata()).namespace);
         pods.retain(|pod| eligible(pod));
-        ownership::claim_among((&self.api, owner), (&self.pod_api, pods)).await
+        let mut own = ownership::claim_among((&self.api, owner), (&self.pod_api, pods)).await?;
+        own.iter_mut().for_each(|pods| self.arrivals.mask(pods));
+        Ok(own)
     }
 
     /// Batches double in size, so a template that is refused costs one request rather than hundreds.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each crate, with all that it may use of the others. A crate may name only those listed before it.
-const ALLOWED: [(&str, &str); 18] = [
+const ALLOWED: [(&str, &str); 19] = [
     // Data
     ("schema", ""),
     ("cel", "schema"),
@@ -14,20 +14,24 @@ const ALLOWED: [(&str, &str); 18] = [
     // Rules
     ("kinds", "schema pki cel"),
     ("placement", "schema"),
-    ("cluster", "schema placement"),
+    ("acknowledge", "placement"),
+    ("cluster", "schema placement acknowledge"),
     // Machine
     ("images", ""),
     ("runtime", ""),
     ("netfilter", ""),
     // Parts
-    ("apiserver", "schema cel store pki streams kinds"),
-    ("controllers", "schema pki kinds placement cluster"),
+    ("apiserver", "schema cel store pki streams kinds acknowledge"),
+    ("controllers", "schema pki kinds placement acknowledge cluster"),
     ("scheduler", "schema placement cluster"),
-    ("node", "schema kinds streams placement cluster images runtime netfilter"),
+    ("node", "schema kinds streams placement acknowledge cluster images runtime netfilter"),
     ("network", "cluster netfilter"),
     // Front
     ("supervisor", ""),
-    ("evenkeel", "store pki kinds cluster images runtime apiserver controllers scheduler node network supervisor"),
+    (
+        "evenkeel",
+        "store pki kinds acknowledge cluster images runtime apiserver controllers scheduler node network supervisor",
+    ),
 ];
 
 #[test]

@@ -56,6 +56,9 @@ pub(crate) struct Options {
     /// For how long a node may be silent before it counts as lost [default: 40]
     #[arg(long, env = "EVENKEEL_NODE_GRACE_SECONDS", value_name = "SECONDS")]
     pub(crate) node_grace_seconds: Option<u32>,
+    /// The longest wait for nodes to confirm that they route to a pod, or no longer do; 0 waits for none [default: 5]
+    #[arg(long, env = "EVENKEEL_ACKNOWLEDGE_SECONDS", value_name = "SECONDS")]
+    pub(crate) acknowledge_seconds: Option<u16>,
     /// These three only from the file: as flags, they belong to `join`.
     #[arg(skip)]
     pub(crate) url: Option<String>,
@@ -112,6 +115,7 @@ impl Options {
             url: file.url,
             token: file.token,
             token_file: file.token_file,
+            acknowledge_seconds: self.acknowledge_seconds.or(file.acknowledge_seconds),
             data_dir: self.data_dir.or(file.data_dir),
         }
     }

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use evenkeel_acknowledge::DEFAULT_PATIENCE;
 use evenkeel_kinds::check::names;
 use evenkeel_network::Ranges;
 use evenkeel_node::Thresholds;
@@ -44,6 +45,8 @@ pub(crate) struct Plan {
     pub(crate) thresholds: Thresholds,
     pub(crate) pressure_seconds: u32,
     pub(crate) node_grace_seconds: u32,
+    /// The bound on a wait for acknowledgements. Nodes learn it from the server.
+    pub(crate) patience: Duration,
 }
 
 impl Plan {
@@ -76,6 +79,9 @@ impl Plan {
         let plan = Self {
             thresholds: thresholds.map_err(|why| anyhow!("--eviction-hard: {why}"))?,
             pressure_seconds: options.pressure_seconds.unwrap_or(60),
+            patience: options
+                .acknowledge_seconds
+                .map_or(DEFAULT_PATIENCE, |seconds| Duration::from_secs(seconds.into())),
             node_ip: node_ip(options.node_ip, bind_address, host, &fixed),
             node_grace_seconds: options.node_grace_seconds.unwrap_or(40),
             api_port: options.api_port.unwrap_or(6443),

@@ -5,6 +5,7 @@
 //! - [`Links`] makes and removes links, addresses and routes.
 //! - [`nftables`] changes one table in atomic batches.
 //! - [`conntrack`] forgets flows.
+//! - [`listeners`] shows the connections that have come in at a port.
 //!
 //! Every call needs CAP_NET_ADMIN, acts on the network namespace of the calling thread, and blocks until the kernel
 //! has answered. That is usually under a millisecond, but link changes share one lock across the machine, so async
@@ -14,6 +15,7 @@ pub mod conntrack;
 mod error;
 pub mod host_ports;
 mod links;
+pub mod listeners;
 mod message;
 pub mod nftables;
 pub mod pod;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use evenkeel_cluster::{Change, Changes, Cluster, Key};
+use evenkeel_cluster::{Cache, Change, Changes, Cluster, Key};
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
@@ -81,6 +81,9 @@ pub(crate) type Updates = Vec<(Key, Listing)>;
 pub(crate) struct Directory {
     services: Changes<Service>,
     slices: Changes<EndpointSlice>,
+    cache: Cache<EndpointSlice>,
+    /// The updates given so far hold every change to a slice up to this revision.
+    pub(crate) revision: u64,
     join: Join,
 }
 
@@ -88,21 +91,29 @@ impl Directory {
     /// Waits until both kinds are wholly known, and gives every listing.
     pub(crate) async fn open(cluster: &Cluster) -> (Self, Updates) {
         let (services, slices) = tokio::join!(cluster.cache::<Service>(), cluster.cache::<EndpointSlice>());
-        let mut directory = Self { services: services.subscribe(), slices: slices.subscribe(), join: Join::default() };
+        let mut directory = Self {
+            services: services.subscribe(),
+            slices: slices.subscribe(),
+            cache: slices,
+            revision: 0,
+            join: Join::default(),
+        };
         let all = directory.drain();
         (directory, all)
     }
 
-    /// Waits for a change, and gives it with all others that are waiting.
+    /// Waits for a change, and gives it with all others that are waiting. Gives none if only the revision has moved.
     pub(crate) async fn changed(&mut self) -> Updates {
         tokio::select! {
             change = self.services.next() => self.join.service(change),
             change = self.slices.next() => self.join.slice(change),
+            () = self.cache.passed(self.revision) => {}
         }
         self.drain()
     }
 
     fn drain(&mut self) -> Updates {
+        self.revision = self.cache.revision();
         // `batch` takes what is waiting in one step, so a stream of changes can't keep this from returning.
         self.services.batch().now_or_never().into_iter().flatten().for_each(|change| self.join.service(change));
         self.slices.batch().now_or_never().into_iter().flatten().for_each(|change| self.join.slice(change));

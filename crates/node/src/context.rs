@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
-use evenkeel_cluster::{Cache, Cluster, Recorder};
+use evenkeel_cluster::{Cache, Cluster, Listings, Recorder};
 use evenkeel_images::Store;
 use evenkeel_runtime::{Container, Runtime};
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
@@ -40,6 +41,7 @@ pub(crate) struct Context {
     node: OnceCell<Cache<Node>>,
     pods: OnceCell<Cache<Pod>>,
     services: OnceCell<Cache<Service>>,
+    listings: OnceCell<Listings>,
 }
 
 pub(crate) type Shared = Arc<Context>;
@@ -66,6 +68,7 @@ impl Context {
             node: OnceCell::new(),
             pods: OnceCell::new(),
             services: OnceCell::new(),
+            listings: OnceCell::new(),
             cluster,
             config,
             layout,
@@ -97,6 +100,15 @@ impl Context {
 
     pub(crate) async fn services(&self) -> &Cache<Service> {
         self.services.get_or_init(|| self.cluster.cache()).await
+    }
+
+    pub(crate) async fn listings(&self) -> &Listings {
+        self.listings.get_or_init(|| Listings::open(&self.cluster)).await
+    }
+
+    /// How long to wait for other nodes' acknowledgements. Without a proxy, this node takes no part in them.
+    pub(crate) fn patience(&self) -> Duration {
+        self.config.proxy.as_ref().map_or(Duration::ZERO, |proxy| proxy.borrow().patience)
     }
 
     pub(crate) fn container(&self, id: &str) -> Option<Container> {

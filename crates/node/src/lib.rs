@@ -28,6 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_cluster::Cluster;
+use evenkeel_cluster::acknowledgements::Programmed;
 use evenkeel_runtime::{Runtime, mounts};
 use tokio::sync::watch;
 
@@ -62,6 +63,8 @@ pub struct Config {
     pub kubernetes_version: String,
     /// Set to true once this run has reported the Node. Subscribe to it before calling [`run`].
     pub registered: watch::Sender<bool>,
+    /// How far the Service proxy of this machine has come, if it has one.
+    pub proxy: Option<watch::Sender<Programmed>>,
 }
 
 impl Config {
@@ -84,6 +87,7 @@ impl Config {
             pod_mtu: evenkeel_netfilter::pod::DEFAULT_MTU,
             kubernetes_version: "v1.34.0".into(),
             registered: watch::Sender::default(),
+            proxy: None,
         }
     }
 }
@@ -124,6 +128,7 @@ pub async fn run(
     tokio::select! {
         never = Box::pin(registration::run(&context, port)) => match never {},
         never = Box::pin(volumes::reclaim::run(&context)) => match never {},
+        never = Box::pin(addresses::run(&context)) => match never {},
         failure = Box::pin(eviction::run(&context)) => match failure? {},
         outcome = Box::pin(pods::run(&context)) => outcome,
         outcome = Box::pin(statics::run(&context)) => outcome,

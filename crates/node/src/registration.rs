@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use evenkeel_acknowledge::ANNOTATION;
 use evenkeel_cluster::conditions::{self, Condition};
-use evenkeel_cluster::{Backoff, Error, Key, now, reference};
+use evenkeel_cluster::{Backoff, Error, Key, acknowledgements, now, reference};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
@@ -67,11 +68,17 @@ fn is_ready(node: &Node) -> bool {
 async fn report(context: &Context, port: u16, pressure: &Pressure) -> Result<Node, Error> {
     let (api, name) = (context.cluster.api::<Node>(), &context.config.name);
     let key = Key::global(name);
-    let node: Node = match api.get(&key).await? {
-        Some(found) => with_facts(context, found.decode()?).await?,
+    let found: Option<Node> = api.get(&key).await?.map(|found| found.decode()).transpose()?;
+    // Nobody has waited for a node that wasn't Ready, so it may still route to pods that have stopped.
+    if let Some(proxy) = context.config.proxy.as_ref().filter(|_| !found.as_ref().is_some_and(is_ready)) {
+        acknowledgements::catch_up(&context.cluster, proxy).await?;
+    }
+    let node = match found {
+        Some(found) => with_facts(context, found).await?,
         None => {
             let (labels, status) = (labels(context), status(context, port, pressure, None));
-            let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status});
+            let metadata = json!({"name": name, "labels": labels, "annotations": annotations(context)});
+            let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status});
             let node = api.create("", &node).await?.decode()?;
             context.events.normal(reference(&node), "NodeReady", format!("Node {name} status is now: NodeReady"));
             if is_ready(&node) {
@@ -81,8 +88,12 @@ async fn report(context: &Context, port: u16, pressure: &Pressure) -> Result<Nod
         }
     };
     let status = status(context, port, pressure, node.status.and_then(|status| status.conditions));
-    let version = node.metadata.resource_version;
-    api.merge_status(&key, &json!({"metadata": {"resourceVersion": version}, "status": status})).await?.decode()
+    let metadata = json!({"resourceVersion": node.metadata.resource_version, "annotations": annotations(context)});
+    api.merge_status(&key, &json!({"metadata": metadata, "status": status})).await?.decode()
+}
+
+fn annotations(context: &Context) -> Value {
+    json!({ANNOTATION: context.config.proxy.as_ref().map(|_| "proxy")})
 }
 
 /// The object of a node that has joined was made by the server, which knows nothing of the machine.

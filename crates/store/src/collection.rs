@@ -58,6 +58,10 @@ impl<D> Collection<D> {
         self.history.shrink_to_fit();
     }
 
+    pub(crate) fn changed_at(&self) -> Revision {
+        self.history.back().map_or(self.floor, |(_, change)| change.entry.revision)
+    }
+
     pub(crate) fn changes_after(&self, revision: Revision) -> Result<impl Iterator<Item = &Change<D>>, ReadError> {
         if revision < self.floor {
             return Err(ReadError::Expired { asked: revision, oldest: self.floor });

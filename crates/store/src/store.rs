@@ -63,6 +63,11 @@ impl<D: Send + Sync + 'static> Store<D> {
         self.state.read().revision
     }
 
+    /// The revision of the collection's latest change, or that at which the store was opened if it has had none since.
+    pub fn changed_at(&self, collection: &str) -> Revision {
+        self.state.read().collections.get(collection).map_or(0, Collection::changed_at)
+    }
+
     pub fn get(&self, collection: &str, key: &str) -> Option<Arc<Entry<D>>> {
         self.state.read().get(collection, key)
     }

@@ -112,7 +112,7 @@ impl<'e> Exchange<'e> {
     /// Counts and records the outcome, and makes the answer's body ready to send.
     pub(crate) fn end(mut self, notes: &Notes, outcome: Result<Response, Failure>) -> Result<Response, Failure> {
         let code = outcome.as_ref().map_or_else(Failure::code, Response::status);
-        let open = self.server.operations.metrics.count(&self, code);
+        let open = if self.is_held() { None } else { self.server.operations.metrics.count(&self, code) };
         let id = audit::is_wanted(&self, notes, code).then(|| audit::record(&self, notes, code)).flatten();
         let mut response = outcome?;
         if let Some(id) = id {
@@ -143,9 +143,14 @@ impl<'e> Exchange<'e> {
         self.verb == Some(Verb::Watch) || self.subresource == "log" || self.connects()
     }
 
+    /// Whether the server delays its answer on purpose, so that its time says nothing about the server.
+    fn is_held(&self) -> bool {
+        self.uri.path() == evenkeel_acknowledge::PATH
+    }
+
     fn lane(&self) -> Lane {
         match self.verb {
-            _ if self.lasts() => Lane::Streams,
+            _ if self.lasts() || self.is_held() => Lane::Streams,
             _ if self.is_aggregated => Lane::Aggregated,
             // A node lists each of its pods' ConfigMaps and Secrets by name, which is as cheap as a get.
             Some(Verb::List) if self.user.as_ref().is_some_and(|user| user.node().is_some()) => Lane::Plain,

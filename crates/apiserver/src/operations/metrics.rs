@@ -3,18 +3,20 @@
 use std::collections::HashMap;
 use std::fmt::{Display, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::StatusCode;
 use parking_lot::Mutex;
 
 use super::fairness::Lane;
 use super::{Exchange, process};
-use crate::KUBERNETES_VERSION;
 use crate::access::Verb;
 use crate::http::{Response, respond};
 use crate::server::Server;
+use crate::{KUBERNETES_VERSION, acknowledgements};
 
-const SECONDS: [f64; 14] = [0.001, 0.005, 0.025, 0.05, 0.1, 0.2, 0.4, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, f64::INFINITY];
+const SECONDS: [f64; 15] =
+    [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, f64::INFINITY];
 /// Definitions can add resources without end. Requests for further ones are counted without a resource's labels.
 const MAX_RESOURCES: usize = 500;
 const MAX_VERSIONS: usize = 8;
@@ -50,10 +52,22 @@ struct Series {
     /// Verb, subresource and scope.
     labels: [&'static str; 3],
     codes: Vec<(u16, u64)>,
-    durations: [u64; SECONDS.len()],
-    seconds: f64,
+    durations: Histogram,
     /// Set for requests that last.
     open: Option<Counted>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Histogram {
+    counts: [u64; SECONDS.len()],
+    seconds: f64,
+}
+
+impl Histogram {
+    pub(crate) fn observe(&mut self, duration: Duration) {
+        self.counts[SECONDS.partition_point(|limit| *limit < duration.as_secs_f64())] += 1;
+        self.seconds += duration.as_secs_f64();
+    }
 }
 
 impl Metrics {
@@ -77,8 +91,7 @@ impl Metrics {
         let new = || Series { labels, open: exchange.lasts().then(Counted::default), ..Series::default() };
         let series = find_or_add(&mut version.series, |it| it.labels == labels, new);
         find_or_add(&mut series.codes, |it| it.0 == code.as_u16(), || (code.as_u16(), 0)).1 += 1;
-        series.durations[SECONDS.partition_point(|limit| *limit < seconds.as_secs_f64())] += 1;
-        series.seconds += seconds.as_secs_f64();
+        series.durations.observe(seconds);
         series.open.clone()
     }
 }
@@ -106,18 +119,29 @@ fn verb(exchange: &Exchange) -> &'static str {
 
 /// The text of an answer, and the name of the family that is being written.
 #[derive(Default)]
-pub(super) struct Page(String, &'static str);
+pub(crate) struct Page(String, &'static str);
 
 impl Page {
-    pub(super) fn family(&mut self, name: &'static str, sort: &str, help: &str) -> &mut Self {
+    pub(crate) fn family(&mut self, name: &'static str, sort: &str, help: &str) -> &mut Self {
         // Writing to a string can't fail.
         let _ = write!(self.0, "# HELP {name} {help}\n# TYPE {name} {sort}\n");
         self.1 = name;
         self
     }
 
-    pub(super) fn value(&mut self, value: impl Display) {
+    pub(crate) fn value(&mut self, value: impl Display) {
         let _ = writeln!(self.0, "{} {value}", self.1);
+    }
+
+    pub(crate) fn histogram(&mut self, labels: &str, histogram: &Histogram) {
+        let (mut count, comma) = (0, if labels.is_empty() { "" } else { "," });
+        for (limit, within) in SECONDS.iter().zip(histogram.counts) {
+            count += within;
+            let limit = if limit.is_finite() { limit.to_string() } else { "+Inf".into() };
+            self.sample("_bucket", format_args!("{labels}{comma}le=\"{limit}\""), count);
+        }
+        self.sample("_sum", labels, histogram.seconds);
+        self.sample("_count", labels, count);
     }
 
     fn sample(&mut self, suffix: &str, labels: impl Display, value: impl Display) {
@@ -148,6 +172,7 @@ pub(super) fn answer(server: &Server) -> Response {
     page.family("apiserver_audit_error_total", "counter", "Audit records lost.").sample("", "plugin=\"log\"", lost);
     page.family("kubernetes_build_info", "gauge", "The version of the API.");
     page.sample("", format_args!("git_version={KUBERNETES_VERSION:?}"), 1);
+    acknowledgements::write_metrics(server, &mut page);
     process::write(&mut page);
     respond::bytes(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", page.0)
 }
@@ -170,16 +195,7 @@ fn write_requests(page: &mut Page, metrics: &Metrics) {
         series.codes.iter().for_each(|(code, count)| page.sample("", format_args!("code=\"{code}\",{labels}"), count));
     }
     page.family("apiserver_request_duration_seconds", "histogram", "The time until an answer begins.");
-    for (labels, _, series) in &all {
-        let mut count = 0;
-        for (limit, within) in SECONDS.iter().zip(series.durations) {
-            count += within;
-            let limit = if limit.is_finite() { limit.to_string() } else { "+Inf".into() };
-            page.sample("_bucket", format_args!("{labels},le=\"{limit}\""), count);
-        }
-        page.sample("_sum", labels, series.seconds);
-        page.sample("_count", labels, count);
-    }
+    all.iter().for_each(|(labels, _, series)| page.histogram(labels, &series.durations));
     page.family("apiserver_longrunning_requests", "gauge", "Open watches, logs and proxied answers.");
     all.iter().for_each(|(labels, open, _)| open.iter().for_each(|open| page.sample("", labels, open)));
 }

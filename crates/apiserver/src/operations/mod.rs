@@ -14,6 +14,7 @@ use http::Method;
 use http::request::Parts;
 
 pub(crate) use exchange::Exchange;
+pub(crate) use metrics::{Histogram, Page};
 
 use crate::http::{Query, Response};
 use crate::server::Server;

@@ -104,6 +104,7 @@ pub(crate) async fn send(
     request.headers_mut().insert(HOST, host);
     let mut failure = Error::NoEndpoints(destination.to_string());
     for address in destination.addresses(server).await? {
+        let _calling = server.acknowledgements.calling(address.ip());
         match server.outbound.send(server, destination, address, request).await {
             Ok(answer) => return Ok(answer),
             Err((cause, None)) => return Err(cause),

@@ -23,7 +23,9 @@ pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure>
         let (entry, mut options) = (call.entry()?, DeleteOptions::of(call, eviction["deleteOptions"].clone())?);
         let pod = stored::decode(&entry)?;
         options.check_preconditions(call, &pod)?;
-        let Some(paid) = pay(call, &pod, options.dry_run).await? else { continue };
+        let unreplaced = if options.dry_run { None } else { super::replacement::require(call, &pod).await? };
+        let Some(paid) = pay(call, &pod, options.dry_run, unreplaced.as_deref()).await? else { continue };
+        call.warn(unreplaced.map(|why| format!("pod {} is evicted although {why}", call.name)));
         // A pod that goes for free must not have become ready since.
         options.preconditions.copy_from(&pod["metadata"], if paid { "uid" } else { "resourceVersion" });
         match write::delete_one(call, &options, &entry.key).await {
@@ -37,7 +39,7 @@ pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure>
 }
 
 /// Takes the eviction out of the pod's budget, and says whether that cost anything. `None` if the budget has just changed.
-async fn pay(call: &Call, pod: &Value, dry_run: bool) -> Result<Option<bool>, Failure> {
+async fn pay(call: &Call, pod: &Value, dry_run: bool, unreplaced: Option<&str>) -> Result<Option<bool>, Failure> {
     let mut covering = Vec::new();
     for entry in call.server.store.list(BUDGETS, &stored::key(&call.namespace, "")).entries {
         covering
@@ -55,7 +57,7 @@ async fn pay(call: &Call, pod: &Value, dry_run: bool) -> Result<Option<bool>, Fa
             return Err(Failure::Relayed(json!({"code": 500, "message": message})));
         }
     };
-    let paid = policy::spend(budget, pod, Timestamp::now()).map_err(|why| refuse(call, &why))?;
+    let paid = policy::spend(budget, pod, Timestamp::now()).map_err(|why| refuse(call, &why, unreplaced))?;
     if !paid || dry_run {
         return Ok(Some(paid));
     }
@@ -68,13 +70,14 @@ async fn pay(call: &Call, pod: &Value, dry_run: bool) -> Result<Option<bool>, Fa
 }
 
 /// `drain` and autoscalers look for this code, this cause and these words.
-fn refuse(call: &Call, why: &Refusal) -> Failure {
+fn refuse(call: &Call, why: &Refusal, unreplaced: Option<&str>) -> Failure {
     let mut details = json!({"causes": [{"reason": "DisruptionBudget", "message": why.to_string()}]});
     match why {
         Refusal::Backlog(_) => return call.forbidden(&call.name, why),
         Refusal::Stale(_) => details.set("retryAfterSeconds", STALE_RETRY_SECONDS),
         Refusal::Spent { .. } => {}
     }
-    let message = "Cannot evict pod as it would violate the pod's disruption budget.";
+    let mut message = String::from("Cannot evict pod as it would violate the pod's disruption budget.");
+    message.extend(unreplaced.map(|why| format!(" The pod stays, since {why}")));
     Failure::Relayed(json!({"code": 429, "reason": "TooManyRequests", "message": message, "details": details}))
 }

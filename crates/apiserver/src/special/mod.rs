@@ -5,6 +5,7 @@ pub(crate) mod component;
 pub(crate) mod eviction;
 mod node;
 pub(crate) mod proxy;
+mod replacement;
 pub(crate) mod review;
 pub(crate) mod scale;
 pub(crate) mod streams;

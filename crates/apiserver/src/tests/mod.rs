@@ -1,6 +1,7 @@
 //! Whole requests against a server with a real store, without the network.
 
 mod access;
+mod acknowledgements;
 mod certificates;
 mod definitions;
 mod eviction;
@@ -73,6 +74,7 @@ impl Api {
             service_range: "172.30.0.0/28".parse().unwrap(),
             reserved_addresses: vec!["172.30.0.10".parse().unwrap()],
             node_ports: 30000..=32767,
+            patience: evenkeel_acknowledge::DEFAULT_PATIENCE,
         };
         Self { server: ApiServer::start(config).await.unwrap(), folder }
     }

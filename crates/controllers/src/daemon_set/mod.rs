@@ -14,6 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use self::plan::{Failures, Observed, Step};
 use self::pod::Blueprint;
+use crate::arrivals::Arrivals;
 use crate::history::{self, History, REVISION_LABEL};
 use crate::memory::Memory;
 use crate::note;
@@ -29,8 +30,8 @@ struct Controller {
     failures: Memory<Failures>,
 }
 
-pub(crate) async fn run(cluster: &Cluster) {
-    let sets = Workloads::<DaemonSet>::once_needed(cluster, "daemonset-controller").await;
+pub(crate) async fn run(cluster: &Cluster, arrivals: &Arrivals) {
+    let sets = Workloads::<DaemonSet>::once_needed(cluster, arrivals, "daemonset-controller").await;
     let history = History::of(cluster, &sets, REVISION_LABEL).await;
     let (nodes, known) = (cluster.cache::<Node>().await, sets.owners.clone());
     let _trigger = trigger(&nodes, &sets.queue, move |change| {

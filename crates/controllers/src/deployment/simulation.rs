@@ -86,7 +86,7 @@ impl World {
                 .for_each(|pod| pod.metadata.deletion_timestamp = from(json!(now))),
         }
         self.sets[index].status =
-            Some(sets::status(&set, &self.pods.iter().filter(own).collect::<Vec<_>>(), None, now).0);
+            Some(sets::status(&set, &self.pods.iter().filter(own).collect::<Vec<_>>(), None, now));
     }
 
     pub(super) fn run_pod(&mut self, index: usize) {

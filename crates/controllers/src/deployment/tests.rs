@@ -60,7 +60,7 @@ fn a_rolling_update_keeps_its_bounds_in_any_order_of_events() {
         for _ in 0..300 {
             random_step(world, random);
             let active: Vec<_> = world.pods.iter().filter(|pod| is_active(pod)).collect();
-            let truth = sets::status(&world.sets[0], &active, None, at(world.second)).0;
+            let truth = sets::status(&world.sets[0], &active, None, at(world.second));
             assert!(i64::from(truth.replicas) <= goal.most(), "seed {seed}: too many pods");
             assert!(i64::from(truth.available_replicas.unwrap_or(0)) >= goal.least_available(), "seed {seed}: too few");
         }

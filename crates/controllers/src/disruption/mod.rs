@@ -16,6 +16,7 @@ use k8s_openapi::api::core::v1::{Pod, ReplicationController};
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
+use crate::arrivals::Arrivals;
 use crate::ownership::{controller, is_deleting};
 use crate::runner::{self, Outcome, itself, trigger};
 use crate::scale::{Scalable, ScaleError};
@@ -27,6 +28,7 @@ const ASK_AGAIN: Duration = Duration::from_secs(30);
 
 struct Controller<'a> {
     cluster: &'a Cluster,
+    arrivals: &'a Arrivals,
     budgets: Cache<PodDisruptionBudget>,
     pods: Cache<Pod>,
     deployments: Cache<Deployment>,
@@ -37,9 +39,10 @@ struct Controller<'a> {
     queue: Queue,
 }
 
-pub(crate) async fn run(cluster: &Cluster) {
+pub(crate) async fn run(cluster: &Cluster, arrivals: &Arrivals) {
     let this = Controller {
         cluster,
+        arrivals,
         budgets: runner::once_any(cluster).await,
         pods: cluster.cache().await,
         deployments: cluster.cache().await,
@@ -49,10 +52,13 @@ pub(crate) async fn run(cluster: &Cluster) {
         events: cluster.recorder("controllermanager"),
         queue: Queue::default(),
     };
+    arrivals.listings(cluster).await;
     let budgets = this.budgets.clone();
+    let of_pod = move |change: &Change<Pod>| concerned(change, &budgets);
+    let _arrivals = arrivals.trigger(&this.queue, of_pod.clone());
     let _triggers = [
         trigger(&this.budgets, &this.queue, itself),
-        trigger(&this.pods, &this.queue, move |change| concerned(change, &budgets)),
+        trigger(&this.pods, &this.queue, of_pod),
         this.follow_specs(&this.deployments),
         this.follow_specs(&this.replica_sets),
         this.follow_specs(&this.stateful_sets),
@@ -98,6 +104,7 @@ impl Controller<'_> {
         let Some(budget) = self.budgets.get(&key) else { return Ok(None) };
         let mut pods = self.pods.in_namespace(&key.namespace);
         pods.retain(|pod| selects(&budget, pod));
+        self.arrivals.mask(&mut pods);
         let pods = borrowed(&pods);
         let scale = if plan::needs_scale(&budget) { self.total_scale(&key.namespace, &pods).await } else { Ok(0) };
         let plan = match scale {

@@ -9,7 +9,8 @@ mod tests;
 
 use std::sync::Arc;
 
-use evenkeel_cluster::{Api, Cache, Change, Cluster, Error, Key, Queue, selector};
+use evenkeel_acknowledge::SERVICE_NAME;
+use evenkeel_cluster::{Api, Cache, Change, Cluster, Error, Key, Listings, Queue, selector};
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::{Endpoints, Node, Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -18,7 +19,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::backends::Backend;
-use self::slices::SERVICE_NAME;
+use crate::arrivals::Arrivals;
 use crate::ownership::is_deleting;
 use crate::runner::{self, Outcome, itself, trigger};
 
@@ -31,27 +32,26 @@ enum Write<K> {
     Delete(Box<ObjectMeta>),
 }
 
-struct Controller {
-    services: Cache<Service>,
+struct Controller<'a> {
+    listings: &'a Listings,
     pods: Cache<Pod>,
     nodes: Cache<Node>,
-    slices: Cache<EndpointSlice>,
     endpoints: Cache<Endpoints>,
     slice_api: Api,
     endpoints_api: Api,
 }
 
-pub(crate) async fn run(cluster: &Cluster) {
-    let (services, pods, nodes, slices, endpoints) =
-        tokio::join!(cluster.cache(), cluster.cache(), cluster.cache(), cluster.cache(), cluster.cache());
+pub(crate) async fn run(cluster: &Cluster, arrivals: &Arrivals) {
+    let (listings, pods, nodes, endpoints) =
+        tokio::join!(arrivals.listings(cluster), cluster.cache(), cluster.cache(), cluster.cache());
     let (slice_api, endpoints_api) = (cluster.api::<EndpointSlice>(), cluster.api::<Endpoints>());
-    let this = Controller { services, pods, nodes, slices, endpoints, slice_api, endpoints_api };
+    let this = Controller { listings, pods, nodes, endpoints, slice_api, endpoints_api };
     let queue = Queue::default();
-    let (for_pods, for_nodes) = (this.services.clone(), this.services.clone());
+    let (for_pods, for_nodes) = (listings.clone(), listings.services.clone());
     let _triggers = [
-        trigger(&this.services, &queue, itself),
+        trigger(&listings.services, &queue, itself),
         trigger(&this.endpoints, &queue, itself),
-        trigger(&this.slices, &queue, services_of_slice),
+        trigger(&listings.slices, &queue, services_of_slice),
         trigger(&this.pods, &queue, move |change| services_of_pod(change, &for_pods)),
         trigger(&this.nodes, &queue, move |change| services_of_node(change, &for_nodes)),
     ];
@@ -63,9 +63,8 @@ fn services_of_slice(change: &Change<EndpointSlice>) -> Vec<Key> {
     names.map(|name| Key::new(&change.key.namespace, name)).collect()
 }
 
-fn services_of_pod(change: &Change<Pod>, services: &Cache<Service>) -> Vec<Key> {
-    let selects = |service: &Arc<Service>| change.versions().any(|pod| backends::selects(service, pod));
-    services.in_namespace(&change.key.namespace).into_iter().filter(selects).map(|it| Key::of(&it.metadata)).collect()
+fn services_of_pod(change: &Change<Pod>, listings: &Listings) -> Vec<Key> {
+    change.versions().flat_map(|pod| listings.selecting(pod)).map(|service| Key::of(&service.metadata)).collect()
 }
 
 fn services_of_node(change: &Change<Node>, services: &Cache<Service>) -> Vec<Key> {
@@ -77,11 +76,11 @@ fn zone(node: &Node) -> Option<String> {
     selector::label(&node.metadata, ZONE).map(Into::into)
 }
 
-impl Controller {
+impl Controller<'_> {
     async fn reconcile(&self, key: Key) -> Outcome {
-        self.slices.settled().await?;
+        self.listings.slices.settled().await?;
         self.endpoints.settled().await?;
-        let service = self.services.get(&key);
+        let service = self.listings.services.get(&key);
         // What a Service leaves while it is being deleted is for the garbage collector to remove or to orphan.
         if service.as_ref().is_some_and(|service| is_deleting(&service.metadata)) {
             return Ok(None);
@@ -101,8 +100,7 @@ impl Controller {
             Some(_) => (stored.as_deref().and_then(mirror::of_endpoints), None),
             None => (None, stored.as_deref().and_then(legacy::withdraw)),
         };
-        let mut existing = self.slices.in_namespace(&key.namespace);
-        existing.retain(|slice| selector::label(&slice.metadata, SERVICE_NAME) == Some(&key.name));
+        let existing = self.listings.slices_of(&key);
         let writes = slices::plan(wanted, &existing.iter().map(Arc::as_ref).collect::<Vec<_>>());
         let (slices, legacy) = tokio::join!(
             apply(&self.slice_api, &key, writes),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use evenkeel_acknowledge::SERVICE_NAME;
 use evenkeel_cluster::{Key, Kind, selector};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
@@ -11,7 +12,6 @@ use super::Write;
 use super::backends::{self, Backend, Port};
 use crate::ownership::{controlled_by, is_deleting, owners};
 
-pub(super) const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 const FROM_PODS: &str = "endpointslice-controller.k8s.io";
 pub(super) const FROM_ENDPOINTS: &str = "endpointslicemirroring-controller.k8s.io";

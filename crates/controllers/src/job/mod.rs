@@ -22,6 +22,7 @@ use serde_json::json;
 
 use self::plan::Recollection;
 pub(crate) use self::pod::FINALIZER;
+use crate::arrivals::Arrivals;
 use crate::memory::Memory;
 use crate::ownership::is_deleting;
 use crate::runner::{self, Outcome, time_left};
@@ -35,8 +36,11 @@ struct Controller {
     memory: Memory<Recollection>,
 }
 
-pub(crate) async fn run(cluster: &Cluster) {
-    let this = Controller { jobs: Workloads::once_needed(cluster, "job-controller").await, memory: Memory::default() };
+pub(crate) async fn run(cluster: &Cluster, arrivals: &Arrivals) {
+    let this = Controller {
+        jobs: Workloads::once_needed(cluster, arrivals, "job-controller").await,
+        memory: Memory::default(),
+    };
     runner::work(&this.jobs.queue, &|key| this.reconcile(key).boxed()).await;
 }
 

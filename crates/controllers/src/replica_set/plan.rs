@@ -1,7 +1,5 @@
 //! Which pods a ReplicaSet makes or removes, and its status. `pods` are always its own active ones.
 
-use std::time::Duration;
-
 use evenkeel_cluster::conditions::{self, Condition, pod_is_ready};
 use evenkeel_cluster::{Kind, selector};
 use jiff::Timestamp;
@@ -42,17 +40,11 @@ pub(crate) fn step<'a>(set: &ReplicaSet, pods: &[&'a Pod], now: Timestamp) -> St
     }
 }
 
-fn availability(set: &ReplicaSet, now: Timestamp) -> Availability {
+pub(super) fn availability(set: &ReplicaSet, now: Timestamp) -> Availability {
     Availability { min_ready_seconds: set.spec.as_ref().and_then(|spec| spec.min_ready_seconds), now }
 }
 
-/// The status, and how soon time alone will change it.
-pub(crate) fn status(
-    set: &ReplicaSet,
-    pods: &[&Pod],
-    failure: Option<Failure>,
-    now: Timestamp,
-) -> (ReplicaSetStatus, Option<Duration>) {
+pub(crate) fn status(set: &ReplicaSet, pods: &[&Pod], failure: Option<Failure>, now: Timestamp) -> ReplicaSetStatus {
     let availability = availability(set, now);
     let labels = set.spec.as_ref().and_then(|spec| spec.template.as_ref()?.metadata.as_ref()?.labels.as_ref());
     let mut list = set.status.as_ref().and_then(|status| status.conditions.clone());
@@ -65,7 +57,7 @@ pub(crate) fn status(
         }
         None => conditions::remove(&mut list, FAILURE),
     }
-    let status = ReplicaSetStatus {
+    ReplicaSetStatus {
         replicas: tally(pods, |_| true),
         fully_labeled_replicas: count(tally(pods, |pod| {
             labels.is_none_or(|labels| selector::has_labels(labels, &pod.metadata))
@@ -75,8 +67,7 @@ pub(crate) fn status(
         observed_generation: set.metadata.generation,
         conditions: list,
         terminating_replicas: None,
-    };
-    (status, availability.next_change(pods))
+    }
 }
 
 /// `kind` is the set's real one.

@@ -4,7 +4,7 @@ use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
-use super::plan::{Failure, Step, status, step};
+use super::plan::{Failure, Step, availability, status, step};
 use crate::testing::{at, from};
 
 fn set(replicas: i32) -> ReplicaSet {
@@ -56,12 +56,13 @@ fn the_status_counts_wakes_and_keeps_a_failure_steady() {
     let (pods, mut set) = (pods(), set(9));
     let pods: Vec<_> = pods.iter().collect();
     let failure = |message: &str| Some(Failure { reason: "FailedCreate", message: message.into() });
-    let (first, wake) = status(&set, &pods, failure("pod a"), at(100));
+    let first = status(&set, &pods, failure("pod a"), at(100));
+    let wake = availability(&set, at(100)).next_change(&pods);
     assert_eq!((first.replicas, first.ready_replicas, first.available_replicas), (9, Some(6), Some(5)));
     assert_eq!((wake, first.observed_generation), (Some(Duration::from_secs(7)), Some(3)));
     assert_eq!(first.conditions.as_ref().unwrap()[0].type_, "ReplicaFailure");
     set.status = Some(first.clone());
-    assert_eq!(status(&set, &pods, failure("pod b"), at(101)).0, first);
-    let (later, wake) = status(&set, &pods, None, at(107));
+    assert_eq!(status(&set, &pods, failure("pod b"), at(101)), first);
+    let (later, wake) = (status(&set, &pods, None, at(107)), availability(&set, at(107)).next_change(&pods));
     assert_eq!((later.available_replicas, later.conditions, wake), (Some(6), None, None));
 }

@@ -18,6 +18,7 @@ use serde_json::json;
 use self::claims::Change;
 use self::identity::{Set, Version};
 use self::plan::{Observed, Step};
+use crate::arrivals::Arrivals;
 use crate::history::{self, History};
 use crate::ownership::{self, is_deleting};
 use crate::pods::{self, Availability};
@@ -32,8 +33,8 @@ struct Controller {
     claim_api: Api,
 }
 
-pub(crate) async fn run(cluster: &Cluster) {
-    let sets = Workloads::<StatefulSet>::once_needed(cluster, "statefulset-controller").await;
+pub(crate) async fn run(cluster: &Cluster, arrivals: &Arrivals) {
+    let sets = Workloads::<StatefulSet>::once_needed(cluster, arrivals, "statefulset-controller").await;
     let history = History::of(cluster, &sets, "controller.kubernetes.io/hash").await;
     let (claims, known) = (cluster.cache().await, sets.owners.clone());
     let _trigger = trigger(&claims, &sets.queue, move |change| {

@@ -48,8 +48,9 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
             parts.keep("membership", move || removal::watch(cluster.clone(), dir.clone(), doubted.clone()));
         }
         let (ready, mut proxying) = watch::channel(!plan.has(Part::Network));
-        if plan.has(Part::Network) {
-            let config = proxy::Config { ranges: plan.ranges(), node_name: plan.node_name.clone(), ready };
+        let programmed = plan.has(Part::Network).then(watch::Sender::default);
+        if let Some(programmed) = programmed.clone() {
+            let config = proxy::Config { ranges: plan.ranges(), node_name: plan.node_name.clone(), ready, programmed };
             let cluster = cluster.clone();
             parts.keep("network", move || {
                 let proxy = proxy::run(cluster.clone(), config.clone());
@@ -60,8 +61,8 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
         if plan.has(Part::Node) {
             let tls = Arc::new(server_config(&orders.serving, &Clients::Certified(&orders.trusted_clients))?);
             let listener: TcpListener = sockets.take(NODE)?;
-            let (cluster, config, proxying) =
-                (cluster.clone(), node_config(plan, orders, registered), proxying.clone());
+            let config = evenkeel_node::Config { proxy: programmed, ..node_config(plan, orders, registered) };
+            let (cluster, proxying) = (cluster.clone(), proxying.clone());
             parts.keep("node", move || {
                 let (cluster, config, tls) = (cluster.clone(), config.clone(), tls.clone());
                 let (listener, mut proxying) = (listener.try_clone(), proxying.clone());

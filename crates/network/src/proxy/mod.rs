@@ -9,6 +9,7 @@ mod tests;
 use std::collections::HashMap;
 use std::convert::Infallible;
 
+use evenkeel_cluster::acknowledgements::{self, Programmed};
 use evenkeel_cluster::{Cluster, Key, Recorder, reference};
 use evenkeel_netfilter::{Links, Route, pod};
 use tokio::sync::watch;
@@ -29,22 +30,35 @@ pub struct Config {
     pub node_name: String,
     /// Set to true once the kernel has every Service. Subscribe to it before calling [`run`].
     pub ready: watch::Sender<bool>,
+    /// Kept at the revision that the kernel follows, which is also reported to the API server.
+    pub programmed: watch::Sender<Programmed>,
 }
 
 /// Runs until dropped, or until the kernel refuses a whole new table. What it set up stays in force afterwards, and a
 /// later run leaves that alone until it knows every Service.
 pub async fn run(cluster: Cluster, config: Config) -> Result<Infallible, Error> {
+    tokio::select! {
+        outcome = follow(&cluster, &config) => outcome,
+        never = acknowledgements::report(&cluster, &config.programmed) => match never {},
+    }
+}
+
+async fn follow(cluster: &Cluster, config: &Config) -> Result<Infallible, Error> {
     let ranges = config.ranges;
     let opening = spawn_blocking(move || route(&ranges).and_then(|()| Table::open(ranges)));
     let (mut table, (mut directory, mut updates)) =
-        tokio::try_join!(async { Ok::<_, Error>(opening.await??) }, async { Ok(Directory::open(&cluster).await) },)?;
+        tokio::try_join!(async { Ok::<_, Error>(opening.await??) }, async { Ok(Directory::open(cluster).await) },)?;
     let mut notices =
         Notices { recorder: cluster.recorder("evenkeel-proxy").with_host(&config.node_name), given: HashMap::new() };
     loop {
         notices.review(&updates);
         table = spawn_blocking(move || table.apply(&updates).map(|()| table)).await??;
         config.ready.send_if_modified(|ready| !std::mem::replace(ready, true));
-        updates = directory.changed().await;
+        updates = Vec::new();
+        while updates.is_empty() {
+            config.programmed.send_modify(|programmed| programmed.revision = directory.revision);
+            updates = directory.changed().await;
+        }
     }
 }
 

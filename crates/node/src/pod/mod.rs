@@ -14,6 +14,7 @@ mod status;
 mod support;
 #[cfg(test)]
 mod tests;
+mod withdrawal;
 mod worker;
 
 use std::borrow::Cow;

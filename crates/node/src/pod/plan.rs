@@ -7,7 +7,7 @@ use evenkeel_runtime::Cause;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, Pod};
 
-use super::state::{Failure, Role, Run, Slot, Stage, State, StopReason, Volumes};
+use super::state::{Failure, Role, Run, Slot, Stage, State, StopReason, Volumes, Withdrawal};
 use super::{PodExt, resize, support};
 use crate::container::probe::ProbeKind;
 use crate::fault::Fault;
@@ -32,6 +32,8 @@ pub(super) enum Action {
     },
     /// Gives up a start that is under way.
     Abandon(usize),
+    /// Waits until nothing new is routed to the pod.
+    Withdraw,
     Stop {
         index: usize,
         grace_seconds: u64,
@@ -115,11 +117,15 @@ fn deadline(pod: &Pod, state: &State) -> Option<Timestamp> {
 /// Sidecars end last, in the reverse of their order.
 fn wind_down(pod: &Pod, state: &State, plan: &mut Plan) {
     let grace_seconds = if state.eviction.is_some() { 0 } else { pod.grace_seconds() };
+    let held = grace_seconds > 0 && may_be_routed_to(pod, state);
+    if held && state.withdrawal == Withdrawal::NotBegun {
+        plan.actions.push(Action::Withdraw);
+    }
     for (index, slot) in state.slots.iter().enumerate() {
         if slot.starting {
             plan.actions.push(Action::Abandon(index));
         }
-        let Some(run) = slot.running() else { continue };
+        let Some(run) = slot.running().filter(|_| !held) else { continue };
         if run.stopping.is_none_or(|grace| grace_seconds < grace) {
             plan.actions.push(Action::Stop { index, grace_seconds, reason: StopReason::PodEnding });
         }
@@ -131,6 +137,16 @@ fn wind_down(pod: &Pod, state: &State, plan: &mut Plan) {
     if is_still(state) && matches!(state.sandbox, Stage::Absent | Stage::Ready(_)) {
         plan.actions.push(Action::ReleaseSandbox);
     }
+}
+
+/// Only a deletion takes a pod out of its Services while it runs, and only a published address was ever in them.
+fn may_be_routed_to(pod: &Pod, state: &State) -> bool {
+    pod.metadata.deletion_timestamp.is_some()
+        && pod.status.as_ref().is_some_and(|status| status.pod_ip.is_some())
+        && !conditions::pod_is_finished(pod)
+        && state.withdrawal != Withdrawal::Over
+        && matches!(state.sandbox, Stage::Ready(_))
+        && !is_still(state)
 }
 
 fn resize(spec: &Container, run: &Run, index: usize, now: Timestamp, plan: &mut Plan) -> Option<Action> {

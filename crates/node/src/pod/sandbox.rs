@@ -69,7 +69,7 @@ pub(super) async fn create(scope: Scope) -> Result<Sandbox, Fault> {
     let former = scope.pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse().ok());
     let address = context.addresses.lock().take(range, former).ok_or(Fault::RangeFull(range))?;
     let built = async { spawn_blocking(move || build(&scope, address)).await? };
-    Ok(built.await.inspect_err(|_| context.addresses.lock().release(address))?)
+    Ok(built.await.inspect_err(|_| context.addresses.lock().put_back(address))?)
 }
 
 async fn check_handler(context: &Context, class: &str) -> Result<(), Fault> {

@@ -34,6 +34,7 @@ pub(crate) struct State {
     /// Stays known after the sandbox has gone.
     pub(crate) address: Option<Ipv4Addr>,
     pub(crate) volumes: Volumes,
+    pub(crate) withdrawal: Withdrawal,
     /// One for each of [`PodExt::members`].
     pub(crate) slots: Vec<Slot>,
 }
@@ -54,6 +55,15 @@ pub(crate) enum Volumes {
     Untouched,
     Mounting(Option<Fault>),
     Ready,
+}
+
+/// Of a deleted pod, from its Services.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Withdrawal {
+    #[default]
+    NotBegun,
+    UnderWay,
+    Over,
 }
 
 #[derive(Clone, Debug)]
@@ -138,6 +148,7 @@ pub(crate) enum StopReason {
 pub(crate) enum Event {
     SandboxCreated(Result<Sandbox, Fault>),
     SandboxReleased,
+    Withdrawn,
     Evicted(Eviction),
     Volumes(Result<(), Fault>),
     Started(usize, Box<Run>),
@@ -249,6 +260,7 @@ impl State {
                 self.sandbox_failure = Some(Failure::after(self.sandbox_failure.as_ref(), fault, now));
             }
             Event::SandboxReleased => self.sandbox = Stage::Released,
+            Event::Withdrawn => self.withdrawal = Withdrawal::Over,
             Event::Evicted(eviction) => self.eviction = Some(eviction),
             Event::Volumes(Ok(())) => self.volumes = Volumes::Ready,
             Event::Volumes(Err(fault)) => self.volumes = Volumes::Mounting(Some(fault)),

@@ -12,7 +12,7 @@ use super::PodExt;
 use super::admission::Refusal;
 use super::plan::{Action, plan};
 use super::sandbox::Sandbox;
-use super::state::{Event, Run, Stage, State, StopReason};
+use super::state::{Event, Run, Stage, State, StopReason, Withdrawal};
 use super::status::{containers_in, status};
 use crate::container::Labels;
 use crate::container::probe::ProbeKind;
@@ -247,6 +247,21 @@ fn deletion_stops_then_releases_and_a_shorter_grace_period_hastens_it() {
 
     story.state.slots[0].starting = true;
     assert_eq!(story.actions(), [Action::Abandon(0)]);
+}
+
+#[test]
+fn a_pod_with_a_published_address_is_withdrawn_before_its_whole_grace_period() {
+    let mut story = Story::new(json!({}));
+    story.pod.status = Some(story.start().status());
+    story.pod.metadata.deletion_timestamp = Some(Time(at(0)));
+    let stop = |grace_seconds| vec![Action::Stop { index: 0, grace_seconds, reason: StopReason::PodEnding }];
+    assert_eq!(story.actions(), [Action::Withdraw]);
+    story.state.withdrawal = Withdrawal::UnderWay;
+    assert_eq!(story.actions(), []);
+    story.pod.metadata.deletion_grace_period_seconds = Some(0);
+    assert_eq!(story.actions(), stop(0));
+    story.pod.metadata.deletion_grace_period_seconds = Some(30);
+    assert_eq!(story.apply(Event::Withdrawn).actions(), stop(30));
 }
 
 #[test]

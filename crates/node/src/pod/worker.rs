@@ -17,8 +17,8 @@ use super::plan::{Action, plan};
 use super::publish::{self, Report};
 use super::resize::{self, Pending};
 use super::sandbox::{self, Sandbox};
-use super::state::{Event, Role, Run, Slot, Stage, State, StopReason, Volumes};
-use super::{CLEAN_UP, PodExt, Scope, host_ports, status, support};
+use super::state::{Event, Role, Run, Slot, Stage, State, StopReason, Volumes, Withdrawal};
+use super::{CLEAN_UP, PodExt, Scope, host_ports, status, support, withdrawal};
 use crate::container::{self, Labels, Member, Stop};
 use crate::context::Shared;
 use crate::eviction;
@@ -234,6 +234,7 @@ impl Worker {
             }
             Action::Start { index, attempt, crashes } => self.start(index, attempt, crashes),
             Action::Abandon(index) => self.starts.get(&index).into_iter().for_each(CancellationToken::cancel),
+            Action::Withdraw => self.withdraw(),
             Action::Stop { index, grace_seconds, reason } => self.stop(index, grace_seconds, reason),
             Action::Dismiss(index) => {
                 self.run(index).into_iter().for_each(|run| run.dismissed = true);
@@ -270,6 +271,16 @@ impl Worker {
 
     fn run(&mut self, index: usize) -> Option<&mut Run> {
         self.state.slots.get_mut(index)?.current.as_mut()
+    }
+
+    fn withdraw(&mut self) {
+        let Stage::Ready(sandbox) = self.state.sandbox.clone() else { return };
+        self.state.withdrawal = Withdrawal::UnderWay;
+        let (scope, events) = (self.scope.clone(), self.events.clone());
+        self.spawn_until_gone(async move {
+            withdrawal::run(&scope, &sandbox).await;
+            let _ = events.send(Event::Withdrawn).await;
+        });
     }
 
     fn stop(&mut self, index: usize, grace_seconds: u64, reason: StopReason) {

@@ -1,0 +1,196 @@
+//! Takes the nodes' reports of how far their routing has come, and answers those who wait for all of them.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use evenkeel_acknowledge::{ANNOTATION, Ledger, Standing};
+use evenkeel_kinds::json::Json;
+use http::{Method, StatusCode};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::Notify;
+
+use crate::access::User;
+use crate::failure::{Failure, Subject};
+use crate::http::{Query, Response, respond};
+use crate::operations::{Histogram, Page};
+use crate::own;
+use crate::server::Server;
+use crate::stored::{self, Entry};
+
+const SLICES: &str = "endpointslices.discovery.k8s.io";
+const NODES: &str = "nodes";
+const LONGEST_HOLD: Duration = Duration::from_secs(30);
+/// Changes beyond this many that await the nodes go untimed.
+const MOST_TIMED: usize = 4096;
+const MOST_NAMED: usize = 20;
+/// How the server names itself among the late.
+const ITSELF: &str = "the API server, which has a request to the pod under way";
+
+#[derive(Default)]
+pub(crate) struct Acknowledgements {
+    state: Mutex<State>,
+    /// The ledger's floor has moved, or a call has ended.
+    progress: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    ledger: Ledger,
+    /// How many of the server's own requests await an answer from each address.
+    calls: HashMap<IpAddr, usize>,
+    /// The changes that not all nodes have acknowledged, and when they were made.
+    timed: VecDeque<(u64, Instant)>,
+    durations: Histogram,
+}
+
+/// Holds back the stop of the pod at an address, for as long as it lives.
+pub(crate) struct Calling<'a>(&'a Acknowledgements, IpAddr);
+
+impl Drop for Calling<'_> {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        match state.calls.get_mut(&self.1) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => {
+                state.calls.remove(&self.1);
+                self.0.progress.notify_waiters();
+            }
+        }
+    }
+}
+
+impl Acknowledgements {
+    pub(crate) fn calling(&self, address: IpAddr) -> Calling<'_> {
+        *self.state.lock().calls.entry(address).or_default() += 1;
+        Calling(self, address)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let state = &mut *self.state.lock();
+        let before = state.ledger.floor();
+        change(state);
+        let floor = state.ledger.floor();
+        while let Some((_, made)) = state.timed.pop_front_if(|(revision, _)| floor.is_none_or(|it| it >= *revision)) {
+            if floor.is_some() {
+                state.durations.observe(made.elapsed());
+            }
+        }
+        if floor != before {
+            self.progress.notify_waiters();
+        }
+    }
+
+    fn late(&self, revision: u64, address: Option<IpAddr>) -> Vec<String> {
+        let state = self.state.lock();
+        let itself = address.is_some_and(|address| state.calls.contains_key(&address)).then_some(ITSELF);
+        state.ledger.late(revision).take(MOST_NAMED).chain(itself).map(String::from).collect()
+    }
+
+    async fn all_in(&self, revision: u64, address: Option<IpAddr>) {
+        loop {
+            let progress = self.progress.notified();
+            if self.late(revision, address).is_empty() {
+                return;
+            }
+            progress.await;
+        }
+    }
+}
+
+/// Learns which nodes to wait for before it returns, so that a server that has just started doesn't wait for none.
+pub(crate) fn start(server: &Arc<Server>) {
+    server.spawn(follow_nodes(server.clone(), enrol_all(server)));
+    server.spawn(time_changes(server.clone()));
+}
+
+fn enrol_all(server: &Server) -> u64 {
+    let nodes = server.store.list(NODES, "");
+    let present: HashSet<&str> = nodes.entries.iter().map(|node| &*node.key).collect();
+    let awaited: Vec<_> = nodes.entries.iter().map(|node| (&node.key, is_awaited(node))).collect();
+    server.acknowledgements.change(|State { ledger, .. }| {
+        let gone: Vec<_> = ledger.nodes().filter(|node| !present.contains(node)).map(String::from).collect();
+        gone.iter().for_each(|node| ledger.forget(node));
+        awaited.into_iter().for_each(|(node, awaited)| ledger.enrol(node, awaited));
+    });
+    nodes.revision
+}
+
+fn is_awaited(node: &Entry) -> bool {
+    let node = stored::decode(node).unwrap_or_default();
+    let is_ready =
+        node["status"]["conditions"].items().iter().any(|it| it["type"] == "Ready" && it["status"] == "True");
+    is_ready && node["metadata"]["annotations"][ANNOTATION].is_string()
+}
+
+async fn follow_nodes(server: Arc<Server>, mut revision: u64) {
+    loop {
+        let mut watcher = server.store.watch(&NODES.into(), revision);
+        while let Ok(changes) = watcher.next().await {
+            for change in changes {
+                let (node, awaited) = (&change.entry.key, is_awaited(&change.entry));
+                server.acknowledgements.change(|State { ledger, .. }| match change.deleted {
+                    true => ledger.forget(node),
+                    false => ledger.enrol(node, awaited),
+                });
+            }
+        }
+        revision = enrol_all(&server);
+    }
+}
+
+async fn time_changes(server: Arc<Server>) {
+    loop {
+        let mut watcher = server.store.watch(&SLICES.into(), server.store.revision());
+        while let Ok(changes) = watcher.next().await {
+            server.acknowledgements.change(|State { timed, .. }| {
+                let room = MOST_TIMED.saturating_sub(timed.len());
+                timed.extend(changes.iter().take(room).map(|change| (change.entry.revision, Instant::now())));
+            });
+        }
+    }
+}
+
+pub(crate) async fn answer(server: &Server, user: &User, method: &Method, query: &Query) -> Result<Response, Failure> {
+    let (all, revision) = (&server.acknowledgements, query.number::<u64>("revision")?.unwrap_or(u64::MAX));
+    // A cache's revision may be that of another kind's change, which no report need ever reach.
+    let revision = revision.min(server.store.changed_at(SLICES));
+    let hold = Duration::from_millis(query.number("waitMillis")?.unwrap_or(0)).min(LONGEST_HOLD);
+    let address = Some(query.text("address")).filter(|text| !text.is_empty()).map(str::parse);
+    let address = address.transpose().map_err(Failure::bad_request)?;
+    let is_report = match *method {
+        Method::POST => true,
+        Method::GET => false,
+        _ => return Err(Failure::MethodNotAllowed),
+    };
+    if is_report {
+        let refusal = || Failure::Forbidden(Subject::default(), "only a node may report, and only for itself".into());
+        let node = user.node().ok_or_else(refusal)?;
+        all.change(|state| state.ledger.report(node, revision));
+    }
+    tokio::select! {
+        biased;
+        () = all.all_in(revision, address), if !is_report => {}
+        () = own::change(server, SLICES, revision, |_| true), if is_report => {}
+        () = std::future::ready(()), if hold.is_zero() => {}
+        () = tokio::time::sleep(hold) => {}
+        () = server.stopping.cancelled() => {}
+    }
+    let standing = Standing {
+        latest: server.store.changed_at(SLICES),
+        late: if is_report { Vec::new() } else { all.late(revision, address) },
+        patience_millis: server.config.patience.as_millis().try_into().unwrap_or(u64::MAX),
+    };
+    Ok(respond::json(StatusCode::OK, &json!(standing)))
+}
+
+pub(crate) fn write_metrics(server: &Server, page: &mut Page) {
+    let latest = server.store.changed_at(SLICES);
+    let state = server.acknowledgements.state.lock();
+    let help = "The time from a change to an EndpointSlice until every ready node has reported it.";
+    page.family("evenkeel_endpoint_acknowledgement_seconds", "histogram", help).histogram("", &state.durations);
+    let help = "Ready nodes that have not reported the latest change to the EndpointSlices.";
+    page.family("evenkeel_endpoint_acknowledgement_late_nodes", "gauge", help).value(state.ledger.late(latest).count());
+}
