@@ -191,7 +191,13 @@ impl Process {
 
 fn unique(suffix: &str) -> Result<PathBuf> {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    sandbox::scratch(&format!("{}.{suffix}", NEXT.fetch_add(1, Ordering::Relaxed)))
+    loop {
+        // An earlier program may have used the folder, as the one before a reboot has.
+        let path = sandbox::scratch(&format!("{}.{suffix}", NEXT.fetch_add(1, Ordering::Relaxed)))?;
+        if !path.exists() {
+            return Ok(path);
+        }
+    }
 }
 
 fn read(path: &Path) -> Result<String> {
