@@ -1,7 +1,9 @@
 // Answers each HTTP request and each UDP datagram on port 8080 with its host name. Ends at once on SIGTERM.
+// With the argument MILLISECONDS, each request takes that long, and they are answered side by side.
 // With the arguments IP and PORT it is a client instead: it sends a datagram there, and prints the answer.
 #include <arpa/inet.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +12,7 @@
 #include <unistd.h>
 
 static char host[128];
+static int delay;
 
 static void stop(int signal) {
   (void)signal;
@@ -36,8 +39,15 @@ static void answer_request(int client) {
     if (count <= 0) return;
     length += count;
   }
+  if (delay) usleep(delay * 1000);
   int length = sprintf(text, "HTTP/1.1 200 OK\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n%s", strlen(host), host);
   send(client, text, length, MSG_NOSIGNAL);
+}
+
+static void *serve(void *client) {
+  answer_request((long)client);
+  close((long)client);
+  return NULL;
 }
 
 static void answer_datagram(int fd) {
@@ -63,6 +73,7 @@ static int ask(const char *ip, const char *port) {
 
 int main(int count, char **arguments) {
   if (count == 3) return ask(arguments[1], arguments[2]);
+  if (count == 2) delay = atoi(arguments[1]);
   signal(SIGTERM, stop);
   gethostname(host, sizeof host - 1);
   struct pollfd sockets[] = {{bound(SOCK_STREAM), POLLIN, 0}, {bound(SOCK_DGRAM), POLLIN, 0}};
@@ -70,9 +81,10 @@ int main(int count, char **arguments) {
   fflush(stdout);
   while (poll(sockets, 2, -1) > 0) {
     if (sockets[0].revents) {
-      int client = accept(sockets[0].fd, NULL, NULL);
-      answer_request(client);
-      close(client);
+      void *client = (void *)(long)accept(sockets[0].fd, NULL, NULL);
+      pthread_t thread;
+      if (delay && !pthread_create(&thread, NULL, serve, client)) pthread_detach(thread);
+      else serve(client);
     }
     if (sockets[1].revents) answer_datagram(sockets[1].fd);
   }

@@ -7,8 +7,11 @@ for who is asking.
 """
 import base64
 import json
+import os
+import signal
 import ssl
 import sys
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -27,6 +30,9 @@ def admit(request: Json) -> Json:
 
 
 class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    wbufsize = -1  # An answer leaves in one piece.
+
     def answer(self, code: int, body: Json) -> None:
         text = json.dumps(body).encode()
         self.send_response(code)
@@ -55,6 +61,7 @@ class Handler(BaseHTTPRequestHandler):
         elif path == f"/apis/{VERSION}":
             self.answer(200, {"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": VERSION, "resources": [APPLES]})
         elif path.endswith("/apples") and "watch=" not in self.path:
+            time.sleep(0.02)
             apple = {"apiVersion": VERSION, "kind": "Apple", "metadata": {"name": "gala", "namespace": "default"}, "caller": caller}
             items = [apple] if "/namespaces/default/" in path else []
             self.answer(200, {"kind": "AppleList", "apiVersion": VERSION, "metadata": {"resourceVersion": "1"}, "items": items})
@@ -63,12 +70,14 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     host, port = sys.argv[1].split(":")
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(sys.argv[2], sys.argv[3])
     if TRUST:
         tls.verify_mode = ssl.CERT_OPTIONAL
         tls.load_verify_locations(cadata=TRUST["requestheader-client-ca-file"])
+    ThreadingHTTPServer.request_queue_size = 128
     server = ThreadingHTTPServer((host, int(port)), Handler)
     server.socket = tls.wrap_socket(server.socket, server_side=True)
     print("listening", flush=True)

@@ -1,7 +1,9 @@
 //! What the end-to-end tests and the benchmark share: a throwaway machine, a registry of test images, a running
 //! `evenkeel up` with any workers, and upstream Kubernetes to compare it with.
 
+pub mod backend;
 pub mod http;
+pub mod load;
 pub mod machine;
 pub mod platform;
 pub mod process;

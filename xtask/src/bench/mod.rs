@@ -2,6 +2,7 @@
 
 mod round;
 mod table;
+mod traffic;
 
 use std::path::Path;
 use std::process::Stdio;

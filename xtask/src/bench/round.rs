@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::platform::{Api, Platform, Watch};
 use evenkeel_e2e::process::{Process, Run, Running, words};
+use evenkeel_e2e::worker::Worker;
 use evenkeel_e2e::{http, registry, sandbox, wait};
 use serde_json::{Value, json};
 
@@ -15,16 +16,17 @@ use super::table::{self, Figures, Measure};
 use evenkeel_e2e::upstream;
 
 /// What a run can be limited to. Each needs a cluster, so the cold start is always measured.
-pub(super) const GROUPS: &[&str] = &["start", "idle", "pod", "pods", "api"];
+pub(super) const GROUPS: &[&str] = &["start", "idle", "pod", "pods", "api", "rollout", "routing"];
 
-const PODS: &str = "/api/v1/namespaces/default/pods";
-const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
+pub(super) const PODS: &str = "/api/v1/namespaces/default/pods";
+pub(super) const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
+pub(super) const SERVICES: &str = "/api/v1/namespaces/default/services";
 const CONFIG_MAPS: &str = "https://127.0.0.1:6443/api/v1/namespaces/default/configmaps";
 const SERVICE_IP: &str = "172.30.0.100";
 
 /// The pause between tries where nothing tells of a change, and so the error of the cold start.
 const TICK: Duration = Duration::from_millis(10);
-const SETTLING: Duration = Duration::from_secs(10);
+pub(super) const SETTLING: Duration = Duration::from_secs(10);
 const IDLING: Duration = Duration::from_secs(20);
 const MANY_PODS: usize = 100;
 const CLIENTS: usize = 64;
@@ -45,10 +47,19 @@ impl Subject {
             Self::Upstream => upstream::start(),
         }
     }
+
+    /// Upstream is left with one node, which favours it.
+    pub(super) fn add_workers(self) -> Result<Vec<Worker>> {
+        match self {
+            Self::Evenkeel => (2..=3).map(Worker::add).collect(),
+            Self::Upstream => Ok(Vec::new()),
+        }
+    }
 }
 
-struct Round {
-    api: Api,
+pub(super) struct Round {
+    pub(super) subject: Subject,
+    pub(super) api: Api,
     /// The processes that were there before the cluster.
     bystanders: Vec<u32>,
     figures: Figures,
@@ -62,13 +73,19 @@ pub(super) fn measure(subject: Subject, groups: &[&str]) -> Result<Figures> {
 
     let began = Instant::now();
     let (kubeconfig, _servers) = subject.start()?;
-    let mut round = Round { api: Api::open(&kubeconfig)?, bystanders, figures: Figures::new() };
+    let mut round = Round { subject, api: Api::open(&kubeconfig)?, bystanders, figures: Figures::new() };
     round.first_answer()?;
     round.note(&table::COLD_START, began.elapsed().as_secs_f64());
 
     type Step = fn(&mut Round) -> Result<()>;
-    let steps: [(&str, Step); 4] =
-        [("idle", Round::idle), ("pod", Round::one_pod), ("pods", Round::many_pods), ("api", Round::requests)];
+    let steps: [(&str, Step); 6] = [
+        ("idle", Round::idle),
+        ("pod", Round::one_pod),
+        ("pods", Round::many_pods),
+        ("api", Round::requests),
+        ("rollout", Round::rollouts),
+        ("routing", Round::routing),
+    ];
     for (group, step) in steps {
         if groups.contains(&group) {
             step(&mut round)?;
@@ -78,7 +95,7 @@ pub(super) fn measure(subject: Subject, groups: &[&str]) -> Result<Figures> {
 }
 
 impl Round {
-    fn note(&mut self, measure: &Measure, figure: f64) {
+    pub(super) fn note(&mut self, measure: &Measure, figure: f64) {
         eprintln!("  {}: {figure:.3}", measure.name);
         self.figures.insert(measure.name.to_owned(), figure);
     }
@@ -87,8 +104,7 @@ impl Round {
         let ports = json!([{"port": 80, "targetPort": 8080}]);
         let spec = json!({"selector": {"app": "first"}, "clusterIP": SERVICE_IP, "ports": ports});
         let service = json!({"metadata": {"name": "first"}, "spec": spec});
-        for (path, object) in [("/api/v1/namespaces/default/services", service), (DEPLOYMENTS, deployment("first", 1))]
-        {
+        for (path, object) in [(SERVICES, service), (DEPLOYMENTS, deployment("first", 1))] {
             wait::every(TICK, path, || self.api.call("POST", path, Some(&object)))?;
         }
         let address = format!("{SERVICE_IP}:80").parse()?;
@@ -215,7 +231,7 @@ fn rate(requests: usize, code: u16, arguments: &[&str]) -> Result<f64> {
     Ok(rate.context("hey gave no rate")?.trim().parse()?)
 }
 
-fn template(app: &str) -> Value {
+pub(super) fn template(app: &str) -> Value {
     let container = json!({"name": "app", "image": format!("{}/app:1", registry::ADDRESS)});
     json!({"metadata": {"labels": {"app": app}}, "spec": {"containers": [container]}})
 }
@@ -226,7 +242,7 @@ fn deployment(app: &str, replicas: usize) -> Value {
 }
 
 /// Reads a watch until `wanted` pods of `app` have each had an event that passes `test`.
-fn count(events: &mut Watch, app: &str, wanted: usize, test: fn(&Value) -> bool) -> Result<()> {
+pub(super) fn count(events: &mut Watch, app: &str, wanted: usize, test: fn(&Value) -> bool) -> Result<()> {
     let mut seen = BTreeSet::new();
     while seen.len() < wanted {
         let event = events.next_event().with_context(|| format!("after {} of {wanted} pods", seen.len()))?;
@@ -238,11 +254,11 @@ fn count(events: &mut Watch, app: &str, wanted: usize, test: fn(&Value) -> bool)
     Ok(())
 }
 
-fn is_ready(event: &Value) -> bool {
+pub(super) fn is_ready(event: &Value) -> bool {
     let mut conditions = event["object"]["status"]["conditions"].as_array().into_iter().flatten();
     conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
-fn is_gone(event: &Value) -> bool {
+pub(super) fn is_gone(event: &Value) -> bool {
     event["type"] == "DELETED"
 }

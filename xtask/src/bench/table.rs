@@ -4,29 +4,64 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
+use self::Target::{Figure, Ratio};
+
 /// One cluster's figures, by the name of the measure.
 pub(super) type Figures = BTreeMap<String, f64>;
 
 pub(super) struct Measure {
     pub(super) name: &'static str,
     unit: &'static str,
-    /// The most that Evenkeel's figure may be, as a share of upstream's.
-    target: Option<f64>,
+    target: Option<Target>,
 }
 
-pub(super) const COLD_START: Measure = Measure { name: "Cold start", unit: "s", target: Some(0.2) };
-pub(super) const IDLE_MEMORY: Measure = Measure { name: "Idle memory", unit: "MiB", target: Some(0.2) };
+/// The most that may be found.
+#[derive(Clone, Copy)]
+enum Target {
+    Ratio(f64),
+    Figure(f64),
+}
+
+pub(super) const COLD_START: Measure = Measure { name: "Cold start", unit: "s", target: Some(Ratio(0.2)) };
+pub(super) const IDLE_MEMORY: Measure = Measure { name: "Idle memory", unit: "MiB", target: Some(Ratio(0.2)) };
 pub(super) const IDLE_CPU: Measure = Measure { name: "Idle CPU", unit: "% of a core", target: None };
-pub(super) const ONE_POD: Measure = Measure { name: "One pod", unit: "ms", target: Some(0.2) };
+pub(super) const ONE_POD: Measure = Measure { name: "One pod", unit: "ms", target: Some(Ratio(0.2)) };
 pub(super) const PODS_UP: Measure = Measure { name: "100 pods up", unit: "s", target: None };
 pub(super) const PODS_DOWN: Measure = Measure { name: "100 pods down", unit: "s", target: None };
 pub(super) const PODS_MEMORY: Measure = Measure { name: "Memory at 100 pods", unit: "MiB", target: None };
 pub(super) const CREATES: Measure = Measure { name: "Creates", unit: "a second", target: None };
 pub(super) const GETS: Measure = Measure { name: "Gets", unit: "a second", target: None };
 pub(super) const LIST: Measure = Measure { name: "List", unit: "ms", target: None };
+pub(super) const LOST: Measure = Measure { name: "Failed in 5 rollouts", unit: "requests", target: Some(Figure(0.0)) };
+pub(super) const ROLLOUT: Measure = Measure { name: "Rollout", unit: "s", target: None };
+pub(super) const LOST_ASLEEP: Measure =
+    Measure { name: "Failed in 5 rollouts with a sleep", unit: "requests", target: Some(Figure(0.0)) };
+pub(super) const ROLLOUT_ASLEEP: Measure = Measure { name: "Rollout with a sleep", unit: "s", target: None };
+pub(super) const ROUTING: Measure =
+    Measure { name: "Routing p99, 10 Services", unit: "ms", target: Some(Figure(50.0)) };
+pub(super) const ROUTING_MANY: Measure =
+    Measure { name: "Routing p99, 5,000 Services", unit: "ms", target: Some(Figure(50.0)) };
+pub(super) const ROUTING_GROWTH: Measure = Measure { name: "Its growth", unit: "times", target: Some(Figure(2.0)) };
 
-const ROWS: [Measure; 10] =
-    [COLD_START, IDLE_MEMORY, IDLE_CPU, ONE_POD, PODS_UP, PODS_DOWN, PODS_MEMORY, CREATES, GETS, LIST];
+const ROWS: [Measure; 17] = [
+    COLD_START,
+    IDLE_MEMORY,
+    IDLE_CPU,
+    ONE_POD,
+    PODS_UP,
+    PODS_DOWN,
+    PODS_MEMORY,
+    CREATES,
+    GETS,
+    LIST,
+    LOST,
+    ROLLOUT,
+    LOST_ASLEEP,
+    ROLLOUT_ASLEEP,
+    ROUTING,
+    ROUTING_MANY,
+    ROUTING_GROWTH,
+];
 
 /// The figures of every round.
 #[derive(Default)]
@@ -57,14 +92,14 @@ pub(super) fn render(ours: &Samples, theirs: &Samples) -> (String, Vec<&'static 
     for measure in &ROWS {
         let (Some(ours), Some(theirs)) = (ours.median(measure), theirs.median(measure)) else { continue };
         let ratio = ours / theirs;
-        let verdict = match measure.target {
-            None => String::new(),
-            Some(target) if ratio <= target => format!("at most {target}: met"),
-            Some(target) => {
-                missed.push(measure.name);
-                format!("at most {target}: missed")
-            }
-        };
+        let verdict = measure.target.map_or_else(String::new, |target| {
+            let (what, is_met) = match target {
+                Ratio(most) => (format!("ratio at most {most}"), ratio <= most),
+                Figure(most) => (format!("figure at most {most}"), ours <= most),
+            };
+            missed.extend((!is_met).then_some(measure.name));
+            format!("{what}: {}", if is_met { "met" } else { "missed" })
+        });
         let [ours, theirs, ratio] = [ours, theirs, ratio].map(rounded);
         table += &format!("| {}, {} | {ours} | {theirs} | {ratio} | {verdict} |\n", measure.name, measure.unit);
     }
@@ -73,6 +108,9 @@ pub(super) fn render(ours: &Samples, theirs: &Samples) -> (String, Vec<&'static 
 
 /// With no more decimals than a run can repeat.
 fn rounded(figure: f64) -> String {
+    if !figure.is_normal() {
+        return if figure == 0.0 { "0" } else { "" }.into();
+    }
     let decimals = [20.0, 2.0, 0.2].iter().filter(|bound| figure < **bound).count();
     format!("{figure:.decimals$}")
 }
@@ -96,15 +134,16 @@ mod tests {
 
     #[test]
     fn a_ratio_over_its_target_is_a_miss() {
-        let ours = samples(&[r#"{"Cold start": 0.5, "One pod": 300, "Gets": 9000}"#]);
-        let theirs = samples(&[r#"{"Cold start": 5, "One pod": 1000, "Gets": 2000}"#]);
+        let ours = samples(&[r#"{"Cold start": 0.5, "One pod": 300, "Gets": 9000, "Failed in 5 rollouts": 30}"#]);
+        let theirs = samples(&[r#"{"Cold start": 5, "One pod": 1000, "Gets": 2000, "Failed in 5 rollouts": 0}"#]);
         let (table, missed) = render(&ours, &theirs);
         let rows: Vec<&str> = table.lines().skip(2).collect();
         let expected = [
-            "| Cold start, s | 0.50 | 5.0 | 0.100 | at most 0.2: met |",
-            "| One pod, ms | 300 | 1000 | 0.30 | at most 0.2: missed |",
+            "| Cold start, s | 0.50 | 5.0 | 0.100 | ratio at most 0.2: met |",
+            "| One pod, ms | 300 | 1000 | 0.30 | ratio at most 0.2: missed |",
             "| Gets, a second | 9000 | 2000 | 4.5 |  |",
+            "| Failed in 5 rollouts, requests | 30 | 0 |  | figure at most 0: missed |",
         ];
-        assert_eq!((rows, missed), (expected.to_vec(), vec!["One pod"]));
+        assert_eq!((rows, missed), (expected.to_vec(), vec!["One pod", "Failed in 5 rollouts"]));
     }
 }

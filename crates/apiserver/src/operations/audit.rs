@@ -67,6 +67,8 @@ pub(super) fn is_wanted(exchange: &Exchange, notes: &Notes, code: StatusCode) ->
         _ if resource.is_some_and(|resource| resource.traits.review) => false,
         (Some(Verb::Create | Verb::Delete | Verb::DeleteCollection), _) => true,
         _ if by_platform => false,
+        // The other server's own log, if it has one, goes with its pods.
+        _ if exchange.is_aggregated => true,
         (Some(Verb::Update | Verb::Patch), collection) => collection != "leases.coordination.k8s.io",
         (_, collection) => collection == "secrets" || exchange.connects(),
     }

@@ -45,7 +45,7 @@ pub(crate) struct Exchange<'e> {
     pub(super) seat: Option<Seat>,
     body_bytes: Option<u64>,
     takes_gzip: bool,
-    is_aggregated: bool,
+    pub(super) is_aggregated: bool,
     _in_flight: Counted,
 }
 
