@@ -18,6 +18,8 @@ mod pki;
 mod plan;
 mod process;
 mod status;
+#[cfg(test)]
+mod timing;
 mod token;
 mod up;
 
