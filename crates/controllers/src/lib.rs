@@ -17,7 +17,6 @@ mod event_expiry;
 mod garbage;
 mod history;
 mod job;
-mod lost_pods;
 mod memory;
 mod namespace_defaults;
 mod namespace_deletion;
@@ -39,6 +38,7 @@ mod testing;
 mod workload;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use evenkeel_cluster::Cluster;
 use evenkeel_pki::Authority;
@@ -62,12 +62,16 @@ pub struct Config {
     /// The size of each node's range: 23 gives it 512 addresses.
     pub node_prefix_len: u8,
     pub arrivals: Arrivals,
+    /// For how long a node may be silent before it counts as lost.
+    pub node_grace: Duration,
 }
 
 const CONTROLLERS: &[(&str, Start)] = &[
     ("namespace defaults", |cluster, config| namespace_defaults::run(cluster, config).boxed()),
-    ("node taints", |cluster, _| nodes::run_taints(cluster).boxed()),
     ("arrivals", |cluster, config| arrivals::run(cluster, &config.arrivals).boxed()),
+    ("node taints", |cluster, config| nodes::taints::run(cluster, config).boxed()),
+    ("node liveness", |cluster, config| nodes::liveness::run(cluster, config).boxed()),
+    ("taint eviction", |cluster, _| nodes::eviction::run(cluster).boxed()),
     ("deployments", |cluster, _| deployment::run(cluster).boxed()),
     ("replica sets", |cluster, config| replica_set::run::<ReplicaSet>(cluster, &config.arrivals).boxed()),
     ("replication controllers", |cluster, config| {
@@ -90,7 +94,7 @@ const CONTROLLERS: &[(&str, Start)] = &[
     ("storage", |cluster, _| storage::run(cluster).boxed()),
     ("ephemeral volumes", |cluster, _| storage::run_ephemeral(cluster).boxed()),
     ("storage protection", |cluster, _| storage::protection::run(cluster).boxed()),
-    ("lost pods", |cluster, _| lost_pods::run(cluster).boxed()),
+    ("lost pods", |cluster, _| nodes::lost_pods::run(cluster).boxed()),
     ("pod clean-up", |cluster, _| pod_cleanup::run(cluster).boxed()),
     ("event expiry", |cluster, _| event_expiry::run(cluster).boxed()),
 ];
@@ -98,7 +102,7 @@ const CONTROLLERS: &[(&str, Start)] = &[
 /// Gives nodes their ranges of pod addresses, until dropped. It runs apart from the others, because a node needs it even
 /// under another controller manager.
 pub async fn allocate_pod_ranges(cluster: Cluster, config: Config) {
-    runner::keep_running("pod ranges", |cluster, config| nodes::run_ranges(cluster, config).boxed(), cluster, config)
+    runner::keep_running("pod ranges", |cluster, config| nodes::ranges::run(cluster, config).boxed(), cluster, config)
         .await;
 }
 

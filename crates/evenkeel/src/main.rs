@@ -125,6 +125,8 @@ fn start_logging() -> Result<()> {
     // Libraries are as talkative at `debug` as a packet capture.
     let libraries = if level == LevelFilter::TRACE { level } else { level.min(LevelFilter::WARN) };
     let filter = Targets::new().with_default(libraries).with_target("evenkeel", level);
+    // It warns of the connection on which `join` fetches the authority, which the token's pin checks instead.
+    let filter = filter.with_target("kube_client::client::tls", libraries.min(LevelFilter::ERROR));
     let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
     Ok(tracing_subscriber::registry().with(output).with(filter).try_init()?)
 }

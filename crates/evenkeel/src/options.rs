@@ -72,8 +72,8 @@ pub(crate) struct Options {
 }
 
 /// The settings that are the server's to choose, and that `join` refuses.
-pub(crate) const SERVERS_OWN: [&str; 7] =
-    ["demo", "only", "without", "api-port", "pod-range", "service-range", "node-grace-seconds"];
+pub(crate) const SERVERS_OWN: [&str; 8] =
+    ["demo", "only", "without", "api-port", "pod-range", "service-range", "node-grace-seconds", "acknowledge-seconds"];
 
 impl Options {
     /// The first of [`SERVERS_OWN`] that is set.

@@ -111,6 +111,10 @@ impl Context {
         self.config.proxy.as_ref().map_or(Duration::ZERO, |proxy| proxy.borrow().patience)
     }
 
+    pub(crate) fn has_reached_api(&self) -> bool {
+        self.services.initialized()
+    }
+
     pub(crate) fn container(&self, id: &str) -> Option<Container> {
         self.containers.lock().get(id).cloned()
     }

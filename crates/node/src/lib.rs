@@ -13,6 +13,7 @@ mod host;
 mod layout;
 mod pod;
 mod pods;
+mod recall;
 mod references;
 mod registration;
 mod server;
@@ -59,6 +60,8 @@ pub struct Config {
     pub pressure_period: Duration,
     /// For how long the node vouches for itself each time that it renews its Lease.
     pub lease: Duration,
+    /// Whether the API is on another machine, and so may be away when the node starts.
+    pub is_remote: bool,
     /// What the Node reports as its `kubeletVersion`.
     pub kubernetes_version: String,
     /// Set to true once this run has reported the Node. Subscribe to it before calling [`run`].
@@ -84,6 +87,7 @@ impl Config {
             thresholds: Thresholds::default(),
             pressure_period: Duration::from_secs(60),
             lease: Duration::from_secs(40),
+            is_remote: false,
             pod_mtu: evenkeel_netfilter::pod::DEFAULT_MTU,
             kubernetes_version: "v1.34.0".into(),
             registered: watch::Sender::default(),

@@ -1,7 +1,9 @@
 //! Gives each pod of this node a worker, and clears away what is left of pods that no longer exist.
 
 use std::collections::{BTreeSet, HashMap};
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use evenkeel_cluster::{Cache, Change, Key, conditions};
 use evenkeel_placement::{Demand, Load, Misfit, misfits};
@@ -12,24 +14,47 @@ use tokio::task::JoinSet;
 use crate::context::Shared;
 use crate::pod::resize::{self, Pending};
 use crate::pod::{self, Assignment, PodExt};
-use crate::{Error, statics};
+use crate::{Error, recall, statics};
+
+/// For the API to answer at a start, before the node goes on with the pods that it remembers.
+const API_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) async fn run(context: &Shared) -> Result<(), Error> {
-    let (cache, nodes, _) = tokio::join!(context.pods(), context.node(), context.services());
+    let (mut entries, mut workers) = (HashMap::new(), JoinSet::new());
+    let meanwhile = async {
+        tokio::time::sleep(API_PATIENCE).await;
+        for pod in recall::pods(context).into_iter().map(Arc::new) {
+            let (entry, assignment) = Entry::new(pod.clone(), Demand::of(pod.spec()), None);
+            entries.insert(pod.uid().to_owned(), entry);
+            workers.spawn(pod::run(context.clone(), assignment));
+        }
+        while let Some(ended) = workers.join_next().await {
+            ended?;
+        }
+        std::future::pending::<Result<Infallible, Error>>().await
+    };
+    let (cache, nodes, _) = tokio::select! {
+        caches = async { tokio::join!(context.pods(), context.node(), context.services()) } => caches,
+        failure = meanwhile => match failure? {},
+    };
     registered(nodes).await;
     let mut changes = cache.subscribe();
-    let mut pods =
-        Pods { context, cache, nodes, entries: HashMap::new(), resizing: BTreeSet::new(), workers: JoinSet::new() };
+    let mut pods = Pods { context, cache, nodes, entries, resizing: BTreeSet::new(), workers };
 
     // Pods that run already are counted before any new one is judged.
     let mut present: Vec<Change<Pod>> = std::iter::from_fn(|| changes.try_next()).collect();
+    let listed: BTreeSet<_> = present.iter().filter_map(|change| change.new.as_deref()).map(PodExt::uid).collect();
+    // A remembered pod that has gone meanwhile is cleared away by its worker.
+    let gone: BTreeSet<_> = pods.entries.extract_if(|uid, _| !listed.contains(&**uid)).map(|(uid, _)| uid).collect();
     present.sort_by_key(|change| !change.versions().any(|pod| pods.was_admitted(pod)));
     present.into_iter().for_each(|change| pods.apply(change));
     pods.resize_all();
-    for uid in
-        context.pods_present().into_iter().filter(|uid| !pods.entries.contains_key(uid) && !statics::is_static(uid))
+    for uid in context
+        .pods_present()
+        .difference(&gone)
+        .filter(|uid| !pods.entries.contains_key(*uid) && !statics::is_static(uid))
     {
-        pods.workers.spawn(pod::purge(context.clone(), uid));
+        pods.workers.spawn(pod::purge(context.clone(), uid.clone()));
     }
     loop {
         tokio::select! {
@@ -69,6 +94,17 @@ struct Entry {
     demand: Option<Demand>,
 }
 
+impl Entry {
+    fn new(pod: Arc<Pod>, demand: Demand, misfit: Option<Misfit>) -> (Self, Assignment) {
+        let key = Key::of(&pod.metadata);
+        let ((updates, pods), (pending, resize)) = (watch::channel(pod), watch::channel(None));
+        (
+            Self { key, updates, pending, demand: misfit.is_none().then_some(demand) },
+            Assignment { pods, misfit, resize },
+        )
+    }
+}
+
 impl Pods<'_> {
     fn apply(&mut self, Change { key, old, new }: Change<Pod>) {
         if let Some(old) = old.filter(|old| new.as_ref().is_none_or(|new| new.uid() != old.uid())) {
@@ -97,12 +133,11 @@ impl Pods<'_> {
         let demand = Demand::of(pod.spec());
         let is_mirror = statics::mirrored(&pod).is_some();
         let misfit = if is_mirror || self.was_admitted(&pod) { None } else { self.misfit(&pod, &demand) };
-        let ((updates, pods), (pending, resize)) = (watch::channel(pod.clone()), watch::channel(None));
-        self.entries
-            .insert(pod.uid().to_owned(), Entry { key, updates, pending, demand: misfit.is_none().then_some(demand) });
+        let (entry, assignment) = Entry::new(pod.clone(), demand, misfit);
+        self.entries.insert(pod.uid().to_owned(), entry);
         // A mirror only takes up the room of its static pod.
         if !is_mirror {
-            self.workers.spawn(pod::run(self.context.clone(), Assignment { pods, misfit, resize }));
+            self.workers.spawn(pod::run(self.context.clone(), assignment));
         }
     }
 

@@ -19,5 +19,5 @@ pub use fit::{Misfit, misfits};
 pub use load::{Demand, HostPort, Load, allocatable};
 pub use neighbours::{Namespaces, Neighbours, has_pod_affinity};
 use spread::Spread;
-pub use taints::{tolerates, untolerated};
+pub use taints::{tolerates, toleration, untolerated};
 use volumes::claims;

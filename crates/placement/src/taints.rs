@@ -1,9 +1,14 @@
 //! Taints and tolerations.
 
-use k8s_openapi::api::core::v1::{Node, PodSpec, Taint};
+use k8s_openapi::api::core::v1::{Node, PodSpec, Taint, Toleration};
 
 pub fn tolerates(pod: &PodSpec, taint: &Taint) -> bool {
-    pod.tolerations.iter().flatten().any(|toleration| {
+    toleration(pod, taint).is_some()
+}
+
+/// The first of the pod's tolerations that covers the taint.
+pub fn toleration<'a>(pod: &'a PodSpec, taint: &Taint) -> Option<&'a Toleration> {
+    pod.tolerations.iter().flatten().find(|toleration| {
         let covers = |wanted: &Option<String>, actual: &str| text(wanted).is_empty() || text(wanted) == actual;
         covers(&toleration.effect, &taint.effect)
             && covers(&toleration.key, &taint.key)

@@ -20,6 +20,7 @@ mod images;
 mod jobs;
 mod joining;
 mod lifecycle;
+mod lost_nodes;
 mod machine;
 mod network;
 mod nodes;

@@ -118,7 +118,8 @@ fn check_mirror(call: &Call, node: &str, pod: &Value) -> Verdict {
 
 fn check_node(object: &Value, old: Option<&Value>) -> Verdict {
     let before = old.unwrap_or(&Value::Null);
-    for (part, field) in [("spec", "taints"), ("spec", "configSource"), ("metadata", "ownerReferences")] {
+    let spec = ["taints", "configSource", "podCIDRs"].map(|field| ("spec", field));
+    for (part, field) in spec.into_iter().chain(["ownerReferences", "finalizers"].map(|field| ("metadata", field))) {
         require(old.is_none() || object[part][field] == before[part][field], &format!("may not change its {field}"))?;
     }
     require(has_joined(object) == has_joined(before), "may not change whether it has joined")?;

@@ -9,6 +9,7 @@ pub mod token;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use evenkeel_kinds::core::JOINED_WITH;
 use evenkeel_kinds::json::Json;
 use evenkeel_pki::{Authority, Binding, NodeSet};
 use futures::future::BoxFuture;
@@ -34,9 +35,6 @@ pub const JOIN: &str = "/evenkeel/v1/join";
 pub const RENEW: &str = "/evenkeel/v1/renew";
 /// The reason of the 401 that the certificates of a removed node get.
 pub const REMOVED: &str = "NodeRemoved";
-
-/// The annotation of a Node that has joined. It holds the id of the token.
-const JOINED: &str = "evenkeel.io/joined-with";
 
 pub struct Config {
     /// The PEM of the authority that the server's own certificate is from.
@@ -133,7 +131,7 @@ async fn admit(server: &Arc<Server>, application: &Application) -> Result<Bindin
     }
     let labels = json!({"node-role.kubernetes.io/worker": ""});
     let node = json!({
-        "metadata": {"name": name, "labels": labels, "annotations": {JOINED: token.id}},
+        "metadata": {"name": name, "labels": labels, "annotations": {JOINED_WITH: token.id}},
         "status": {"addresses": [{"type": "InternalIP", "address": address}]},
     });
     own::send(server, Request::post("/api/v1/nodes"), &node).await?;
@@ -162,7 +160,7 @@ fn refusal(code: u16, reason: &str, message: &str) -> Failure {
 }
 
 pub(crate) fn has_joined(node: &Value) -> bool {
-    node["metadata"]["annotations"][JOINED].is_string()
+    node["metadata"]["annotations"][JOINED_WITH].is_string()
 }
 
 /// What the certificates of the node of this name are bound to, if it is one that has joined.

@@ -7,6 +7,7 @@ mod definitions;
 mod eviction;
 mod extensions;
 mod hook;
+mod membership;
 mod nodes;
 mod openapi;
 mod operations;

@@ -107,7 +107,14 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
 fn keep_clients(parts: &mut Parts, plan: &Plan, cluster: &Cluster, root_ca_pem: String, signer: Arc<Authority>) {
     let (pod_range, node_prefix_len) = (plan.fixed.pod_range, plan.fixed.node_prefix_len());
     let arrivals = evenkeel_controllers::Arrivals::new(plan.patience);
-    let config = evenkeel_controllers::Config { root_ca_pem, signer, pod_range, node_prefix_len, arrivals };
+    let config = evenkeel_controllers::Config {
+        root_ca_pem,
+        signer,
+        pod_range,
+        node_prefix_len,
+        arrivals,
+        node_grace: plan.node_grace(),
+    };
     if plan.has(Part::Controllers) || plan.has(Part::Node) {
         let (cluster, config) = (cluster.clone(), config.clone());
         let allocate = move || evenkeel_controllers::allocate_pod_ranges(cluster.clone(), config.clone());

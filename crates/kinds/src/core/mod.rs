@@ -21,6 +21,9 @@ use crate::Subresource::{
 use crate::check::At;
 use crate::{Kind, Rules, Traits};
 
+/// The annotation of a Node that has joined, whose certificates end with the object. It holds the id of the token.
+pub const JOINED_WITH: &str = "evenkeel.io/joined-with";
+
 pub(crate) const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
 
 fn kind(name: &str, plural: &str, rules: impl Rules + 'static) -> Kind {

@@ -30,6 +30,7 @@ use crate::layout::write_file;
 use crate::pod::downward::Downward;
 use crate::pod::state::{Event, Role, Run, StopReason};
 use crate::pod::{PodExt, Scope};
+use crate::recall;
 
 /// What a container's ID begins with in the API.
 pub(crate) const ID_PREFIX: &str = "evenkeel://";
@@ -158,25 +159,13 @@ async fn prepare(member: &Member, mut labels: Labels, address: Ipv4Addr) -> Resu
     let (context, pod, folders) = (&scope.context, &*scope.pod, scope.folders());
     let image = image::ensure(member).await?;
     crate::volumes::host::check(scope, spec).await?;
-    let objects = scope.references.read(env::wanted(spec), false).await?;
-    let mut links = Vec::new();
-    // Only a static pod can be here before the Services are, and it must start while the API is away.
-    if let Ok(services) = tokio::time::timeout(SERVICES_PATIENCE, context.services()).await {
-        links.extend(services.get(&evenkeel_cluster::Key::new("default", "kubernetes")));
-        links.extend(
-            services
-                .in_namespace(pod.namespace())
-                .into_iter()
-                .filter(|_| pod.spec().enable_service_links != Some(false)),
-        );
-    }
-    let downward = Downward {
-        pod,
-        host_address: context.config.address,
-        pod_address: Some(address),
-        capacity: context.allocatable(),
+    let env = match recall::env(scope, &spec.name) {
+        Some(last) if !context.has_reached_api() => last,
+        last => match (environment(member, address).await, last) {
+            (Err(Fault::Unreadable { .. }), Some(last)) => last,
+            (fresh, _) => fresh?,
+        },
     };
-    let env = env::resolve(spec, &downward, &objects, &links)?;
 
     let message_file = folders.termination_message(&spec.name, labels.attempt);
     write_file(&message_file, b"", 0o666)?;
@@ -203,6 +192,31 @@ async fn prepare(member: &Member, mut labels: Labels, address: Ipv4Addr) -> Resu
     };
     record.labels.extend(stop::labels(member));
     Ok((runtime_spec, record))
+}
+
+async fn environment(Member { scope, spec, .. }: &Member, address: Ipv4Addr) -> Result<env::Env, Fault> {
+    let (context, pod) = (&scope.context, &*scope.pod);
+    let objects = scope.references.read(env::wanted(spec), false).await?;
+    let mut links = Vec::new();
+    // Only a static pod can be here before the Services are, and it must start while the API is away.
+    if let Ok(services) = tokio::time::timeout(SERVICES_PATIENCE, context.services()).await {
+        links.extend(services.get(&evenkeel_cluster::Key::new("default", "kubernetes")));
+        links.extend(
+            services
+                .in_namespace(pod.namespace())
+                .into_iter()
+                .filter(|_| pod.spec().enable_service_links != Some(false)),
+        );
+    }
+    let downward = Downward {
+        pod,
+        host_address: context.config.address,
+        pod_address: Some(address),
+        capacity: context.allocatable(),
+    };
+    let env = env::resolve(spec, &downward, &objects, &links)?;
+    recall::keep_env(scope, &spec.name, &env);
+    Ok(env)
 }
 
 /// Whose processes the container sees, in a pod that has no pause process.

@@ -23,7 +23,7 @@ use crate::container::{self, Labels, Member, Stop};
 use crate::context::Shared;
 use crate::eviction;
 use crate::fault::Fault;
-use crate::{statics, volumes};
+use crate::{recall, statics, volumes};
 
 /// What a worker is told about its pod.
 pub(crate) struct Assignment {
@@ -112,10 +112,14 @@ impl Worker {
         let mut last = status::owned(self.scope.pod.status.as_ref());
         let mut objects = self.scope.references.changes();
         let mut reports: Option<watch::Sender<Report>> = None;
+        let mut kept = recall::Kept::default();
         loop {
             let now = Timestamp::now();
             self.state.add_slots(&self.scope.pod);
             self.state.resize.clone_from(&self.resize.borrow());
+            if matches!((&self.state.sandbox, &self.state.volumes), (Stage::Ready(_), Volumes::Ready)) {
+                kept.update(&self.scope);
+            }
             let plan = plan(&self.scope.pod, &self.state, now);
             plan.actions.into_iter().for_each(|action| self.perform(action));
             self.report(&mut reports, &mut last, now);

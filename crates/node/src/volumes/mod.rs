@@ -21,13 +21,13 @@ use tokio::time::{Instant, sleep_until};
 
 use self::project::{Files, Projection};
 use self::tokens::Tokens;
-use crate::Error;
 use crate::container::resources::{amount, pod_memory_limit};
 use crate::fault::Fault;
 use crate::layout::{PodFolders, create_folder};
 use crate::pod::downward::Downward;
 use crate::pod::state::Event;
 use crate::pod::{PodExt, Scope};
+use crate::{Error, recall};
 
 /// For all of a pod's files from the API. A short spec can name one large key many times.
 const MAX_PROJECTED_BYTES: usize = 64 << 20;
@@ -56,7 +56,10 @@ pub(crate) fn stays_inside(path: &str) -> bool {
 pub(crate) async fn maintain(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod>>, events: mpsc::Sender<Event>) {
     let mut objects = scope.references.changes();
     let mut volumes = Volumes::default();
-    let (mut ready, mut failures) = (false, 0);
+    let (mut ready, mut failures) = (recall::has_volumes(&scope), 0);
+    if ready {
+        let _ = events.send(Event::Volumes(Ok(()))).await;
+    }
     loop {
         scope.pod = pods.borrow_and_update().clone();
         let outcome = Box::pin(volumes.refresh(&scope)).await;

@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use evenkeel_cluster::conditions::{self, Condition, pod_is_finished};
-use evenkeel_cluster::{Cache, Cluster, Key, Queue, now};
+use evenkeel_cluster::{Cache, Cluster, Key, Queue, now, selector};
+use evenkeel_kinds::core::JOINED_WITH;
 use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod, PodCondition};
 use serde_json::{Value, json};
 
+use super::{node_of, pods_on};
 use crate::patch;
 use crate::runner::{self, Outcome};
 
-/// Time for a node that was deleted to register again, and keep its pods.
+/// Time for a node that was deleted to register again, and keep its pods. One that had joined can't.
 const GRACE: Duration = Duration::from_secs(40);
 
 pub(crate) async fn run(cluster: &Cluster) {
@@ -22,7 +24,9 @@ pub(crate) async fn run(cluster: &Cluster) {
     let _triggers = [
         nodes.on_change(move |change| {
             if change.new.is_none() {
-                from_nodes.add_after(change.key.clone(), GRACE);
+                let had_joined =
+                    change.versions().any(|node| selector::annotation(&node.metadata, JOINED_WITH).is_some());
+                from_nodes.add_after(change.key.clone(), if had_joined { Duration::ZERO } else { GRACE });
             }
         }),
         pods.on_change(move |change| {
@@ -34,17 +38,13 @@ pub(crate) async fn run(cluster: &Cluster) {
     runner::work(&queue, &|node| reconcile(cluster, &pods, node).boxed()).await;
 }
 
-fn node_of(pod: &Pod) -> Option<Key> {
-    pod.spec.as_ref()?.node_name.as_ref().filter(|name| !name.is_empty()).map(Key::global)
-}
-
 async fn reconcile(cluster: &Cluster, pods: &Cache<Pod>, node: Key) -> Outcome {
     if cluster.api::<Node>().metadata_only().get(&node).await?.is_some() {
         return Ok(None);
     }
     let api = cluster.api::<Pod>();
-    for pod in pods.list().iter().filter(|pod| node_of(pod).as_ref() == Some(&node)) {
-        if let Some(patch) = fail(pod, now()) {
+    for pod in pods_on(pods, &node) {
+        if let Some(patch) = fail(&pod, now()) {
             api.merge_status(&Key::of(&pod.metadata), &patch).await?;
         }
         api.delete(&pod.metadata, json!({"gracePeriodSeconds": 0})).await?;
