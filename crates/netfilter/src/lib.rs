@@ -2,6 +2,8 @@
 //!
 //! - [`pod`] connects a network namespace to the host: [`pod::attach`] and [`pod::detach`].
 //! - [`host_ports`] leads ports of the machine to pods.
+//! - [`tunnel`] joins the nodes' ranges over VXLAN.
+//! - [`Watcher`] tells when another program changes a table, a link or a route.
 //! - [`Links`] makes and removes links, addresses and routes.
 //! - [`nftables`] changes one table in atomic batches.
 //! - [`conntrack`] forgets flows.
@@ -17,12 +19,16 @@ pub mod host_ports;
 mod links;
 pub mod listeners;
 mod message;
+mod neighbours;
 pub mod nftables;
 pub mod pod;
 mod socket;
 pub mod sysctl;
 #[cfg(test)]
 mod tests;
+pub mod tunnel;
+mod watcher;
 
 pub use error::Error;
-pub use links::{LINK_GROUP, Links, Route};
+pub use links::{LINK_GROUP, Link, Links, Route};
+pub use watcher::{Intrusion, Subject, Watcher};

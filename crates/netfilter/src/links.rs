@@ -1,15 +1,16 @@
 //! Links, addresses, neighbours and routes.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use ipnet::Ipv4Net;
-use libc::{IFA_ADDRESS, IFA_LOCAL, NDA_DST, NDA_LLADDR, RTA_DST, RTA_GATEWAY, RTA_OIF};
+use libc::{IFA_ADDRESS, IFA_LOCAL, RTA_DST, RTA_GATEWAY, RTA_OIF};
 use libc::{IFLA_ADDRESS, IFLA_GROUP, IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_LINKINFO, IFLA_MTU};
 use nix::errno::Errno;
 
 use crate::error::tolerate;
-use crate::message::{CREATE, DUMP, EXCLUSIVE, Message, REPLACE, field, find};
+use crate::message::{CREATE, DUMP, EXCLUSIVE, Message, REPLACE, field, find, text};
 use crate::socket::Socket;
 use crate::{Error, sysctl};
 
@@ -19,12 +20,14 @@ pub const LINK_GROUP: u32 = 0x656b;
 const ROUTE_PROTOCOL: u8 = 107;
 const INET: u8 = 2;
 const VETH_PEER: u16 = 1;
-const UP: u32 = 0x1;
+pub(crate) const VXLAN_LOCAL: u16 = 4;
+const LOOPBACK: u32 = 0x8;
+pub(crate) const UP: u32 = 0x1;
 const NO_ARP: u32 = 0x80;
 /// The size of `struct ifinfomsg`.
-const LINK_HEADER: usize = 16;
+pub(crate) const LINK_HEADER: usize = 16;
 /// The size of `struct rtmsg`.
-const ROUTE_HEADER: usize = 12;
+pub(crate) const ROUTE_HEADER: usize = 12;
 
 /// Where a route leads. Links are given by index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +38,40 @@ pub enum Route {
     Unreachable,
 }
 
+/// A link as the kernel has it.
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub index: u32,
+    pub alias: Option<String>,
+    pub(crate) mtu: u32,
+    pub(crate) is_loopback: bool,
+    pub(crate) hardware: Option<[u8; 6]>,
+    pub(crate) tunnel_source: Option<Ipv4Addr>,
+    is_up: bool,
+    group: Option<u32>,
+}
+
+impl Link {
+    /// It is up, and in [`LINK_GROUP`].
+    pub fn is_in_service(&self) -> bool {
+        self.is_up && self.group == Some(LINK_GROUP)
+    }
+
+    fn decode(reply: &[u8]) -> Option<Self> {
+        let (flags, attributes) = (u32::from_ne_bytes(field(reply, 8)?), reply.get(LINK_HEADER..)?);
+        Some(Self {
+            index: u32::from_ne_bytes(field(reply, 4)?),
+            alias: text(attributes, &[libc::IFLA_IFALIAS]).map(Into::into),
+            mtu: number(attributes, IFLA_MTU)?,
+            is_loopback: flags & LOOPBACK != 0,
+            hardware: find(attributes, &[IFLA_ADDRESS]).and_then(|bytes| field(bytes, 0)),
+            tunnel_source: address(attributes, &[IFLA_LINKINFO, IFLA_INFO_DATA, VXLAN_LOCAL]),
+            is_up: flags & UP != 0,
+            group: number(attributes, IFLA_GROUP),
+        })
+    }
+}
+
 /// One end of a veth pair.
 pub(crate) struct End<'a> {
     pub(crate) name: &'a str,
@@ -43,7 +80,7 @@ pub(crate) struct End<'a> {
 }
 
 /// The links and routes of the network namespace in which it was opened.
-pub struct Links(Socket);
+pub struct Links(pub(crate) Socket);
 
 impl Links {
     pub fn open() -> Result<Self, Error> {
@@ -59,6 +96,8 @@ impl Links {
         tolerate(Errno::EEXIST, self.add_veth(&end(name, 0), &end(&peer, 1), 1500))?;
         for link in [&peer, name] {
             sysctl::disable_ipv6(link)?;
+            let mut message = Message::new(format!("group the link {link}"), libc::RTM_SETLINK, 0, &link_header(0));
+            self.0.execute(message.text(IFLA_IFNAME, link).native(IFLA_GROUP, LINK_GROUP))?;
             self.set_flags(link, UP | NO_ARP)?;
         }
         self.index(name)
@@ -100,15 +139,21 @@ impl Links {
         tolerate(Errno::ESRCH, self.0.execute(&message))
     }
 
-    /// The destinations of the routes that this crate made.
-    pub fn routes(&mut self) -> Result<Vec<Ipv4Net>, Error> {
+    /// The routes that this crate made.
+    pub fn routes(&mut self) -> Result<BTreeMap<Ipv4Net, Route>, Error> {
         let mut request = Message::new("list routes", libc::RTM_GETROUTE, DUMP, &[INET]);
         request.raw(&[0; ROUTE_HEADER - 1]);
         let ours = |route: &[u8]| {
             let [_, length, _, _, _, ROUTE_PROTOCOL] = field(route, 0)? else { return None };
-            Ipv4Net::new(field::<4>(find(route.get(ROUTE_HEADER..)?, &[RTA_DST])?, 0)?.into(), length).ok()
+            let attributes = route.get(ROUTE_HEADER..)?;
+            let route = match (number(attributes, RTA_OIF), address(attributes, &[RTA_GATEWAY])) {
+                (Some(link), Some(gateway)) => Route::Gateway(link, gateway),
+                (Some(link), None) => Route::Link(link),
+                (None, _) => Route::Unreachable,
+            };
+            Some((Ipv4Net::new(address(attributes, &[RTA_DST])?, length).ok()?, route))
         };
-        let mut found = Vec::new();
+        let mut found = BTreeMap::new();
         self.0.query(&request, |route| found.extend(ours(route)))?;
         Ok(found)
     }
@@ -117,7 +162,7 @@ impl Links {
     pub fn remove_all(&mut self) -> Result<(), Error> {
         let mut message = Message::new("delete the cluster's links", libc::RTM_DELLINK, 0, &link_header(0));
         tolerate(Errno::ENODEV, self.0.execute(message.native(IFLA_GROUP, LINK_GROUP)))?;
-        self.routes()?.into_iter().try_for_each(|route| self.remove_route(route))
+        self.routes()?.into_keys().try_for_each(|route| self.remove_route(route))
     }
 
     pub(crate) fn add_veth(&mut self, here: &End<'_>, peer: &End<'_>, mtu: u32) -> Result<(), Error> {
@@ -159,22 +204,37 @@ impl Links {
     }
 
     pub(crate) fn index(&mut self, name: &str) -> Result<u32, Error> {
+        Ok(self.link(name)?.ok_or_else(|| Error::new(format!("find the link {name}"), Errno::ENODEV))?.index)
+    }
+
+    pub fn link(&mut self, name: &str) -> Result<Option<Link>, Error> {
         let mut message = Message::new(format!("find the link {name}"), libc::RTM_GETLINK, 0, &link_header(0));
-        let mut index = None;
-        self.0.query(message.text(IFLA_IFNAME, name), |link| index = field(link, 4).map(u32::from_ne_bytes))?;
-        index.ok_or_else(|| Error::new(message.action, Errno::ENODEV))
+        self.describe(message.text(IFLA_IFNAME, name))
+    }
+
+    pub(crate) fn link_at(&mut self, index: u32) -> Result<Option<Link>, Error> {
+        let header = [0, index, 0, 0].map(u32::to_ne_bytes);
+        self.describe(&Message::new(format!("find link {index}"), libc::RTM_GETLINK, 0, header.as_flattened()))
+    }
+
+    fn describe(&mut self, request: &Message) -> Result<Option<Link>, Error> {
+        let mut link = None;
+        tolerate(Errno::ENODEV, self.0.query(request, |reply| link = Link::decode(reply)))?;
+        Ok(link)
+    }
+
+    /// Every address, with its link's index.
+    pub fn addresses(&mut self) -> Result<Vec<(u32, Ipv4Addr)>, Error> {
+        let request = Message::new("list addresses", libc::RTM_GETADDR, DUMP, &[INET, 0, 0, 0, 0, 0, 0, 0]);
+        let decode = |reply: &[u8]| Some((u32::from_ne_bytes(field(reply, 4)?), address(reply.get(8..)?, &[IFA_LOCAL])?));
+        let mut found = Vec::new();
+        self.0.query(&request, |reply| found.extend(decode(reply)))?;
+        Ok(found)
     }
 
     /// A link's free-form description. `None` if it has none, or doesn't exist.
     pub fn alias(&mut self, name: &str) -> Result<Option<String>, Error> {
-        let mut message = Message::new(format!("find the link {name}"), libc::RTM_GETLINK, 0, &link_header(0));
-        let mut alias = None;
-        let read = |link: &[u8]| {
-            let text = link.get(LINK_HEADER..).and_then(|attributes| find(attributes, &[libc::IFLA_IFALIAS]));
-            alias = text.map(|text| String::from_utf8_lossy(text).trim_end_matches('\0').to_owned());
-        };
-        tolerate(Errno::ENODEV, self.0.query(message.text(IFLA_IFNAME, name), read))?;
-        Ok(alias)
+        Ok(self.link(name)?.and_then(|link| link.alias))
     }
 
     /// The kernel takes up to 255 bytes.
@@ -182,21 +242,22 @@ impl Links {
         let mut message = Message::new(format!("describe the link {name}"), libc::RTM_SETLINK, 0, &link_header(0));
         self.0.execute(message.text(IFLA_IFNAME, name).bytes(libc::IFLA_IFALIAS, alias.as_bytes()))
     }
-
-    pub(crate) fn set_neighbour(&mut self, link: u32, address: Ipv4Addr, hardware: [u8; 6]) -> Result<(), Error> {
-        let action = format!("add the neighbour {address}");
-        let mut message = Message::new(action, libc::RTM_NEWNEIGH, CREATE | REPLACE, &[INET, 0, 0, 0]);
-        message.raw(&link.to_ne_bytes()).raw(&libc::NUD_PERMANENT.to_ne_bytes()).raw(&[0, 0]);
-        self.0.execute(message.bytes(NDA_DST, &address.octets()).bytes(NDA_LLADDR, &hardware))
-    }
 }
 
 /// A `struct ifinfomsg` that sets `flags` and changes no others.
-fn link_header(flags: u32) -> Vec<u8> {
+pub(crate) fn link_header(flags: u32) -> Vec<u8> {
     [0, 0, flags, flags].into_iter().flat_map(u32::to_ne_bytes).collect()
 }
 
 /// A `struct rtmsg`, up to its flags.
 fn route_header(to: Ipv4Net, scope: u8, kind: u8) -> [u8; 8] {
     [INET, to.prefix_len(), 0, 0, libc::RT_TABLE_MAIN, ROUTE_PROTOCOL, scope, kind]
+}
+
+fn number(attributes: &[u8], kind: u16) -> Option<u32> {
+    field(find(attributes, &[kind])?, 0).map(u32::from_ne_bytes)
+}
+
+fn address(attributes: &[u8], path: &[u16]) -> Option<Ipv4Addr> {
+    field::<4>(find(attributes, path)?, 0).map(Into::into)
 }

@@ -50,6 +50,10 @@ impl Message {
         self.bytes(kind, &value.to_be_bytes())
     }
 
+    pub(crate) fn millis(&mut self, kind: u16, time: std::time::Duration) -> &mut Self {
+        self.bytes(kind, &u64::try_from(time.as_millis()).unwrap_or(u64::MAX).to_be_bytes())
+    }
+
     pub(crate) fn nest(&mut self, kind: u16, fill: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
         self.attribute(kind | NESTED, fill)
     }
@@ -83,18 +87,24 @@ pub(crate) fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; 
     bytes.get(offset..)?.first_chunk().copied()
 }
 
+/// As [`find`], for a string.
+pub(crate) fn text<'a>(attributes: &'a [u8], path: &[u16]) -> Option<&'a str> {
+    Some(str::from_utf8(find(attributes, path)?).ok()?.trim_end_matches('\0'))
+}
+
+/// The kind and value of each attribute.
+pub(crate) fn each(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let length = usize::from(u16::from_ne_bytes(field(rest, 0)?));
+        let attribute = (u16::from_ne_bytes(field(rest, 2)?) & 0x3fff, rest.get(4..length)?);
+        rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some(attribute)
+    })
+}
+
 /// The value of the attribute at the end of `path`, each step of which is nested in the one before.
 pub(crate) fn find<'a>(attributes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
-    path.iter().try_fold(attributes, |mut rest, wanted| {
-        loop {
-            let length = usize::from(u16::from_ne_bytes(field(rest, 0)?));
-            let value = rest.get(4..length)?;
-            if u16::from_ne_bytes(field(rest, 2)?) & 0x3fff == *wanted {
-                return Some(value);
-            }
-            rest = rest.get(length.next_multiple_of(4)..)?;
-        }
-    })
+    path.iter().try_fold(attributes, |within, wanted| Some(each(within).find(|(kind, _)| kind == wanted)?.1))
 }
 
 #[cfg(test)]

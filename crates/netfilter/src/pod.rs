@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns, unshare};
 
 use crate::links::End;
+use crate::neighbours::Book;
 use crate::nftables::{Action, Field, Rule};
 use crate::{Error, LINK_GROUP, Links, Route, sysctl};
 
@@ -25,6 +26,11 @@ const HOST_HARDWARE: [u8; 6] = [0x02, 0x65, 0x6b, 0, 0, 1];
 /// The host's end of the link to `address`: `ek0a800005` for 10.128.0.5.
 pub fn link_name(address: Ipv4Addr) -> String {
     format!("ek{:08x}", address.to_bits())
+}
+
+/// The reverse of [`link_name`].
+pub fn address_of(link: &str) -> Option<Ipv4Addr> {
+    u32::from_str_radix(link.strip_prefix("ek")?, 16).ok().map(Ipv4Addr::from_bits)
 }
 
 /// Brings up `lo` and `eth0` in `namespace` (an open `/proc/PID/ns/net`, or a bind mount of one) and routes `address`
@@ -48,6 +54,15 @@ pub fn attach(namespace: impl AsFd, address: Ipv4Addr, mtu: u32) -> Result<(), E
             tracing::warn!("{error}");
         }
     })
+}
+
+/// Routes `address` again after another program has interfered, with a new link if the old one is gone.
+pub fn repair(namespace: impl AsFd, address: Ipv4Addr, mtu: u32) -> Result<(), Error> {
+    let (mut host, name) = (Links::open()?, link_name(address));
+    match host.link(&name)? {
+        Some(_) => configure(&mut host, &mut links_in(namespace.as_fd())?, &name, address),
+        None => attach(namespace, address, mtu),
+    }
 }
 
 /// Stops routing `address`, which also stops the pod from sending. Calling it twice is harmless.
@@ -101,14 +116,14 @@ fn configure(host: &mut Links, inside: &mut Links, name: &str, address: Ipv4Addr
     inside.set_up(POD_LINK)?;
     let link = inside.index(POD_LINK)?;
     inside.ensure_address(link, address, true)?;
-    inside.set_neighbour(link, GATEWAY, HOST_HARDWARE)?;
+    inside.set_neighbour(Book::Arp, link, GATEWAY, HOST_HARDWARE)?;
     inside.set_route(Ipv4Net::default(), Route::Gateway(link, GATEWAY))?;
     let link = host.index(name)?;
-    host.set_neighbour(link, address, hardware(address))?;
+    host.set_neighbour(Book::Arp, link, address, hardware(address))?;
     host.set_route(address.into(), Route::Link(link))
 }
 
-fn hardware(address: Ipv4Addr) -> [u8; 6] {
+pub(crate) fn hardware(address: Ipv4Addr) -> [u8; 6] {
     let [a, b, c, d] = address.octets();
     [0x0a, 0x58, a, b, c, d]
 }

@@ -2,11 +2,12 @@
 
 use std::io::Read;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::socket::{MsgFlags, recv, setsockopt, sockopt};
-use socket2::{Domain, Protocol, Type};
+use nix::sys::socket::{MsgFlags, NetlinkAddr, bind, recv, setsockopt, sockopt};
+use socket2::{Domain, Protocol, SockFilter, Type};
 
 use crate::Error;
 use crate::message::{ACK, HEADER, Message, field, find};
@@ -14,9 +15,13 @@ use crate::message::{ACK, HEADER, Message, field, find};
 const ERROR: u16 = 2;
 const DONE: u16 = 3;
 /// The kernel fills no datagram beyond 32 KiB.
-const RECEIVE_BUFFER: usize = 64 << 10;
+pub(crate) const RECEIVE_BUFFER: usize = 64 << 10;
 /// Larger batches need a larger send buffer than the default.
 const SMALL_BATCH: usize = 64 << 10;
+
+/// Our sockets' ports all have this upper half, which no port that the kernel chooses has. Notifications carry their
+/// author's port. Its two bytes are equal, so it reads the same in either order.
+pub(crate) const OUR_PORTS: u32 = 0x6b6b_0000;
 
 /// It stays in the network namespace that it was opened in.
 pub(crate) struct Socket {
@@ -27,8 +32,8 @@ pub(crate) struct Socket {
 impl Socket {
     pub(crate) fn open(protocol: i32) -> Result<Self, Error> {
         let open = || {
-            let domain = Domain::from(libc::AF_NETLINK);
-            let socket = socket2::Socket::new(domain, Type::DGRAM, Some(Protocol::from(protocol)))?;
+            let socket = unbound(protocol)?;
+            take_port(&socket)?;
             socket.set_read_timeout(Some(Duration::from_secs(10)))?;
             // Errors then carry an explanation, and no copy of the request.
             enable(&socket, libc::NETLINK_CAP_ACK)?;
@@ -101,8 +106,28 @@ impl Socket {
     }
 }
 
+fn unbound(protocol: i32) -> std::io::Result<socket2::Socket> {
+    socket2::Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, Some(Protocol::from(protocol)))
+}
+
+fn take_port(socket: &socket2::Socket) -> nix::Result<()> {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let address = || NetlinkAddr::new(OUR_PORTS | u32::from(NEXT.fetch_add(1, Ordering::Relaxed)), 0);
+    let mut attempts = (0..u16::MAX).map(|_| bind(socket.as_raw_fd(), &address()));
+    attempts.find(|outcome| *outcome != Err(Errno::EADDRINUSE)).unwrap_or(Err(Errno::EADDRINUSE))
+}
+
+/// A socket that never blocks, and gets those notifications of `groups` that pass `filter`.
+pub(crate) fn subscribe(protocol: i32, groups: &[u32], filter: &[SockFilter]) -> std::io::Result<socket2::Socket> {
+    let socket = unbound(protocol)?;
+    socket.set_nonblocking(true)?;
+    socket.attach_filter(filter)?;
+    bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups.iter().map(|group| 1 << (group - 1)).sum()))?;
+    Ok(socket)
+}
+
 /// The kind, sequence number and body of each message in a datagram.
-fn replies(mut rest: &[u8]) -> impl Iterator<Item = (u16, u32, &[u8])> {
+pub(crate) fn replies(mut rest: &[u8]) -> impl Iterator<Item = (u16, u32, &[u8])> {
     std::iter::from_fn(move || {
         let length = u32::from_ne_bytes(field(rest, 0)?) as usize;
         let reply =

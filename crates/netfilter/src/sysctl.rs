@@ -9,6 +9,11 @@ pub fn enable_forwarding() -> Result<(), Error> {
     set("ipv4/ip_forward", "1")
 }
 
+/// Whether [`enable_forwarding`] is in force.
+pub fn is_forwarding() -> bool {
+    fs::read_to_string("/proc/sys/net/ipv4/ip_forward").is_ok_and(|now| now.trim() == "1")
+}
+
 /// Writes only where the value differs, so a read-only `/proc/sys` that is already right is no obstacle.
 pub(crate) fn set(name: &str, value: &str) -> Result<(), Error> {
     let path = format!("/proc/sys/net/{name}");

@@ -51,7 +51,7 @@ mod privileged {
             assert_connected(&first);
             pod::detach(POD).unwrap();
             pod::detach(POD).unwrap();
-            assert_eq!(links.routes().unwrap(), []);
+            assert_eq!(links.routes().unwrap(), [].into());
             assert_connected(&new_pod());
         });
     }
@@ -98,7 +98,7 @@ mod privileged {
             assert_eq!(links.routes().unwrap().len(), 2);
             links.remove_all().unwrap();
             links.remove_all().unwrap();
-            assert_eq!(links.routes().unwrap(), []);
+            assert_eq!(links.routes().unwrap(), [].into());
             for name in ["stub", "stub-end", "ek0a800005"] {
                 assert!(links.index(name).is_err(), "{name}");
             }

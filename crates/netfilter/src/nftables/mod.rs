@@ -13,7 +13,8 @@ use std::time::Duration;
 use nix::errno::Errno;
 
 use crate::Error;
-use crate::message::{APPEND, CREATE, Message};
+use crate::error::tolerate;
+use crate::message::{APPEND, CREATE, DUMP, Message, each, find};
 use crate::socket::Socket;
 
 const SUBSYSTEM: u8 = 10;
@@ -31,6 +32,7 @@ const DELETE_RULE: u8 = 8;
 const NEW_SET: u8 = 9;
 const DELETE_SET: u8 = 11;
 const NEW_ELEMENTS: u8 = 12;
+const GET_ELEMENTS: u8 = 13;
 const DELETE_ELEMENTS: u8 = 14;
 /// Keeps a list of elements within an attribute's 64 KiB.
 const ELEMENTS_PER_MESSAGE: usize = 128;
@@ -73,6 +75,19 @@ impl Nftables {
             Err(error) if error.is(Errno::ENOENT) => Ok(false),
             outcome => outcome.map(|()| true),
         }
+    }
+
+    /// What an expiring set holds: nothing, if there is no such set.
+    pub fn remembered(&mut self, table: &str, set: &Set) -> Result<Vec<Element>, Error> {
+        const ELEMENTS: u16 = 3;
+        let kind = u16::from_be_bytes([SUBSYSTEM, GET_ELEMENTS]);
+        let (mut message, mut found) = (Message::new(format!("read the nftables set {}", set.name), kind, DUMP, &IPV4), Vec::new());
+        let read = |reply: &[u8]| {
+            let list = reply.get(IPV4.len()..).and_then(|rest| find(rest, &[ELEMENTS])).unwrap_or_default();
+            found.extend(each(list).filter_map(|(_, element)| Element::decode_expiring(element)));
+        };
+        tolerate(Errno::ENOENT, self.0.query(message.text(1, table).text(2, set.name), read))?;
+        Ok(found)
     }
 
     /// Applies the batch. When this returns, packets meet the new rules.

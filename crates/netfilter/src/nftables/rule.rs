@@ -1,6 +1,8 @@
 //! Rules: conditions on a packet's fields, then an action.
 
+use std::net::SocketAddrV4;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use ipnet::Ipv4Net;
 
@@ -11,6 +13,8 @@ use crate::message::Message;
 const VERDICT_REGISTER: u32 = 0;
 /// The first of the four-byte registers. A key with several columns fills those that follow.
 const REGISTER: u32 = 8;
+/// A bit of a connection's status.
+const DESTINATION_CHANGED: u32 = 0x20;
 
 /// Something known about a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,8 +37,19 @@ pub enum Field {
     OriginalDestination,
     /// Bits in the host's byte order.
     ConnectionState,
-    /// A random number below this one, in the host's byte order.
-    Random(u32),
+    /// Bits in the host's byte order.
+    ConnectionStatus,
+    /// The name of the link that it leaves by, padded to 16 bytes. Not for keys.
+    OutputName,
+    /// One of `count` numbers from `first` on, in the host's byte order.
+    Random { first: u32, count: u32 },
+}
+
+impl Field {
+    /// A fixed number for a key, in a form that every version of `nft` can print and read.
+    pub fn constant(number: u32) -> Self {
+        Self::Random { first: number, count: 1 }
+    }
 }
 
 /// What a rule does with a packet that meets its conditions.
@@ -54,6 +69,12 @@ pub enum Action {
     Dispatch(Vec<Field>, Set),
     /// Sends the connection to the address and port that a map holds for these fields, if it has them.
     Translate(Vec<Field>, Set),
+    /// Sends the connection to this address and port.
+    SendTo(SocketAddrV4),
+    /// Keeps these fields in an expiring set for that long from now. If the set is full, the rule ends here.
+    Remember(Vec<Field>, Set, Duration),
+    /// Keeps connection tracking, and so NAT, away from the packet.
+    Untrack,
 }
 
 #[derive(Clone, Debug)]
@@ -61,6 +82,7 @@ enum Step {
     Compare { field: Field, mask: Option<[u8; 4]>, equal: bool, value: Vec<u8> },
     Between(Field, RangeInclusive<Vec<u8>>),
     Member(Vec<Field>, String),
+    NotMember(Vec<Field>, Set),
     Act(Action),
 }
 
@@ -108,6 +130,29 @@ impl Rule {
         self.with(Step::Member(fields.to_vec(), set.name.into()))
     }
 
+    pub fn not_member(self, fields: &[Field], set: Set) -> Self {
+        self.with(Step::NotMember(fields.to_vec(), set))
+    }
+
+    /// Its connection's destination was changed.
+    pub fn is_translated(self) -> Self {
+        self.masked(Field::ConnectionStatus, DESTINATION_CHANGED.to_ne_bytes(), false, [0; 4])
+    }
+
+    /// It is for an address of this machine.
+    pub fn is_local(self) -> Self {
+        self.is(Field::DestinationKind, &u32::from(libc::RTN_LOCAL).to_ne_bytes())
+    }
+
+    /// Its connection has had no answer yet.
+    pub fn is_opening(self) -> Self {
+        self.masked(Field::ConnectionState, 8u32.to_ne_bytes(), false, [0; 4])
+    }
+
+    pub fn leaves_by(self, link: &str) -> Self {
+        self.is(Field::OutputName, format!("{link:\0<16}").as_bytes())
+    }
+
     pub fn then(self, action: Action) -> Self {
         self.with(Step::Act(action))
     }
@@ -127,6 +172,11 @@ impl Rule {
                 Step::Compare { field, mask, equal, value } => compare(list, *field, *mask, *equal, value),
                 Step::Between(field, range) => between(list, *field, range),
                 Step::Member(fields, set) => look_up(list, fields, set, None),
+                Step::NotMember(fields, set) => {
+                    load_key(list, fields);
+                    // Set, key's register, inverted.
+                    emit(list, "lookup", |it| it.text(1, set.name).big(2, REGISTER).big(5, 1));
+                }
                 Step::Act(action) => act(list, action),
             }
         }
@@ -145,7 +195,9 @@ fn load(list: &mut Message, field: Field, register: u32) {
     const META_INPUT_LINK: u32 = 4;
     const META_PROTOCOL: u32 = 16;
     const META_INPUT_GROUP: u32 = 21;
+    const META_OUTPUT_NAME: u32 = 7;
     const CT_STATE: u32 = 0;
+    const CT_STATUS: u32 = 2;
     const CT_DESTINATION: u32 = 20;
     const FIB_LINK: u32 = 1;
     const FIB_BY_SOURCE_AND_INPUT: u32 = 0x1 | 0x8;
@@ -172,8 +224,10 @@ fn load(list: &mut Message, field: Field, register: u32) {
         Field::DestinationKind => {
             emit(list, "fib", |it| it.big(1, register).big(2, FIB_KIND).big(3, FIB_BY_DESTINATION))
         }
-        // Register, modulus, random rather than counting.
-        Field::Random(below) => emit(list, "numgen", |it| it.big(1, register).big(2, below).big(3, 1)),
+        Field::ConnectionStatus => keyed(list, "ct", CT_STATUS),
+        Field::OutputName => keyed(list, "meta", META_OUTPUT_NAME),
+        // Register, modulus, random rather than counting, offset.
+        Field::Random { first, count } => emit(list, "numgen", |it| it.big(1, register).big(2, count).big(3, 1).big(4, first)),
     }
 }
 
@@ -196,10 +250,14 @@ fn between(list: &mut Message, field: Field, range: &RangeInclusive<Vec<u8>>) {
     }
 }
 
-fn look_up(list: &mut Message, fields: &[Field], set: &str, result: Option<u32>) {
+fn load_key(list: &mut Message, fields: &[Field]) {
     for (field, register) in fields.iter().zip(REGISTER..) {
         load(list, *field, register);
     }
+}
+
+fn look_up(list: &mut Message, fields: &[Field], set: &str, result: Option<u32>) {
+    load_key(list, fields);
     // Set, key's register, value's register.
     emit(list, "lookup", |it| result.into_iter().fold(it.text(1, set).big(2, REGISTER), |it, to| it.big(3, to)));
 }
@@ -211,6 +269,9 @@ fn act(list: &mut Message, action: &Action) {
     const FULLY_RANDOM: u32 = 0x10;
     const DESTINATION_NAT: u32 = 1;
     const IPV4: u32 = 2;
+    const ADD_OR_RENEW: u32 = 1;
+    // Kind, family, address's register, port's register.
+    let translate = |list| emit(list, "nat", |it| it.big(1, DESTINATION_NAT).big(2, IPV4).big(3, REGISTER).big(5, REGISTER + 1));
     match action {
         Action::Accept => emit(list, "immediate", |it| verdict(it.big(1, VERDICT_REGISTER), 2, ACCEPT, None)),
         Action::Drop => emit(list, "immediate", |it| verdict(it.big(1, VERDICT_REGISTER), 2, DROP, None)),
@@ -222,8 +283,18 @@ fn act(list: &mut Message, action: &Action) {
         Action::Dispatch(fields, map) => look_up(list, fields, map.name, Some(VERDICT_REGISTER)),
         Action::Translate(fields, map) => {
             look_up(list, fields, map.name, Some(REGISTER));
-            // Kind, family, address's register, port's register.
-            emit(list, "nat", |it| it.big(1, DESTINATION_NAT).big(2, IPV4).big(3, REGISTER).big(5, REGISTER + 1));
+            translate(list);
         }
+        Action::SendTo(to) => {
+            emit(list, "immediate", |it| data(it.big(1, REGISTER), 2, &to.ip().octets()));
+            emit(list, "immediate", |it| data(it.big(1, REGISTER + 1), 2, &to.port().to_be_bytes()));
+            translate(list);
+        }
+        Action::Remember(fields, set, time) => {
+            load_key(list, fields);
+            // Set, operation, key's register, timeout.
+            emit(list, "dynset", |it| it.text(1, set.name).big(3, ADD_OR_RENEW).big(4, REGISTER).millis(6, *time));
+        }
+        Action::Untrack => emit(list, "notrack", |it| it),
     }
 }
