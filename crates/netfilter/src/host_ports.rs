@@ -41,15 +41,28 @@ pub fn set(all: &[Mapping], changed: &[Mapping], spared: Ipv4Addr) -> Result<(),
         fill(&mut batch, all);
     }
     nftables.commit(batch)?;
-    // This lets the machine reach the pod from 127.0.0.1. The table's guard keeps the pod from doing the reverse.
-    for mapping in changed.iter().filter(|mapping| all.contains(mapping)) {
-        sysctl::set(&format!("ipv4/conf/{}/route_localnet", pod::link_name(*mapping.to.ip())), "1")?;
-    }
+    changed.iter().filter(|mapping| all.contains(mapping)).try_for_each(admit_loopback)?;
     forget_flows(changed, spared)
 }
 
+/// Lets the machine reach the pod from 127.0.0.1. The table's guard keeps the pod from doing the reverse.
+pub fn admit_loopback(mapping: &Mapping) -> Result<(), Error> {
+    sysctl::set(&format!("ipv4/conf/{}/route_localnet", pod::link_name(*mapping.to.ip())), "1")
+}
+
+/// Writes the table anew, whatever has become of it.
+pub fn rewrite(all: &[Mapping], spared: Ipv4Addr) -> Result<(), Error> {
+    let (mut nftables, mut batch) = (Nftables::open()?, Batch::new(TABLE));
+    batch.delete_table();
+    if !all.is_empty() {
+        lay_out(&mut batch, spared);
+        fill(&mut batch, all);
+    }
+    nftables.commit(batch)?;
+    forget_flows(all, spared)
+}
+
 fn lay_out(batch: &mut Batch, spared: Ipv4Addr) {
-    const LOCAL: u32 = 2;
     batch.add_table();
     [ON_ONE, ON_ALL, PODS].iter().for_each(|set| batch.add_set(set));
     let fields = [Field::Destination, Field::Protocol, Field::DestinationPort];
@@ -58,8 +71,7 @@ fn lay_out(batch: &mut Batch, spared: Ipv4Addr) {
         // A look-up can miss an element in the instant that a batch replaces it, so each is tried a second time.
         both.iter().chain(&both).map(|action| rule.clone().then(action.clone())).collect::<Vec<_>>()
     };
-    let to_machine =
-        Rule::new().is(Field::DestinationKind, &LOCAL.to_ne_bytes()).is_not(Field::Destination, &spared.octets());
+    let to_machine = Rule::new().is_local().is_not(Field::Destination, &spared.octets());
     let arriving = to_machine.clone().outside(Field::Destination, LOOPBACK);
     batch.add_chain("arriving", Entry::Nat(Hook::Prerouting, -100), &translations(arriving));
     batch.add_chain("from-host", Entry::Nat(Hook::Output, -100), &translations(to_machine));

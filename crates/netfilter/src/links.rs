@@ -226,7 +226,8 @@ impl Links {
     /// Every address, with its link's index.
     pub fn addresses(&mut self) -> Result<Vec<(u32, Ipv4Addr)>, Error> {
         let request = Message::new("list addresses", libc::RTM_GETADDR, DUMP, &[INET, 0, 0, 0, 0, 0, 0, 0]);
-        let decode = |reply: &[u8]| Some((u32::from_ne_bytes(field(reply, 4)?), address(reply.get(8..)?, &[IFA_LOCAL])?));
+        let decode =
+            |reply: &[u8]| Some((u32::from_ne_bytes(field(reply, 4)?), address(reply.get(8..)?, &[IFA_LOCAL])?));
         let mut found = Vec::new();
         self.0.query(&request, |reply| found.extend(decode(reply)))?;
         Ok(found)

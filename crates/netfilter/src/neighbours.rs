@@ -22,14 +22,27 @@ pub(crate) enum Book {
 }
 
 impl Links {
-    pub(crate) fn set_neighbour(&mut self, book: Book, link: u32, address: Ipv4Addr, hardware: [u8; 6]) -> Result<(), Error> {
+    pub(crate) fn set_neighbour(
+        &mut self,
+        book: Book,
+        link: u32,
+        address: Ipv4Addr,
+        hardware: [u8; 6],
+    ) -> Result<(), Error> {
         let action = format!("add the neighbour {address}");
         let mut message = Message::new(action, libc::RTM_NEWNEIGH, CREATE | REPLACE, &header(book, link));
         self.0.execute(message.bytes(NDA_DST, &address.octets()).bytes(NDA_LLADDR, &hardware))
     }
 
-    pub(crate) fn remove_neighbour(&mut self, book: Book, link: u32, address: Ipv4Addr, hardware: [u8; 6]) -> Result<(), Error> {
-        let mut message = Message::new(format!("remove the neighbour {address}"), libc::RTM_DELNEIGH, 0, &header(book, link));
+    pub(crate) fn remove_neighbour(
+        &mut self,
+        book: Book,
+        link: u32,
+        address: Ipv4Addr,
+        hardware: [u8; 6],
+    ) -> Result<(), Error> {
+        let mut message =
+            Message::new(format!("remove the neighbour {address}"), libc::RTM_DELNEIGH, 0, &header(book, link));
         tolerate(Errno::ENOENT, self.0.execute(message.bytes(NDA_DST, &address.octets()).bytes(NDA_LLADDR, &hardware)))
     }
 

@@ -33,7 +33,7 @@ pub enum Subject<'a> {
     Route(Ipv4Net),
     /// Of the link with this index.
     Neighbour(u32),
-    /// Forwarding, among others.
+    /// A setting for all links, such as forwarding.
     Setting,
 }
 
@@ -157,6 +157,7 @@ fn foreign_only() -> [SockFilter; 4] {
 }
 
 fn subject(kind: u16, body: &[u8]) -> Option<Subject<'_>> {
+    const ALL_LINKS: [u8; 4] = [0xff; 4];
     let number = |offset| field(body, offset).map(u32::from_ne_bytes);
     match kind {
         // Every kind of nftables message has the table's name as its first attribute.
@@ -173,7 +174,7 @@ fn subject(kind: u16, body: &[u8]) -> Option<Subject<'_>> {
             Ipv4Net::new(address.into(), *body.get(1)?).ok().map(Subject::Route)
         }
         libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH => number(4).map(Subject::Neighbour),
-        libc::RTM_NEWNETCONF => Some(Subject::Setting),
+        libc::RTM_NEWNETCONF => (find(body.get(4..)?, &[1])? == ALL_LINKS).then_some(Subject::Setting),
         _ => None,
     }
 }

@@ -45,6 +45,10 @@ impl Addresses {
         Some(address)
     }
 
+    pub(crate) fn is_held(&self, address: Ipv4Addr) -> bool {
+        self.held.contains(&address)
+    }
+
     /// For an address that was never published.
     pub(crate) fn put_back(&mut self, address: Ipv4Addr) {
         self.held.remove(&address);

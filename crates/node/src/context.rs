@@ -8,7 +8,7 @@ use evenkeel_cluster::{Cache, Cluster, Listings, Recorder};
 use evenkeel_images::Store;
 use evenkeel_runtime::{Container, Runtime};
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{OnceCell, watch};
 
 use crate::addresses::Addresses;
@@ -35,6 +35,8 @@ pub(crate) struct Context {
     pub(crate) meter: Meter,
     /// Held while the kernel's host ports are brought in step with the sandboxes.
     pub(crate) host_ports: Mutex<()>,
+    /// Shared while a sandbox has lost its route but not yet its record, which a repair would take for damage.
+    pub(crate) detaching: RwLock<()>,
     /// Every container on the machine, running or ended, by its ID.
     containers: Mutex<HashMap<String, Container>>,
     pub(crate) statics: Statics,
@@ -64,6 +66,7 @@ impl Context {
             tenants: Tenants::default(),
             meter: Meter::default(),
             host_ports: Mutex::default(),
+            detaching: RwLock::default(),
             statics: Statics::default(),
             node: OnceCell::new(),
             pods: OnceCell::new(),

@@ -54,7 +54,6 @@ pub struct Config {
     /// Where the API server of this machine keeps its audit log.
     pub audit_dir: Option<PathBuf>,
     pub max_pods: u32,
-    pub pod_mtu: u32,
     pub thresholds: Thresholds,
     /// For how long a pressure condition outlasts its cause.
     pub pressure_period: Duration,
@@ -88,7 +87,6 @@ impl Config {
             pressure_period: Duration::from_secs(60),
             lease: Duration::from_secs(40),
             is_remote: false,
-            pod_mtu: evenkeel_netfilter::pod::DEFAULT_MTU,
             kubernetes_version: "v1.34.0".into(),
             registered: watch::Sender::default(),
             proxy: None,
@@ -134,6 +132,7 @@ pub async fn run(
         never = Box::pin(volumes::reclaim::run(&context)) => match never {},
         never = Box::pin(addresses::run(&context)) => match never {},
         failure = Box::pin(eviction::run(&context)) => match failure? {},
+        failure = Box::pin(pod::repair::run(&context)) => match failure? {},
         outcome = Box::pin(pods::run(&context)) => outcome,
         outcome = Box::pin(statics::run(&context)) => outcome,
         outcome = Box::pin(server::run(&context, listener, tls)) => outcome,

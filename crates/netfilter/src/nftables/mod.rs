@@ -81,7 +81,8 @@ impl Nftables {
     pub fn remembered(&mut self, table: &str, set: &Set) -> Result<Vec<Element>, Error> {
         const ELEMENTS: u16 = 3;
         let kind = u16::from_be_bytes([SUBSYSTEM, GET_ELEMENTS]);
-        let (mut message, mut found) = (Message::new(format!("read the nftables set {}", set.name), kind, DUMP, &IPV4), Vec::new());
+        let (mut message, mut found) =
+            (Message::new(format!("read the nftables set {}", set.name), kind, DUMP, &IPV4), Vec::new());
         let read = |reply: &[u8]| {
             let list = reply.get(IPV4.len()..).and_then(|rest| find(rest, &[ELEMENTS])).unwrap_or_default();
             found.extend(each(list).filter_map(|(_, element)| Element::decode_expiring(element)));

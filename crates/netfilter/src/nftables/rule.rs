@@ -42,7 +42,10 @@ pub enum Field {
     /// The name of the link that it leaves by, padded to 16 bytes. Not for keys.
     OutputName,
     /// One of `count` numbers from `first` on, in the host's byte order.
-    Random { first: u32, count: u32 },
+    Random {
+        first: u32,
+        count: u32,
+    },
 }
 
 impl Field {
@@ -227,7 +230,9 @@ fn load(list: &mut Message, field: Field, register: u32) {
         Field::ConnectionStatus => keyed(list, "ct", CT_STATUS),
         Field::OutputName => keyed(list, "meta", META_OUTPUT_NAME),
         // Register, modulus, random rather than counting, offset.
-        Field::Random { first, count } => emit(list, "numgen", |it| it.big(1, register).big(2, count).big(3, 1).big(4, first)),
+        Field::Random { first, count } => {
+            emit(list, "numgen", |it| it.big(1, register).big(2, count).big(3, 1).big(4, first))
+        }
     }
 }
 
@@ -271,7 +276,8 @@ fn act(list: &mut Message, action: &Action) {
     const IPV4: u32 = 2;
     const ADD_OR_RENEW: u32 = 1;
     // Kind, family, address's register, port's register.
-    let translate = |list| emit(list, "nat", |it| it.big(1, DESTINATION_NAT).big(2, IPV4).big(3, REGISTER).big(5, REGISTER + 1));
+    let translate =
+        |list| emit(list, "nat", |it| it.big(1, DESTINATION_NAT).big(2, IPV4).big(3, REGISTER).big(5, REGISTER + 1));
     match action {
         Action::Accept => emit(list, "immediate", |it| verdict(it.big(1, VERDICT_REGISTER), 2, ACCEPT, None)),
         Action::Drop => emit(list, "immediate", |it| verdict(it.big(1, VERDICT_REGISTER), 2, DROP, None)),

@@ -83,7 +83,9 @@ impl<Name: AsRef<str>> Set<Name> {
             Values::None => message,
             Values::Expiring => message.big(FLAGS, TIMEOUT | DYNAMIC),
             Values::Ranges => message.big(FLAGS, INTERVAL | CONCATENATED).nest(DESCRIPTION, |description| {
-                description.nest(2, |list| self.key.iter().fold(list, |list, column| list.nest(1, |it| it.big(1, column.bytes()))))
+                description.nest(2, |list| {
+                    self.key.iter().fold(list, |list, column| list.nest(1, |it| it.big(1, column.bytes())))
+                })
             }),
             Values::Chains => message.big(FLAGS, MAP).big(DATA_TYPE, VERDICT),
             Values::Data(data) => message.big(FLAGS, MAP).big(DATA_TYPE, kind(data)).big(DATA_LENGTH, length(data)),

@@ -7,7 +7,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use evenkeel_netfilter::nftables::{Action, Batch, Column, Element, Entry, Field, Hook, Rule, Set, Value, Values};
-use evenkeel_netfilter::{LINK_GROUP, pod};
+use evenkeel_netfilter::{LINK_GROUP, pod, tunnel};
 
 use super::plan::{Frontend, Protocol};
 use crate::Ranges;
@@ -56,16 +56,16 @@ pub(crate) fn lay_out(batch: &mut Batch, ranges: &Ranges) {
     let private = [ranges.dns, pod::GATEWAY];
     let input =
         private.map(|address| from_outside.clone().is(Field::Destination, &address.octets()).then(Action::Drop));
-    batch.add_chain("input", Entry::Filter(Hook::Input, FILTER), &input);
+    batch.add_chain("input", Entry::Filter(Hook::Input, FILTER), &[input, tunnel::input_guards()].concat());
 
     // Such a packet would escape translation, and its receiver would reset a healthy connection.
     let untranslatable = Rule::new().within(Field::Source, ranges.pods).is_invalid().then(Action::Drop);
-    let forward = [&[untranslatable][..], &refusals(ranges)].concat();
+    let forward = [&[untranslatable][..], &tunnel::forward_guards(ranges.pods), &refusals(ranges)].concat();
     batch.add_chain("forwarded", Entry::Filter(Hook::Forward, FILTER), &forward);
     batch.add_chain("output", Entry::Filter(Hook::Output, FILTER), &refusals(ranges));
 }
 
-fn masquerading(ranges: &Ranges) -> [Rule; 3] {
+fn masquerading(ranges: &Ranges) -> [Rule; 4] {
     let outbound = Rule::new().within(Field::Source, ranges.pods).outside(Field::Destination, ranges.pods);
     let to_service = Rule::new().within(Field::OriginalDestination, ranges.services);
     // The endpoint may have no route back to this client, or one that avoids this machine.
@@ -73,7 +73,8 @@ fn masquerading(ranges: &Ranges) -> [Rule; 3] {
         to_service.clone().outside(Field::Source, ranges.pods).is_not(Field::Destination, &ranges.dns.octets());
     // A pod would answer itself directly, and the answer would not be translated back.
     let hairpin = to_service.member(&[Field::Source, Field::Destination], HAIRPINS);
-    [outbound, foreign, hairpin].map(|rule| rule.then(Action::Masquerade))
+    let [a, b, c] = [outbound, foreign, hairpin].map(|rule| rule.then(Action::Masquerade));
+    [a, b, c, tunnel::masquerading(ranges.pods)]
 }
 
 /// For packets that still have a Service's address after translation, since it has no such port or no endpoint.
@@ -86,8 +87,10 @@ fn refusals(ranges: &Ranges) -> [Rule; 3] {
 
 /// Adds the chain for frontends with `count` endpoints.
 pub(super) fn add_chooser(batch: &mut Batch, count: usize) {
-    let draw =
-        |below| Rule::new().then(Action::Translate([&FRONTEND[..], &[Field::Random(below)]].concat(), ENDPOINTS));
+    let draw = |below| {
+        Rule::new()
+            .then(Action::Translate([&FRONTEND[..], &[Field::Random { first: 0, count: below }]].concat(), ENDPOINTS))
+    };
     // A batch can land between a packet's two look-ups and take the drawn slot away. The first slot always exists.
     batch.add_chain(&chooser(count), Entry::Goto, &[draw(u32::try_from(count).unwrap_or(u32::MAX)), draw(1)]);
 }

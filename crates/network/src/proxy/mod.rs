@@ -1,22 +1,27 @@
 //! The Service proxy: the kernel does the proxying, and this keeps its rules in step with the API.
 
 mod layout;
+mod nodes;
 mod plan;
-mod table;
 #[cfg(test)]
-mod tests;
+mod privileged;
+mod surroundings;
+mod table;
+mod wiring;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 
 use evenkeel_cluster::acknowledgements::{self, Programmed};
 use evenkeel_cluster::{Cluster, Key, Recorder, reference};
-use evenkeel_netfilter::{Links, Route, pod};
+use evenkeel_netfilter::Watcher;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 pub(crate) use self::layout::{STAND_IN, TABLE, lay_out};
+use self::surroundings::Surroundings;
 use self::table::Table;
+use self::wiring::Wiring;
 use crate::directory::{Directory, Updates};
 use crate::{Error, Ranges};
 
@@ -44,33 +49,55 @@ pub async fn run(cluster: Cluster, config: Config) -> Result<Infallible, Error> 
 }
 
 async fn follow(cluster: &Cluster, config: &Config) -> Result<Infallible, Error> {
-    let ranges = config.ranges;
-    let opening = spawn_blocking(move || route(&ranges).and_then(|()| Table::open(ranges)));
-    let (mut table, (mut directory, mut updates)) =
-        tokio::try_join!(async { Ok::<_, Error>(opening.await??) }, async { Ok(Directory::open(cluster).await) },)?;
-    let mut notices =
-        Notices { recorder: cluster.recorder("evenkeel-proxy").with_host(&config.node_name), given: HashMap::new() };
-    loop {
-        notices.review(&updates);
-        table = spawn_blocking(move || table.apply(&updates).map(|()| table)).await??;
-        config.ready.send_if_modified(|ready| !std::mem::replace(ready, true));
-        updates = Vec::new();
-        while updates.is_empty() {
-            config.programmed.send_modify(|programmed| programmed.revision = directory.revision);
-            updates = directory.changed().await;
-        }
+    let (ranges, watcher) = (config.ranges, Watcher::tables(&[TABLE])?);
+    let opening = spawn_blocking(move || Ok::<_, Error>((Wiring::open(ranges)?, Table::open(ranges)?)));
+    let known = async { Ok(tokio::join!(Directory::open(cluster), Surroundings::open(cluster, &config.node_name))) };
+    let ((wiring, table), ((directory, all), around)) = tokio::try_join!(async { opening.await? }, known)?;
+    let mut services = Services { around: &around, table: Some(table), notices: Notices::new(&around.recorder) };
+    services.apply(all, false).await?;
+    // Only now, so that no pod's packet leaves the machine unguarded or with its own address.
+    let ready = || _ = config.ready.send_if_modified(|ready| !std::mem::replace(ready, true));
+    tokio::select! {
+        outcome = wiring.keep(&around, ready) => outcome,
+        outcome = services.keep(directory, watcher, config) => outcome,
     }
 }
 
-/// Keeps the cluster's ranges off the default route, and makes the DNS address local.
-fn route(ranges: &Ranges) -> Result<(), evenkeel_netfilter::Error> {
-    let mut links = Links::open()?;
-    let stub = links.ensure_stub(STUB_LINK)?;
-    // The source of the host's own connections to Services, so they work on a machine with no other address.
-    links.ensure_address(stub, pod::GATEWAY, true)?;
-    links.ensure_address(stub, ranges.dns, false)?;
-    links.set_route(ranges.services, Route::Link(stub))?;
-    links.set_route(ranges.pods, Route::Unreachable)
+struct Services<'a> {
+    around: &'a Surroundings,
+    table: Option<Table>,
+    notices: Notices,
+}
+
+impl Services<'_> {
+    async fn keep(
+        mut self,
+        mut directory: Directory,
+        mut watcher: Watcher,
+        config: &Config,
+    ) -> Result<Infallible, Error> {
+        let _ = config.ready.subscribe().wait_for(|ready| *ready).await;
+        loop {
+            config.programmed.send_modify(|programmed| programmed.revision = directory.revision);
+            tokio::select! {
+                updates = directory.changed() => if !updates.is_empty() { self.apply(updates, false).await? },
+                intrusion = watcher.changed() => {
+                    self.apply(Vec::new(), true).await?;
+                    self.around.table_restored(TABLE, &intrusion);
+                }
+            }
+        }
+    }
+
+    async fn apply(&mut self, updates: Updates, anew: bool) -> Result<(), Error> {
+        self.notices.review(&updates);
+        let Some(mut table) = self.table.take() else { return Ok(()) };
+        self.table = Some(
+            spawn_blocking(move || if anew { table.replace() } else { table.apply(&updates) }.map(|()| table))
+                .await??,
+        );
+        Ok(())
+    }
 }
 
 /// Tells each Service, once, what it asks for in vain.
@@ -80,6 +107,10 @@ struct Notices {
 }
 
 impl Notices {
+    fn new(recorder: &Recorder) -> Self {
+        Self { recorder: recorder.clone(), given: HashMap::new() }
+    }
+
     fn review(&mut self, updates: &Updates) {
         for (key, listing) in updates {
             let (before, features) = (self.given.remove(key), plan::unsupported(listing));

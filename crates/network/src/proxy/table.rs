@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use evenkeel_cluster::Key;
 use evenkeel_netfilter::nftables::{Batch, Element, Nftables, Set, wait_for_passing_packets};
-use evenkeel_netfilter::{Error, conntrack, sysctl};
+use evenkeel_netfilter::{Error, conntrack};
 
 use super::layout::{self, ENDPOINTS, HAIRPINS, SERVICES, STAND_IN, TABLE};
 use super::plan::{Frontend, Protocol, plan};
@@ -44,11 +44,10 @@ impl Table {
         Ok(())
     }
 
-    fn replace(&mut self) -> Result<(), Error> {
+    pub(super) fn replace(&mut self) -> Result<(), Error> {
         self.swap()?;
         self.forget_stale_flows();
-        // Only now, so that no pod's packet leaves the machine unguarded or with its own address.
-        sysctl::enable_forwarding()
+        Ok(())
     }
 
     /// Writes the whole table anew. One batch would be atomic, but not for a packet that is passing through at that

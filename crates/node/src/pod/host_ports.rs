@@ -54,14 +54,30 @@ pub(super) fn with(
         return record();
     }
     let _alone = context.host_ports.lock();
-    let others = context.layout.pod_uids().into_iter().filter(|other| other != uid);
-    let mut all: Vec<_> = others.filter_map(|other| Sandbox::find(&context.layout.pod(&other))).collect();
-    all.extend(open.then(|| sandbox.clone()));
-    // A pod that was deleted by force may still hold the port of its successor.
-    all.sort_by(|one, other| one.id.cmp(&other.id));
-    let (all, changed): (Vec<_>, Vec<_>) = (all.iter().flat_map(mappings).collect(), mappings(sandbox).collect());
+    let (all, changed) = (recorded(context, uid, open.then_some(sandbox)), Vec::from_iter(mappings(sandbox)));
     host_ports::set(&all, &changed, context.config.dns_address)?;
     record()
+}
+
+/// Every sandbox's ports, with those of `instead` in place of the pod `uid`'s.
+fn recorded(context: &Context, uid: &str, instead: Option<&Sandbox>) -> Vec<Mapping> {
+    let others = context.layout.pod_uids().into_iter().filter(|other| other != uid);
+    let mut all: Vec<_> = others.filter_map(|other| Sandbox::find(&context.layout.pod(&other))).collect();
+    all.extend(instead.cloned());
+    // A pod that was deleted by force may still hold the port of its successor.
+    all.sort_by(|one, other| one.id.cmp(&other.id));
+    all.iter().flat_map(mappings).collect()
+}
+
+/// Writes the kernel's table anew, from the records.
+pub(super) fn rewrite(context: &Context) -> Result<(), Error> {
+    let _alone = context.host_ports.lock();
+    Ok(host_ports::rewrite(&recorded(context, "", None), context.config.dns_address)?)
+}
+
+/// For after pods have been given new links.
+pub(super) fn reopen(context: &Context) -> Result<(), Error> {
+    Ok(recorded(context, "", None).iter().try_for_each(host_ports::admit_loopback)?)
 }
 
 /// Opens an adopted sandbox's ports again, in case another program has flushed the rules meanwhile.

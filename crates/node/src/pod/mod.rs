@@ -7,6 +7,7 @@ pub(crate) mod downward;
 mod host_ports;
 mod plan;
 pub(crate) mod publish;
+pub(crate) mod repair;
 pub(crate) mod resize;
 pub(crate) mod sandbox;
 pub(crate) mod state;

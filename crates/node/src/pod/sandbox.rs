@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use evenkeel_cluster::Key;
-use evenkeel_netfilter::pod as network;
+use evenkeel_netfilter::{Links, pod as network, tunnel};
 use evenkeel_runtime::mounts;
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
@@ -115,7 +115,9 @@ fn build(scope: &Scope, address: Ipv4Addr) -> Result<Sandbox, Error> {
         folders.shared().set_sysctl(&pin, &file, value)?;
     }
     if !host_network {
-        network::attach(File::open(&pin).map_err(Error::file("open", &pin))?, address, config.pod_mtu)?;
+        // Room for the tunnel even on a lone node, since a running pod's connections can't be told of a smaller size.
+        let mtu = tunnel::mtu(&mut Links::open()?, config.address)?;
+        network::attach(File::open(&pin).map_err(Error::file("open", &pin))?, address, mtu)?;
     }
 
     let sandbox =
@@ -134,6 +136,7 @@ pub(super) async fn release(context: &Shared, uid: &str) -> Result<(), Error> {
     let (context, folders, uid) = (context.clone(), context.layout.pod(uid), uid.to_owned());
     let release = move || {
         if let Some(sandbox) = Sandbox::find(&folders) {
+            let _detaching = context.detaching.read();
             sandbox.own_address().map_or(Ok(()), network::detach)?;
             // The record goes first, so that a second try can't take the address from its next holder.
             let record = folders.memory.join(RECORD);

@@ -1,0 +1,184 @@
+//! A host with two pods and a neighbour.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use evenkeel_netfilter::nftables::{Batch, Nftables};
+
+use super::*;
+use crate::directory::Listing;
+use crate::proxy::TABLE;
+use crate::{check_machine, clean_up};
+
+const A: &str = "10.128.0.2";
+const B: &str = "10.128.0.3";
+/// Attached like a pod, but outside the pod range.
+const OUTSIDE: &str = "192.0.2.7";
+const HOST: &str = "169.254.1.1";
+const SERVICE: &str = "172.30.0.5:80";
+
+struct World {
+    table: Table,
+    host: File,
+    a: File,
+    outside: File,
+    _b: File,
+}
+
+fn in_world(test: impl FnOnce(&mut World) + Send) {
+    let machine = |address: &'static str| {
+        let namespace = in_new_namespace(this_namespace).unwrap();
+        pod::attach(&namespace, address.parse().unwrap(), pod::DEFAULT_MTU).unwrap();
+        in_namespace(namespace.as_fd(), || serve(address)).unwrap();
+        namespace
+    };
+    in_new_namespace(|| {
+        Links::open().unwrap().set_up("lo").unwrap();
+        Wiring::open(Ranges::default()).unwrap().converge().unwrap();
+        serve(HOST);
+        let mut table = Table::open(Ranges::default()).unwrap();
+        table.apply(&Vec::new()).unwrap();
+        test(&mut World { table, host: this_namespace(), a: machine(A), _b: machine(B), outside: machine(OUTSIDE) });
+    })
+    .unwrap();
+}
+
+fn service(name: &str, cluster_ip: &str, endpoints: &[&str]) -> Updates {
+    let ports = |port| json!([{"name": "t", "port": port}, {"name": "u", "port": port, "protocol": "UDP"}]);
+    let listing = listing(json!({"clusterIP": cluster_ip, "ports": ports(80)}), &[(ports(8080), ready(endpoints))]);
+    vec![(Key::new("shop", name), listing)]
+}
+
+fn web(endpoints: &[&str]) -> Updates {
+    service("web", "172.30.0.5", endpoints)
+}
+
+#[test]
+fn every_client_reaches_every_kind_of_endpoint() {
+    in_world(|World { table, host, a, outside, .. }| {
+        let cases = [
+            (&*a, B, A),
+            (a, A, HOST),
+            (a, HOST, A),
+            (a, OUTSIDE, HOST),
+            (host, B, HOST),
+            (host, HOST, HOST),
+            (host, OUTSIDE, HOST),
+            (outside, B, HOST),
+        ];
+        for (client, endpoint, seen_as) in cases {
+            table.apply(&web(&[endpoint])).unwrap();
+            let expected = Ok(format!("{endpoint} {seen_as}"));
+            assert_eq!(tcp(client, SERVICE), expected);
+            assert_eq!(udp(&udp_socket(client, SERVICE)), expected);
+        }
+    });
+}
+
+#[test]
+fn pods_keep_their_address_only_inside_the_cluster() {
+    in_world(|World { a, host, .. }| {
+        assert_eq!(tcp(a, "10.128.0.3:8080"), Ok(format!("{B} {A}")));
+        assert_eq!(tcp(a, "192.0.2.7:8080"), Ok(format!("{OUTSIDE} {HOST}")));
+        assert_eq!(tcp(host, "10.128.0.99:8080"), Err(ErrorKind::HostUnreachable));
+        serve("172.30.0.10");
+        assert_eq!(udp(&udp_socket(a, "172.30.0.10:8080")), Ok(format!("172.30.0.10 {A}")));
+        assert_eq!(tcp(host, "172.30.0.10:8080"), Ok("172.30.0.10 172.30.0.10".into()));
+    });
+}
+
+#[test]
+fn connections_spread_over_endpoints_and_are_refused_without_any() {
+    in_world(|World { table, host, a, .. }| {
+        for endpoints in [&[A, B][..], &[A, B, OUTSIDE], &[B], &[A, OUTSIDE]] {
+            table.apply(&web(endpoints)).unwrap();
+            let servers = (0..100).map(|_| connect(SERVICE).unwrap().split(' ').next().unwrap().to_owned());
+            assert_eq!(Vec::from_iter(servers.collect::<BTreeSet<_>>()), endpoints);
+        }
+        table.apply(&web(&[])).unwrap();
+        for _ in 0..20 {
+            assert_eq!([tcp(a, SERVICE), tcp(host, SERVICE)], [const { Err(ErrorKind::ConnectionRefused) }; 2]);
+        }
+        assert_eq!(udp(&udp_socket(a, SERVICE)), Err(ErrorKind::ConnectionRefused));
+    });
+}
+
+#[test]
+fn a_udp_client_follows_the_endpoints() {
+    in_world(|World { table, a, .. }| {
+        let socket = udp_socket(a, SERVICE);
+        for (endpoints, expected) in [(&[][..], None), (&[B], Some(B)), (&[HOST], Some(HOST)), (&[], None)] {
+            table.apply(&web(endpoints)).unwrap();
+            assert_eq!(udp(&socket), expected.map(|it| format!("{it} {A}")).ok_or(ErrorKind::ConnectionRefused));
+        }
+    });
+}
+
+#[test]
+fn a_reused_address_survives_its_old_owners_deletion() {
+    in_world(|World { table, host, .. }| {
+        table.apply(&web(&[A])).unwrap();
+        table.apply(&service("next", "172.30.0.5", &[B])).unwrap();
+        table.apply(&vec![(Key::new("shop", "web"), Listing::default())]).unwrap();
+        assert_eq!(tcp(host, SERVICE), Ok(format!("{B} {HOST}")));
+    });
+}
+
+#[test]
+fn a_deleted_table_comes_back_with_the_next_change() {
+    in_world(|World { table, host, .. }| {
+        table.apply(&web(&[A])).unwrap();
+        let mut batch = Batch::new(TABLE);
+        batch.delete_table();
+        Nftables::open().unwrap().commit(batch).unwrap();
+        table.apply(&service("other", "172.30.0.6", &[B])).unwrap();
+        assert_eq!(tcp(host, SERVICE), Ok(format!("{A} {HOST}")));
+    });
+}
+
+#[test]
+fn no_connection_fails_across_changes_and_restarts() {
+    in_world(|World { table, a, .. }| {
+        // Each change to a UDP port reads the whole connection table, which would leave time for few rounds.
+        let tcp_only = |endpoints| {
+            let spec = json!({"clusterIP": "172.30.0.5", "ports": [{"port": 80}]});
+            vec![(Key::new("shop", "web"), listing(spec, &[(json!([{"port": 8080}]), ready(endpoints))]))]
+        };
+        table.apply(&tcp_only(&[B])).unwrap();
+        let done = AtomicBool::new(false);
+        let load = || {
+            let attempts = (0..20_000).take_while(|count| *count < 10 || !done.load(Ordering::Relaxed));
+            attempts.filter_map(|_| connect(SERVICE).err()).collect::<Vec<_>>()
+        };
+        thread::scope(|scope| {
+            let failures = scope.spawn(|| in_namespace(a.as_fd(), load).unwrap());
+            Wiring::open(Ranges::default()).unwrap().converge().unwrap();
+            *table = Table::open(Ranges::default()).unwrap();
+            // A swap that skipped its waits would get through many rounds in this time, and be caught.
+            let start = Instant::now();
+            let rounds = [&[B, HOST][..], &[B]].into_iter().cycle();
+            for endpoints in rounds.take_while(|_| start.elapsed() < Duration::from_secs(2)) {
+                table.apply(&tcp_only(endpoints)).unwrap();
+                table.swap().unwrap();
+            }
+            done.store(true, Ordering::Relaxed);
+            let failures = failures.join().unwrap();
+            assert!(failures.is_empty(), "{failures:?}");
+        });
+    });
+}
+
+#[test]
+fn checking_and_cleaning_up_leave_nothing() {
+    in_world(|_| {
+        clean_up().unwrap();
+        clean_up().unwrap();
+        assert!(check_machine().is_empty());
+        let links = fs::read_to_string("/proc/thread-self/net/dev").unwrap();
+        assert!(!links.contains("evenkeel") && !links.contains("ek0a"), "{links}");
+        assert_eq!(fs::read_to_string("/proc/thread-self/net/route").unwrap().lines().skip(1).count(), 0);
+        assert!(!Nftables::open().unwrap().has_table(TABLE).unwrap());
+    });
+}
