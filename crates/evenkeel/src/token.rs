@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use evenkeel_apiserver::membership::{self, token};
 use evenkeel_cluster::{Api, Cluster, Key, Metadata};
 use evenkeel_pki::JoinToken;
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::json;
@@ -19,8 +19,8 @@ const REMEMBERED: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// For how long it can be used, as in 90s, 30m or 48h
-    #[arg(long, default_value = "24h", value_name = "DURATION")]
+    /// For how long it can be used, as in 90s, 30m, 12h or 7d
+    #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = lifetime)]
     ttl: SignedDuration,
     /// End a token instead. Its id is its second part
     #[arg(long, value_name = "TOKEN-OR-ID", conflicts_with = "ttl")]
@@ -35,10 +35,14 @@ pub(crate) struct Flags {
     server: bool,
 }
 
+fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {
+    let parsed = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    parsed.ok().filter(|time| time.as_secs() > 0).ok_or("it must be at least a second, as in 90s, 30m, 12h or 7d")
+}
+
 /// `named` is whether the user chose the directory.
 pub(crate) fn run(dir: &DataDir, named: bool, flags: &Flags) -> Result<()> {
     ensure!(!flags.server, "--server is not supported: a cluster of this version has one server");
-    ensure!(flags.ttl >= SignedDuration::from_secs(1), "--ttl must be at least a second");
     let expires = Timestamp::now().checked_add(flags.ttl).context("--ttl is too long")?;
     let kubeconfig = kubeconfig(dir, named, flags)?;
     access::choose_cryptography();
@@ -94,4 +98,14 @@ async fn revoke(secrets: &Api, token_or_id: &str) -> Result<()> {
     secrets.delete(&record.metadata()?, json!({})).await?;
     say(format_args!("The token {id} is revoked. Nodes that joined with it stay."));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn lifetimes() {
+        let seconds = |text| super::lifetime(text).ok().map(|time| time.as_secs());
+        assert_eq!(["1s", "1h30m", "2d"].map(seconds), [1, 5400, 172_800].map(Some));
+        assert_eq!(["0s", "0", "-1h", "500ms", "1y", "soon"].map(seconds), [None; 6]);
+    }
 }

@@ -20,6 +20,8 @@ use crate::{demo, down, one_line, say};
 pub(crate) const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) fn run(dir: &DataDir, options: Options) -> Result<()> {
+    let is_workers = options.url.is_some() || options.token.is_some() || options.token_file.is_some();
+    ensure!(!is_workers, "the keys url, token and token-file are for `evenkeel join`, not for `up`");
     let signals = StopSignals::catch()?;
     let host = Host::survey();
     // Without root, that is the thing to say, rather than that root's directory can't be read.

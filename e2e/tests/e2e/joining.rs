@@ -36,7 +36,7 @@ fn workers_join_run_pods_and_are_removed() -> Result<()> {
         let address = start_on(cluster, "node2")?;
         start_on(cluster, "node3")?;
         cluster.await_output("oc logs node3", &["hello"])?;
-        cluster.await_output("kubectl top nodes", &["node2", "node3"])?;
+        cluster.await_output("kubectl top nodes", &["node1", "node2", "node3"])?;
         let mut forward = Running::start(&mut cluster.command("oc port-forward node3 18080:8080"))?;
         forward.prints("Forwarding from")?;
         http::get("127.0.0.1:18080")?;
@@ -129,6 +129,7 @@ fn a_refused_join_says_why_in_one_line_and_changes_nothing() -> Result<()> {
         machine.command("ip address add 10.9.7.7/24 dev eth0").succeeds()?;
         refused(&in_file, "address 10.9.7.7 is in the cluster's ranges")?;
         holds(&Machine::server().evenkeel(&format!("join {in_file}"))?.fails()?, &["belongs to a server"])?;
+        holds(&machine.evenkeel(&format!("up --config {config}"))?.fails()?, &["for `evenkeel join`"])?;
         holds(&Machine::server().evenkeel("token --server")?.fails()?, &["--server is not supported"])
     })
 }

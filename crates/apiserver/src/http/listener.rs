@@ -26,6 +26,8 @@ const MAX_STREAMS: u32 = 1000;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// Longer than the 90 s for which clients keep an idle connection, so that they are the ones to close it.
 const IDLE_TIME: Duration = Duration::from_secs(120);
+/// A node opens all its watches anew after a partition, so the old ones must give their seats back soon.
+const NODE_SILENCE: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(server: &Arc<Server>, listener: TcpListener, mut tls: rustls::ServerConfig) {
@@ -62,6 +64,11 @@ async fn serve(server: Arc<Server>, acceptor: TlsAcceptor, socket: TcpStream) ->
     let session = stream.get_ref().1;
     let mut caller = Caller::remote(session.peer_certificates().and_then(|chain| Peer::of(chain.first()?)));
     caller.address = Some(stream.get_ref().0.peer_addr()?.ip().to_canonical());
+    if caller.node.is_some() {
+        let (socket, every) = (socket2::SockRef::from(stream.get_ref().0), NODE_SILENCE / 3);
+        socket.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(every).with_interval(every))?;
+        socket.set_tcp_user_timeout(Some(NODE_SILENCE))?;
+    }
     let caller = Arc::new(caller);
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);

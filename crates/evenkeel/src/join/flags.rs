@@ -7,6 +7,7 @@ use evenkeel_pki::JoinToken;
 
 use crate::options::{Options, SERVERS_OWN};
 
+pub(crate) const TOKEN_VARIABLE: &str = "EVENKEEL_TOKEN";
 const API_PORT: u16 = 6443;
 
 #[derive(clap::Args)]
@@ -15,7 +16,7 @@ pub(crate) struct Flags {
     #[arg(env = "EVENKEEL_URL")]
     url: Option<String>,
     /// What `evenkeel token` printed. Only the first start needs it
-    #[arg(long, env = "EVENKEEL_TOKEN", hide_env_values = true)]
+    #[arg(long, env = TOKEN_VARIABLE, hide_env_values = true)]
     token: Option<String>,
     /// A file that holds the token, which keeps it out of `ps`
     #[arg(long, env = "EVENKEEL_TOKEN_FILE", value_name = "FILE")]

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use evenkeel_supervisor::{Lock, StopSignals, Supervisor, Timing};
 
 use self::flags::Wish;
-pub(crate) use self::flags::{Flags, hide_servers_own};
+pub(crate) use self::flags::{Flags, TOKEN_VARIABLE, hide_servers_own};
 pub(crate) use self::membership::Settings;
 use self::membership::{Invitation, Membership};
 use crate::data_dir::{DataDir, Found};
@@ -79,7 +79,7 @@ fn resume(dir: &DataDir, wish: &Wish, lock: Lock, mut membership: Membership) ->
         }
         Err(error) => {
             membership.check_unexpired()?;
-            tracing::warn!("starting without the server at {}: {}", membership.url, one_line(error));
+            tracing::warn!("starting without the server at {}: {}", membership.url, error.root_cause());
         }
     }
     let name = dir.fixed()?.and_then(|fixed| fixed.node_name);

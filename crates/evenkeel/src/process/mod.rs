@@ -88,6 +88,7 @@ pub(crate) fn all(
             let mut command = Command::new("/proc/self/exe");
             // By default glibc keeps up to eight heaps a core, and each holds on to freed memory.
             command.arg0("evenkeel").args(["process", name]).env("MALLOC_ARENA_MAX", role.heaps().to_string());
+            command.env_remove(crate::join::TOKEN_VARIABLE);
             let sockets = wanted.iter().filter_map(|name| sockets.0.remove_entry(*name)).collect();
             let orders = serde_json::to_value(Orders { plan: plan.clone(), role })?;
             processes.push(Process { name: name.into(), parts, command, orders, sockets });
