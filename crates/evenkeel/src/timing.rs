@@ -77,6 +77,7 @@ impl Bench {
             signer,
             pod_range: "10.128.0.0/14".parse().unwrap(),
             node_prefix_len: 23,
+            node_grace: Duration::from_secs(3600),
             arrivals: Arrivals::new(FOR_EVER),
         };
         tokio::spawn(evenkeel_controllers::run(lagging(&api, &news), config));
