@@ -17,6 +17,7 @@ mod event_expiry;
 mod garbage;
 mod history;
 mod job;
+mod load_balancers;
 mod memory;
 mod namespace_defaults;
 mod namespace_deletion;
@@ -37,6 +38,7 @@ mod storage;
 mod testing;
 mod workload;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -61,6 +63,8 @@ pub struct Config {
     pub pod_range: Ipv4Net,
     /// The size of each node's range: 23 gives it 512 addresses.
     pub node_prefix_len: u8,
+    /// Ports that no load balancer gets, each with what it is kept for.
+    pub reserved_ports: BTreeMap<u16, &'static str>,
     pub arrivals: Arrivals,
     /// For how long a node may be silent before it counts as lost.
     pub node_grace: Duration,
@@ -85,6 +89,7 @@ const CONTROLLERS: &[(&str, Start)] = &[
     ("disruption budgets", |cluster, config| disruption::run(cluster, &config.arrivals).boxed()),
     ("autoscalers", |cluster, _| autoscaler::run(cluster).boxed()),
     ("endpoints", |cluster, config| endpoints::run(cluster, &config.arrivals).boxed()),
+    ("load balancers", |cluster, config| load_balancers::run(cluster, config).boxed()),
     ("role aggregation", |cluster, _| role_aggregation::run(cluster).boxed()),
     ("account tokens", |cluster, config| account_tokens::run(cluster, config).boxed()),
     ("certificates", |cluster, config| certificates::run(cluster, config).boxed()),

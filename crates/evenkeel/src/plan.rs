@@ -1,5 +1,6 @@
 //! From options, the machine and what the data directory remembers, to what will run. No I/O.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
@@ -141,6 +142,17 @@ impl Plan {
 
     pub(crate) fn ranges(&self) -> Ranges {
         Ranges { pods: self.fixed.pod_range, services: self.fixed.service_range, dns: self.fixed.dns() }
+    }
+
+    /// What a Service must not take on the nodes' addresses. Losing SSH would lock the administrator out.
+    pub(crate) fn reserved_ports(&self) -> BTreeMap<u16, &'static str> {
+        [
+            (22, "SSH"),
+            (self.api_port, "the API"),
+            (self.node_port, "the node's own server"),
+            (evenkeel_network::TUNNEL_PORT, "the tunnel between nodes"),
+        ]
+        .into()
     }
 
     /// Where this machine reaches the API.

@@ -78,6 +78,7 @@ impl Bench {
             pod_range: "10.128.0.0/14".parse().unwrap(),
             node_prefix_len: 23,
             node_grace: Duration::from_secs(3600),
+            reserved_ports: Default::default(),
             arrivals: Arrivals::new(FOR_EVER),
         };
         tokio::spawn(evenkeel_controllers::run(lagging(&api, &news), config));

@@ -54,6 +54,10 @@ impl Backend<'_> {
         self.endpoint.conditions.as_ref().and_then(|conditions| conditions.ready).unwrap_or(true)
     }
 
+    pub(crate) fn is_on(&self, node: &str) -> bool {
+        self.endpoint.node_name.as_deref() == Some(node)
+    }
+
     /// Terminating, but still passing its readiness probe.
     pub(crate) fn is_draining(&self) -> bool {
         self.endpoint.conditions.as_ref().is_some_and(|it| it.terminating == Some(true) && it.serving != Some(false))
@@ -110,6 +114,11 @@ impl Directory {
             () = self.cache.passed(self.revision) => {}
         }
         self.drain()
+    }
+
+    /// Every listing, as last given.
+    pub(crate) fn all(&self) -> Updates {
+        self.join.listings.iter().map(|(key, listing)| (key.clone(), listing.clone())).collect()
     }
 
     fn drain(&mut self) -> Updates {

@@ -4,7 +4,7 @@
 //! - [`dns::run`] needs no privilege. It answers on sockets that were bound for it to [`Ranges::dns`], port 53.
 //! - [`check_machine`] says beforehand what the kernel lacks, and [`clean_up`] removes what the proxy and pods added.
 //!
-//! Both parts list and watch Services and EndpointSlices. The proxy also records events.
+//! Both parts list and watch Services and EndpointSlices. The proxy also watches Nodes, and records events.
 
 mod directory;
 pub mod dns;
@@ -14,6 +14,7 @@ mod machine;
 pub mod proxy;
 mod ranges;
 
+pub use evenkeel_netfilter::tunnel::PORT as TUNNEL_PORT;
 pub use machine::{Feature, Missing, check_machine, claim, clean_up, owner};
 pub use ranges::Ranges;
 

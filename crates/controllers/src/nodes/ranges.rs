@@ -76,6 +76,7 @@ mod tests {
             signer,
             pod_range: "10.128.0.0/21".parse().unwrap(),
             node_prefix_len: 23,
+            reserved_ports: Default::default(),
             arrivals: crate::Arrivals::new(std::time::Duration::ZERO),
             node_grace: std::time::Duration::ZERO,
         };

@@ -112,6 +112,7 @@ fn keep_clients(parts: &mut Parts, plan: &Plan, cluster: &Cluster, root_ca_pem: 
         signer,
         pod_range,
         node_prefix_len,
+        reserved_ports: plan.reserved_ports(),
         arrivals,
         node_grace: plan.node_grace(),
     };

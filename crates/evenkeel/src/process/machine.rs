@@ -50,7 +50,13 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
         let (ready, mut proxying) = watch::channel(!plan.has(Part::Network));
         let programmed = plan.has(Part::Network).then(watch::Sender::default);
         if let Some(programmed) = programmed.clone() {
-            let config = proxy::Config { ranges: plan.ranges(), node_name: plan.node_name.clone(), ready, programmed };
+            let config = proxy::Config {
+                ranges: plan.ranges(),
+                node_name: plan.node_name.clone(),
+                reserved_ports: plan.reserved_ports(),
+                ready,
+                programmed,
+            };
             let cluster = cluster.clone();
             parts.keep("network", move || {
                 let proxy = proxy::run(cluster.clone(), config.clone());

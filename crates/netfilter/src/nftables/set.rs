@@ -94,7 +94,7 @@ impl<Name: AsRef<str>> Set<Name> {
 }
 
 /// What one key leads to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value {
     None,
     Chain(String),
@@ -108,7 +108,7 @@ pub enum Value {
 }
 
 /// A key and its value. Each column fills four bytes: shorter ones are padded with zeros at the end.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Element {
     pub key: Vec<[u8; 4]>,
     pub value: Value,

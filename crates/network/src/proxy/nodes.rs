@@ -1,6 +1,6 @@
 //! What the proxy needs to know of the cluster's Nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use evenkeel_netfilter::tunnel::Peer;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
 
+use super::Config;
 use crate::Ranges;
 
 /// The ends of the tunnel.
@@ -27,6 +28,48 @@ impl Mesh {
         let peers = nodes.iter().filter_map(|node| peer(node, ranges)).filter(reachable);
         let by_gateway: BTreeMap<_, _> = peers.map(|peer| (peer.gateway(), peer)).collect();
         Some(Self { own, peers: by_gateway.into_values().collect() })
+    }
+}
+
+/// Where this node stands, as far as Services care.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Place {
+    pub(super) name: String,
+    pub(super) ranges: Ranges,
+    pub(super) reserved_ports: BTreeMap<u16, &'static str>,
+    pub(super) zone: Option<String>,
+    pub(super) own_addresses: BTreeSet<Ipv4Addr>,
+    pub(super) other_addresses: BTreeSet<Ipv4Addr>,
+}
+
+impl Place {
+    pub(super) fn of(nodes: &[Arc<Node>], config: &Config) -> Self {
+        let Config { node_name: name, ranges, reserved_ports, .. } = config;
+        let (own, others): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| is_named(node, name));
+        let all = |nodes: &[&Arc<Node>]| -> BTreeSet<_> {
+            nodes.iter().flat_map(|node| addresses(node, "InternalIP").chain(addresses(node, "ExternalIP"))).collect()
+        };
+        let zone = own.first().and_then(|node| node.metadata.labels.as_ref()?.get("topology.kubernetes.io/zone"));
+        let own_addresses = all(&own);
+        Self {
+            name: name.clone(),
+            ranges: *ranges,
+            reserved_ports: reserved_ports.clone(),
+            zone: zone.cloned(),
+            other_addresses: &all(&others) - &own_addresses,
+            own_addresses,
+        }
+    }
+
+    /// Why no Service may have this external address and port.
+    pub(super) fn objection(&self, address: Ipv4Addr, port: u16) -> Option<String> {
+        if self.ranges.contain(address) || address.is_unspecified() || address.is_loopback() || address.is_link_local()
+        {
+            return Some("the address is one of the cluster's own".into());
+        }
+        let is_nodes = self.own_addresses.contains(&address) || self.other_addresses.contains(&address);
+        let purpose = self.reserved_ports.get(&port).filter(|_| is_nodes)?;
+        Some(format!("on a node's address, that port is kept for {purpose}"))
     }
 }
 

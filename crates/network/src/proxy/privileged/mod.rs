@@ -1,5 +1,6 @@
 //! The rules at work in the kernel, between machines that are network namespaces.
 
+mod external;
 mod one_node;
 mod site;
 mod tunnel;
@@ -16,12 +17,18 @@ use evenkeel_netfilter::Links;
 use evenkeel_netfilter::pod::{self, in_namespace, in_new_namespace};
 use serde_json::json;
 
+use super::nodes::Place;
 use super::{Table, Wiring};
 use crate::Ranges;
 use crate::directory::Updates;
 use crate::fixtures::{listing, ready};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// As the proxy does, but the sweep has run too.
+fn apply(table: &mut Table, updates: &Updates, place: &Place) {
+    table.apply(updates, place).unwrap().run(&Ranges::default()).unwrap();
+}
 
 fn this_namespace() -> File {
     File::open("/proc/thread-self/ns/net").unwrap()

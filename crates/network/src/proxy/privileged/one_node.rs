@@ -39,7 +39,7 @@ fn in_world(test: impl FnOnce(&mut World) + Send) {
         Wiring::open(Ranges::default()).unwrap().converge().unwrap();
         serve(HOST);
         let mut table = Table::open(Ranges::default()).unwrap();
-        table.apply(&Vec::new()).unwrap();
+        apply(&mut table, &Vec::new(), &Place::default());
         test(&mut World { table, host: this_namespace(), a: machine(A), _b: machine(B), outside: machine(OUTSIDE) });
     })
     .unwrap();
@@ -69,7 +69,7 @@ fn every_client_reaches_every_kind_of_endpoint() {
             (outside, B, HOST),
         ];
         for (client, endpoint, seen_as) in cases {
-            table.apply(&web(&[endpoint])).unwrap();
+            apply(table, &web(&[endpoint]), &Place::default());
             let expected = Ok(format!("{endpoint} {seen_as}"));
             assert_eq!(tcp(client, SERVICE), expected);
             assert_eq!(udp(&udp_socket(client, SERVICE)), expected);
@@ -93,11 +93,11 @@ fn pods_keep_their_address_only_inside_the_cluster() {
 fn connections_spread_over_endpoints_and_are_refused_without_any() {
     in_world(|World { table, host, a, .. }| {
         for endpoints in [&[A, B][..], &[A, B, OUTSIDE], &[B], &[A, OUTSIDE]] {
-            table.apply(&web(endpoints)).unwrap();
+            apply(table, &web(endpoints), &Place::default());
             let servers = (0..100).map(|_| connect(SERVICE).unwrap().split(' ').next().unwrap().to_owned());
             assert_eq!(Vec::from_iter(servers.collect::<BTreeSet<_>>()), endpoints);
         }
-        table.apply(&web(&[])).unwrap();
+        apply(table, &web(&[]), &Place::default());
         for _ in 0..20 {
             assert_eq!([tcp(a, SERVICE), tcp(host, SERVICE)], [const { Err(ErrorKind::ConnectionRefused) }; 2]);
         }
@@ -110,7 +110,7 @@ fn a_udp_client_follows_the_endpoints() {
     in_world(|World { table, a, .. }| {
         let socket = udp_socket(a, SERVICE);
         for (endpoints, expected) in [(&[][..], None), (&[B], Some(B)), (&[HOST], Some(HOST)), (&[], None)] {
-            table.apply(&web(endpoints)).unwrap();
+            apply(table, &web(endpoints), &Place::default());
             assert_eq!(udp(&socket), expected.map(|it| format!("{it} {A}")).ok_or(ErrorKind::ConnectionRefused));
         }
     });
@@ -119,9 +119,9 @@ fn a_udp_client_follows_the_endpoints() {
 #[test]
 fn a_reused_address_survives_its_old_owners_deletion() {
     in_world(|World { table, host, .. }| {
-        table.apply(&web(&[A])).unwrap();
-        table.apply(&service("next", "172.30.0.5", &[B])).unwrap();
-        table.apply(&vec![(Key::new("shop", "web"), Listing::default())]).unwrap();
+        apply(table, &web(&[A]), &Place::default());
+        apply(table, &service("next", "172.30.0.5", &[B]), &Place::default());
+        apply(table, &vec![(Key::new("shop", "web"), Listing::default())], &Place::default());
         assert_eq!(tcp(host, SERVICE), Ok(format!("{B} {HOST}")));
     });
 }
@@ -129,11 +129,11 @@ fn a_reused_address_survives_its_old_owners_deletion() {
 #[test]
 fn a_deleted_table_comes_back_with_the_next_change() {
     in_world(|World { table, host, .. }| {
-        table.apply(&web(&[A])).unwrap();
+        apply(table, &web(&[A]), &Place::default());
         let mut batch = Batch::new(TABLE);
         batch.delete_table();
         Nftables::open().unwrap().commit(batch).unwrap();
-        table.apply(&service("other", "172.30.0.6", &[B])).unwrap();
+        apply(table, &service("other", "172.30.0.6", &[B]), &Place::default());
         assert_eq!(tcp(host, SERVICE), Ok(format!("{A} {HOST}")));
     });
 }
@@ -146,7 +146,7 @@ fn no_connection_fails_across_changes_and_restarts() {
             let spec = json!({"clusterIP": "172.30.0.5", "ports": [{"port": 80}]});
             vec![(Key::new("shop", "web"), listing(spec, &[(json!([{"port": 8080}]), ready(endpoints))]))]
         };
-        table.apply(&tcp_only(&[B])).unwrap();
+        apply(table, &tcp_only(&[B]), &Place::default());
         let done = AtomicBool::new(false);
         let load = || {
             let attempts = (0..20_000).take_while(|count| *count < 10 || !done.load(Ordering::Relaxed));
@@ -160,8 +160,13 @@ fn no_connection_fails_across_changes_and_restarts() {
             let start = Instant::now();
             let rounds = [&[B, HOST][..], &[B]].into_iter().cycle();
             for endpoints in rounds.take_while(|_| start.elapsed() < Duration::from_secs(2)) {
-                table.apply(&tcp_only(endpoints)).unwrap();
-                table.swap().unwrap();
+                apply(table, &tcp_only(endpoints), &Place::default());
+                // Changes alone are much quicker, and race with more connections.
+                for endpoints in [&[B][..], &[HOST, B, A], &[HOST]].repeat(20) {
+                    apply(table, &tcp_only(endpoints), &Place::default());
+                }
+                table.distrust();
+                table.apply(&Vec::new(), &Place::default()).unwrap();
             }
             done.store(true, Ordering::Relaxed);
             let failures = failures.join().unwrap();

@@ -18,6 +18,7 @@ pub(super) struct Machine {
     pub(super) pod: File,
     pub(super) wiring: Wiring,
     pub(super) table: Table,
+    place: Place,
 }
 
 pub(super) struct Site {
@@ -53,6 +54,8 @@ fn plug(switch: &File, address: &str) -> File {
         &format!("ip link add p{port} up master switch mtu 1400 type veth peer name eth0 mtu 1400 netns {path}"),
     );
     shell(&machine, &format!("ip link set lo up; ip address add {address}/24 dev eth0; ip link set eth0 up"));
+    // Rationed, some refusals would be silent.
+    shell(&machine, "echo 0 >/proc/sys/net/ipv4/icmp_ratemask");
     within(&machine, || serve(address));
     machine
 }
@@ -66,7 +69,9 @@ impl Machine {
             (Wiring::open(Ranges::default()).unwrap(), Table::open(Ranges::default()).unwrap())
         });
         within(&pod, || serve(PODS[index]));
-        let mut machine = Self { host, pod, wiring, table };
+        let [own_addresses, other_addresses] = [index, 1 - index].map(|index| [peer(index).address].into());
+        let place = Place { name: NODES[index].into(), own_addresses, other_addresses, ..Place::default() };
+        let mut machine = Self { host, pod, wiring, table, place };
         machine.apply(&Vec::new());
         machine.join(peer(index), &[peer(1 - index)]);
         machine
@@ -82,7 +87,7 @@ impl Machine {
     }
 
     pub(super) fn apply(&mut self, updates: &Updates) {
-        within(&self.host, || self.table.apply(updates).unwrap());
+        within(&self.host, || apply(&mut self.table, updates, &self.place));
     }
 }
 
