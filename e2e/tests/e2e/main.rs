@@ -2,6 +2,7 @@
 //! its own. Run them with `cargo xtask test e2e`.
 
 mod access;
+mod across_nodes;
 mod aggregation;
 mod autoscaling;
 mod clients;
