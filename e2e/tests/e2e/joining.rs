@@ -11,7 +11,7 @@ use evenkeel_e2e::worker::{self, SERVER, Worker};
 use evenkeel_e2e::{http, relay, wait};
 use serde_json::json;
 
-use crate::cluster::{Cluster, file, holds, isolated, pod, same, with_nodes, with_spec};
+use crate::cluster::{Cluster, STAY, file, holds, isolated, pod, same, with_nodes, with_spec};
 
 /// Starts a pod with the name of its node, and returns its `IP:PORT`.
 fn start_on(cluster: &Cluster, node: &str) -> Result<String> {
@@ -131,5 +131,23 @@ fn a_refused_join_says_why_in_one_line_and_changes_nothing() -> Result<()> {
         holds(&Machine::server().evenkeel(&format!("join {in_file}"))?.fails()?, &["belongs to a server"])?;
         holds(&machine.evenkeel(&format!("up --config {config}"))?.fails()?, &["for `evenkeel join`"])?;
         holds(&Machine::server().evenkeel("token --server")?.fails()?, &["--server is not supported"])
+    })
+}
+
+#[test]
+fn a_pod_on_any_node_and_network_reads_the_apis_trust() -> Result<()> {
+    with_nodes(2, |cluster, _| {
+        let role = "--role=extension-apiserver-authentication-reader --serviceaccount=default:default";
+        cluster.run(&format!("oc create rolebinding trust -n kube-system {role}"))?;
+        let read = r#"cd /var/run/secrets/kubernetes.io/serviceaccount
+            curl -sSf -m 10 --cacert ca.crt --oauth2-bearer "$(cat token)" \
+                https://kubernetes.default/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"#;
+        for (node, on_host) in [("node1", false), ("node1", true), ("node2", false), ("node2", true)] {
+            let name = format!("{node}-{on_host}");
+            let spec = json!({"nodeName": node, "hostNetwork": on_host, "dnsPolicy": "ClusterFirstWithHostNet"});
+            cluster.start(&with_spec(pod(&name, STAY, json!({"image": "127.0.0.1:5000/curl:1"})), spec))?;
+            holds(&cluster.shell(&name, read).succeeds()?, &["requestheader-client-ca-file"])?;
+        }
+        Ok(())
     })
 }
