@@ -49,7 +49,7 @@ pub enum Field {
 }
 
 impl Field {
-    /// A fixed number for a key, in a form that every version of `nft` can print and read.
+    /// A fixed number for a key, in a form that `nft` can print.
     pub fn constant(number: u32) -> Self {
         Self::Random { first: number, count: 1 }
     }
