@@ -15,6 +15,15 @@ use crate::{http, sandbox, wait};
 /// The default data directory. In a sandbox, `/var/lib` is private and starts empty.
 pub const DATA: &str = "/var/lib/evenkeel";
 
+/// A variable that names the binary to test, where that isn't the one that was built with the tests.
+pub const BUILT: &str = "E2E_BINARY";
+
+/// The binary that the calling test program is to test.
+pub fn under_test() -> Result<PathBuf> {
+    let beside = std::env::current_exe()?.parent().context("no folder")?.with_file_name("evenkeel");
+    Ok(std::env::var_os(BUILT).map_or(beside, PathBuf::from))
+}
+
 /// Copies the binary into the sandbox, where any user can run it and a build can't replace it.
 pub fn install(built: &Path) -> Result<()> {
     ensure!(built.is_file(), "{} isn't built; `cargo xtask test` builds it", built.display());

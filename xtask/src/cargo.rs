@@ -9,6 +9,9 @@ use serde_json::Value;
 /// The flags that build only what the end-to-end tests need.
 pub(crate) const E2E: &[&str] = &["--bin", "evenkeel", "--test", "e2e"];
 
+/// The flags that build the optimized binary.
+pub(crate) const RELEASE: &[&str] = &["--release", "--bin", "evenkeel"];
+
 /// A program that a build made.
 pub(crate) struct Executable {
     pub(crate) path: PathBuf,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::{registry, root};
+use evenkeel_e2e::{platform, registry, root};
 
 use crate::privilege::Root;
 use crate::{cargo, tools};
@@ -73,16 +73,18 @@ fn machine(as_root: Root) -> Result<PathBuf> {
 /// Archives all that the tests need under the paths that it has here, and returns the archive's name in `folder`.
 fn pack(folder: &Path, filters: &[&str]) -> Result<&'static str> {
     const ARCHIVE: &str = "tests.tar";
-    let built = cargo::build(cargo::E2E)?;
-    let tests = cargo::e2e_tests(&built)?;
+    let tests = cargo::e2e_tests(&cargo::build(cargo::E2E)?)?;
+    // Emulated, an unoptimized platform takes over a minute to start.
+    let platform = cargo::platform(&cargo::build(cargo::RELEASE)?)?;
     let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
     let command = [root().join("e2e/vm/run"), tests.clone()].map(|path| quote(&path.to_string_lossy()));
     let filters: Vec<_> = filters.iter().map(|filter| quote(filter)).collect();
-    fs::write(folder.join("tests"), format!("exec bash {} {} 2>&1\n", command.join(" "), filters.join(" ")))?;
+    let setting = format!("{}={}", platform::BUILT, quote(&platform.to_string_lossy()));
+    fs::write(folder.join("tests"), format!("{setting} exec bash {} {} 2>&1\n", command.join(" "), filters.join(" ")))?;
     let clients = ["oc", "kubectl"].map(|name| evenkeel_e2e::tools().join("env/bin").join(name));
     let mut tar = Command::new("tar");
     tar.current_dir(folder).args(["--create", "--dereference", "--absolute-names", "--file", ARCHIVE, "tests"]);
-    tar.args([&tests, &cargo::platform(&built)?, &root().join("e2e"), &registry::storage()?]).args(clients);
+    tar.args([&tests, &platform, &root().join("e2e"), &registry::storage()?]).args(clients);
     ensure!(tar.status()?.success(), "can't pack the tests");
     Ok(ARCHIVE)
 }

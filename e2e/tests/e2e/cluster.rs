@@ -34,7 +34,7 @@ pub(crate) fn is_against_upstream() -> bool {
 fn sandboxed(test: impl FnOnce() -> Result<()>) -> Result<()> {
     let this = std::env::current_exe()?;
     if sandbox::is_inside() {
-        platform::install(&this.parent().context("no folder")?.with_file_name("evenkeel"))?;
+        platform::install(&platform::under_test()?)?;
         let _logs = LogsOnPanic;
         return test().inspect_err(|_| print_logs());
     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use evenkeel_e2e::platform::{self, DATA, Platform};
 use evenkeel_e2e::process::{Run, Running, words};
 use evenkeel_e2e::{http, registry, wait};
@@ -20,7 +20,7 @@ fn connect() -> Result<Cluster> {
 #[test]
 #[ignore = "`cargo xtask vm` runs it"]
 fn containers_outlive_the_service() -> Result<()> {
-    platform::install(&std::env::current_exe()?.parent().context("no folder")?.with_file_name("evenkeel"))?;
+    platform::install(&platform::under_test()?)?;
     let unit = format!(
         "[Service]\nExecStart={} up --node-ip 192.0.2.2\nRestart=always\nRestartSec=1\n",
         platform::binary()?.display()

@@ -23,7 +23,7 @@ pub(crate) fn run(options: &[&str]) -> Result<()> {
     let programs = [tools::SANDBOX, evenkeel_e2e::upstream::PROGRAMS, &["hey"]].concat();
     tools::install(&programs, Some(root));
     tools::require(&programs)?;
-    let binary = cargo::platform(&cargo::build(&["--release", "--bin", "evenkeel"])?)?;
+    let binary = cargo::platform(&cargo::build(cargo::RELEASE)?)?;
 
     let (mut ours, mut theirs) = (Samples::default(), Samples::default());
     for round in 1..=rounds {
