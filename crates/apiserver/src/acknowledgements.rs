@@ -20,7 +20,7 @@ use crate::own;
 use crate::server::Server;
 use crate::stored::{self, Entry};
 
-const SLICES: &str = "endpointslices.discovery.k8s.io";
+pub(crate) const SLICES: &str = "endpointslices.discovery.k8s.io";
 const NODES: &str = "nodes";
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
 /// Changes beyond this many that await the nodes go untimed.

@@ -9,6 +9,7 @@ use evenkeel_kinds::json::Json;
 use serde_json::Value;
 
 use super::Error;
+use crate::acknowledgements::SLICES;
 use crate::server::Server;
 use crate::stored;
 
@@ -62,6 +63,10 @@ impl Destination {
         }
     }
 
+    pub(super) fn is_service(&self) -> bool {
+        self.service.is_some()
+    }
+
     pub(super) fn authority(&self) -> String {
         if self.host.contains(':') {
             format!("[{}]:{}", self.host, self.port)
@@ -80,7 +85,7 @@ impl Destination {
         }
         let served = spec["ports"].items().iter().find(|it| it["port"] == self.port && it["protocol"] == "TCP");
         let port_name = served.ok_or_else(|| Error::NoPort(self.to_string(), self.port))?["name"].text();
-        let slices = server.summaries("endpointslices.discovery.k8s.io", namespace);
+        let slices = server.summaries(SLICES, namespace);
         let slices = slices.filter(|slice| slice.label("kubernetes.io/service-name") == Some(name));
         let mut addresses: Vec<_> =
             slices.filter_map(|it| stored::decode(&it.entry).ok()).flat_map(|it| ready_in(&it, port_name)).collect();

@@ -22,6 +22,7 @@ pub(crate) use direct::send_to;
 pub(crate) use pool::Pool;
 pub(crate) use tls::trusting_anybody;
 
+use crate::acknowledgements::SLICES;
 use crate::http::respond::JSON;
 use crate::server::Server;
 
@@ -102,9 +103,21 @@ pub(crate) async fn send(
 ) -> Result<Response<Incoming>, Error> {
     let host = HeaderValue::try_from(destination.authority()).map_err(http::Error::from)?;
     request.headers_mut().insert(HOST, host);
-    let mut failure = Error::NoEndpoints(destination.to_string());
-    for address in destination.addresses(server).await? {
+    let (mut failure, mut listed_at) = (Error::NoEndpoints(destination.to_string()), server.store.changed_at(SLICES));
+    let mut untried = destination.addresses(server).await?;
+    while let Some(address) = untried.first().copied() {
+        // From here on the pod isn't stopped, but it may have been withdrawn since the list was made.
         let _calling = server.acknowledgements.calling(address.ip());
+        let now = server.store.changed_at(SLICES);
+        if destination.is_service() && std::mem::replace(&mut listed_at, now) != now {
+            let current = destination.addresses(server).await?;
+            if !current.contains(&address) {
+                untried = current;
+                continue;
+            }
+            untried.retain(|address| current.contains(address));
+        }
+        untried.remove(0);
         match server.outbound.send(server, destination, address, request).await {
             Ok(answer) => return Ok(answer),
             Err((cause, None)) => return Err(cause),
