@@ -28,6 +28,8 @@ pub struct Api {
     cluster: Cluster,
     kind: Kind,
     metadata_only: bool,
+    /// What lists and watches ask for with `view=`, unless it is empty.
+    view: &'static str,
 }
 
 /// The body of a successful answer.
@@ -64,7 +66,11 @@ impl Page {
 
 impl Api {
     pub(crate) fn new(cluster: Cluster, kind: Kind) -> Self {
-        Self { cluster, kind, metadata_only: false }
+        Self { cluster, kind, metadata_only: false, view: "" }
+    }
+
+    pub(crate) fn viewing(self, view: &'static str) -> Self {
+        Self { view, ..self }
     }
 
     /// Makes reads ask for metadata alone.
@@ -180,7 +186,7 @@ impl Api {
         let mut fields = query.iter().filter(|(key, _)| *key == "fieldSelector").flat_map(|(_, it)| it.split(','));
         let selected = fields.find_map(|field| field.strip_prefix("metadata.namespace="));
         let namespace = selected.filter(|_| namespace.is_empty()).unwrap_or(namespace);
-        let query = query.iter().filter(|(_, value)| !value.is_empty());
+        let query = query.iter().copied().chain([("view", self.view)]).filter(|(_, value)| !value.is_empty());
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
         let request = http::Request::get(format!("{}?{query}", self.collection(namespace)));
         Ok(request.header(ACCEPT, self.accept(as_metadata)).body(Vec::new())?)

@@ -64,6 +64,11 @@ impl Cluster {
         self.shared(self.api_for(kind).metadata_only(), "").filled().await
     }
 
+    /// As [`Self::cache`], of one of the server's trimmed views of a kind, decoded as `K`.
+    pub async fn view<K: Object>(&self, kind: Kind, view: &'static str) -> Cache<K> {
+        self.shared(self.api_for(kind).viewing(view), "").filled().await
+    }
+
     /// Records events in the name of `component`. Cheap to make.
     pub fn recorder(&self, component: &str) -> Recorder {
         Recorder::new(self.0.outbox.get_or_init(|| Outbox::start(self.client().clone())).clone(), component)

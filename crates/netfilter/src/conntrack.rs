@@ -1,6 +1,7 @@
 //! Forgetting tracked flows, so that their next packet meets the rules afresh.
 
-use std::net::SocketAddrV4;
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
 use nix::errno::Errno;
 
@@ -64,6 +65,19 @@ pub fn forget_udp(mut is_stale: impl FnMut(Flow) -> bool) -> Result<usize, Error
             .fold(socket.exchange(change, change.len() - 1, |_| {}), |outcome, errno| tolerate(errno, outcome))?;
     }
     Ok(changes.len())
+}
+
+/// Forgets every flow that has one of `addresses` at either end. It reads the whole table.
+pub fn forget_all_of(addresses: &BTreeSet<Ipv4Addr>) -> Result<(), Error> {
+    let (mut socket, mut deletions) = (Socket::open(libc::NETLINK_NETFILTER)?, Vec::new());
+    socket.query(&Message::new("list tracked connections", GET, DUMP, &IPV4), |reply| {
+        let attributes = reply.get(IPV4.len()..).unwrap_or_default();
+        let sender = |tuple| field::<4>(find(attributes, &[tuple, ADDRESSES, SOURCE.0])?, 0);
+        if [ORIGINAL, REPLY].into_iter().filter_map(sender).any(|sender| addresses.contains(&sender.into())) {
+            deletions.extend(deletion(attributes));
+        }
+    })?;
+    deletions.iter().try_for_each(|message| tolerate(Errno::ENOENT, socket.execute(message)))
 }
 
 /// A flow, between its client's own address and the one that the other side sees.

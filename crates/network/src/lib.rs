@@ -1,6 +1,7 @@
 //! Services and cluster DNS on this machine.
 //!
 //! - [`proxy::run`] needs root. It routes the pod and Service ranges, and keeps nftables in step with Services.
+//! - [`policy::run`] needs root too. It keeps a table of its own in step with network policies.
 //! - [`dns::run`] needs no privilege. It answers on sockets that were bound for it to [`Ranges::dns`], port 53.
 //! - [`check_machine`] says beforehand what the kernel lacks, and [`clean_up`] removes what the proxy and pods added.
 //!
@@ -11,6 +12,7 @@ pub mod dns;
 #[cfg(test)]
 mod fixtures;
 mod machine;
+pub mod policy;
 pub mod proxy;
 mod ranges;
 

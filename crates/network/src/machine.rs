@@ -6,8 +6,8 @@ use evenkeel_netfilter::nftables::{Batch, Nftables};
 use evenkeel_netfilter::pod::in_new_namespace;
 use evenkeel_netfilter::{Error, Links, conntrack, host_ports, sysctl, tunnel};
 
-use crate::Ranges;
 use crate::proxy::{STAND_IN, STUB_LINK, TABLE, lay_out};
+use crate::{Ranges, policy};
 
 /// Something that pods' networking can't do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +84,7 @@ pub fn claim(owner: &str) -> Result<(), crate::Error> {
 pub fn clean_up() -> Result<(), crate::Error> {
     let links = Links::open().and_then(|mut links| links.remove_all());
     let mut nftables = Nftables::open()?;
-    for table in [TABLE, STAND_IN, host_ports::TABLE, tunnel::TABLE] {
+    for table in [TABLE, STAND_IN, host_ports::TABLE, tunnel::TABLE, policy::TABLE, policy::STAND_IN] {
         let mut batch = Batch::new(table);
         batch.delete_table();
         nftables.commit(batch)?;

@@ -40,6 +40,8 @@ pub(crate) enum Fault {
     Handler { class: String, handler: String },
     #[error("the node has no IPv4 range in spec.podCIDR yet")]
     NoRange,
+    #[error("the pod is kept off the network: {0}")]
+    Shut(evenkeel_cluster::Shut),
     #[error("every address in {0} is taken")]
     RangeFull(Ipv4Net),
     #[error("{image:?} is not an image name: {cause}")]
@@ -79,7 +81,7 @@ impl Fault {
             Self::ImageName { .. } => "InvalidImageName",
             Self::NeverPull(_) => "ErrImageNeverPull",
             Self::Pull { .. } => "ErrImagePull",
-            Self::Volume { .. } | Self::NoRange | Self::RangeFull(_) => "ContainerCreating",
+            Self::Volume { .. } | Self::NoRange | Self::RangeFull(_) | Self::Shut(_) => "ContainerCreating",
             Self::Machine(_) | Self::NoCommand | Self::Seccomp { .. } | Self::NoTarget(_) | Self::Pause(_) => {
                 "CreateContainerError"
             }

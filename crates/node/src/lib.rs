@@ -28,8 +28,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_cluster::Cluster;
 use evenkeel_cluster::acknowledgements::Programmed;
+use evenkeel_cluster::{Cluster, Gate};
 use evenkeel_runtime::{Runtime, mounts};
 use tokio::sync::watch;
 
@@ -54,6 +54,8 @@ pub struct Config {
     /// Where the API server of this machine keeps its audit log.
     pub audit_dir: Option<PathBuf>,
     pub max_pods: u32,
+    /// What a pod must pass before it is connected.
+    pub gate: Option<Arc<dyn Gate>>,
     pub thresholds: Thresholds,
     /// For how long a pressure condition outlasts its cause.
     pub pressure_period: Duration,
@@ -83,6 +85,7 @@ impl Config {
             resolv_conf: "/etc/resolv.conf".into(),
             audit_dir: None,
             max_pods: 250,
+            gate: None,
             thresholds: Thresholds::default(),
             pressure_period: Duration::from_secs(60),
             lease: Duration::from_secs(40),
@@ -127,6 +130,7 @@ pub async fn run(
 ) -> Result<(), Error> {
     let port = listener.local_addr().map_err(Error::Listen)?.port();
     let context = Arc::new(Context::open(cluster, config)?);
+    pod::gate::adopt(&context);
     tokio::select! {
         never = Box::pin(registration::run(&context, port)) => match never {},
         never = Box::pin(volumes::reclaim::run(&context)) => match never {},

@@ -27,6 +27,7 @@ mod network;
 mod nodes;
 mod operations;
 mod pod_files;
+mod policies;
 mod proxies;
 mod restarts;
 mod scheduling;

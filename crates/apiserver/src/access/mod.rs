@@ -19,6 +19,7 @@ pub(crate) use user::User;
 
 use crate::failure::{Failure, Subject};
 use crate::http::{Query, Target};
+use crate::read::network;
 use crate::server::Server;
 
 /// What allows `user` to do this, if anything does.
@@ -62,6 +63,9 @@ pub(crate) fn require_for(
     if matches!(verb, Verb::List | Verb::Watch) && target.name.is_empty() {
         action.name = selector.exactly("metadata.name").unwrap_or_default();
         action.selected_node = selector.exactly("spec.nodeName").unwrap_or_default();
+    }
+    if matches!(verb, Verb::List | Verb::Watch) && network::is_asked_for(target, query) {
+        action.subresource = network::VIEW;
     }
     // A namespace counts as being within itself.
     if target.group.is_empty() && target.plural == "namespaces" && target.namespace.is_empty() {

@@ -10,6 +10,7 @@ use http::header::ACCEPT;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::network;
 use crate::call::Call;
 use crate::catalog::Resource;
 use crate::failure::Failure;
@@ -38,7 +39,12 @@ pub(super) enum Encoding {
 enum Form {
     Whole,
     Metadata,
-    Table { columns: Vec<Column>, with_rows: Box<Option<Form>> },
+    /// See [`network`].
+    Network,
+    Table {
+        columns: Vec<Column>,
+        with_rows: Box<Option<Form>>,
+    },
 }
 
 impl View {
@@ -67,6 +73,9 @@ impl View {
             _ => Encoding::Json,
         };
         let form = match media.parameter("as") {
+            _ if resource.kind == "Pod" && resource.api_version == "v1" && network::is_named(&call.query) => {
+                Form::Network
+            }
             None => Form::Whole,
             Some("Table") => table_form(&resource, call.query.text("includeObject"))?,
             Some(_) => Form::Metadata,
@@ -145,7 +154,7 @@ impl View {
     pub(super) fn empty_list(&self, metadata: &Value) -> (Value, &'static str) {
         let list = |kind: &str, version: &str| json!({"kind": kind, "apiVersion": version, "metadata": metadata});
         match &self.form {
-            Form::Whole => (list(&self.resource.list_kind, &self.resource.api_version), "items"),
+            Form::Whole | Form::Network => (list(&self.resource.list_kind, &self.resource.api_version), "items"),
             Form::Metadata => (list("PartialObjectMetadataList", self.meta_version), "items"),
             Form::Table { columns, .. } => {
                 let mut table = list("Table", self.meta_version);
@@ -158,7 +167,7 @@ impl View {
     /// The object of a bookmark, which has nothing but `metadata`.
     pub(super) fn bookmark(&self, metadata: &Value) -> Value {
         let (kind, version) = match self.form {
-            Form::Whole => (self.resource.kind.as_str(), self.resource.api_version.as_str()),
+            Form::Whole | Form::Network => (self.resource.kind.as_str(), self.resource.api_version.as_str()),
             Form::Metadata => ("PartialObjectMetadata", self.meta_version),
             Form::Table { .. } => ("Table", self.meta_version),
         };
@@ -177,6 +186,7 @@ impl View {
     fn item(&self, form: &Form, mut object: Value) -> Value {
         match form {
             Form::Whole => object,
+            Form::Network => network::trim(&object),
             Form::Metadata => {
                 let mut partial = json!({"kind": "PartialObjectMetadata", "apiVersion": self.meta_version});
                 partial["metadata"] = object["metadata"].take();

@@ -43,7 +43,6 @@ async fn a_node_reads_only_what_its_pods_need() {
     for path in [
         "/api/v1/pods",
         "/api/v1/pods?fieldSelector=spec.nodeName!=a",
-        "/api/v1/nodes",
         "/api/v1/secrets?fieldSelector=metadata.name=a-env",
         "/api/v1/namespaces/kube-system/secrets/a-env",
         "/api/v1/namespaces/default/secrets",
@@ -124,4 +123,18 @@ async fn a_node_creates_only_its_own_mirror_pods_which_refer_to_nothing() {
     }
     let (code, created) = as_node(&api, &line, &mirror).await;
     assert_eq!((code, &created["spec"]["volumes"]), (201, &Value::Null), "{created}");
+}
+
+#[tokio::test]
+async fn a_node_sees_of_other_pods_only_what_network_policies_read() {
+    let api = two_nodes().await;
+    for accept in ["application/json", "application/json;as=Table;g=meta.k8s.io;v=v1"] {
+        let headers = [&NODE[..], &[("accept", accept)]].concat();
+        let (code, list) = api.ask("GET /api/v1/pods?view=network&includeObject=Object", &headers, &Value::Null).await;
+        let spec = json!({"nodeName": "b", "containers": [{"name": "a"}], "initContainers": []});
+        assert_eq!((code, &list["items"][1]["spec"]), (200, &spec));
+    }
+    for line in [format!("GET {PODS}/b?view=network"), format!("DELETE {PODS}?view=network")] {
+        assert_eq!(api.code(&line, &NODE).await, 403, "{line}");
+    }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use evenkeel_network::proxy;
+use evenkeel_cluster::{Cluster, Gate};
+use evenkeel_network::{policy, proxy};
 use evenkeel_pki::{Clients, Credential, server_config};
 use evenkeel_supervisor::Link;
 use serde::{Deserialize, Serialize};
@@ -67,7 +68,8 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
         if plan.has(Part::Node) {
             let tls = Arc::new(server_config(&orders.serving, &Clients::Certified(&orders.trusted_clients))?);
             let listener: TcpListener = sockets.take(NODE)?;
-            let config = evenkeel_node::Config { proxy: programmed, ..node_config(plan, orders, registered) };
+            let gate = plan.has(Part::Network).then(|| enforce_policies(&mut parts, &cluster, plan, &orders.dir));
+            let config = evenkeel_node::Config { proxy: programmed, gate, ..node_config(plan, orders, registered) };
             let (cluster, proxying) = (cluster.clone(), proxying.clone());
             parts.keep("node", move || {
                 let (cluster, config, tls) = (cluster.clone(), config.clone(), tls.clone());
@@ -84,6 +86,16 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
         };
         parts.run(ready).await
     })
+}
+
+fn enforce_policies(parts: &mut runner::Parts, cluster: &Cluster, plan: &Plan, dir: &DataDir) -> Arc<dyn Gate> {
+    let guard = Arc::new(policy::Guard::new(cluster.clone(), dir.node().join("has-network-policies")));
+    let (shared, node, dns) = (guard.clone(), plan.node_name.clone(), plan.ranges().dns);
+    parts.keep("network policy", move || {
+        let enforcing = policy::run(shared.clone(), node.clone(), dns);
+        async { match enforcing.await? {} }
+    });
+    guard
 }
 
 fn node_config(plan: &Plan, orders: &Orders, registered: watch::Sender<bool>) -> evenkeel_node::Config {

@@ -4,6 +4,7 @@
 mod admission;
 pub(crate) mod dns;
 pub(crate) mod downward;
+pub(crate) mod gate;
 mod host_ports;
 mod plan;
 pub(crate) mod publish;

@@ -14,7 +14,7 @@ use k8s_openapi::api::node::v1::RuntimeClass;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
-use super::{PodExt, Scope, admission, dns, host_ports};
+use super::{PodExt, Scope, admission, dns, gate, host_ports};
 use crate::container::pause;
 use crate::context::{Context, Shared};
 use crate::fault::Fault;
@@ -68,8 +68,14 @@ pub(super) async fn create(scope: Scope) -> Result<Sandbox, Fault> {
     }
     let former = scope.pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse().ok());
     let address = context.addresses.lock().take(range, former).ok_or(Fault::RangeFull(range))?;
-    let built = async { spawn_blocking(move || build(&scope, address)).await? };
-    Ok(built.await.inspect_err(|_| context.addresses.lock().put_back(address))?)
+    let built = async {
+        gate::admit(&scope, address).await?;
+        Ok(spawn_blocking(move || build(&scope, address)).await??)
+    };
+    built.await.inspect_err(|_| {
+        gate::dismiss(&context, address);
+        context.addresses.lock().put_back(address);
+    })
 }
 
 async fn check_handler(context: &Context, class: &str) -> Result<(), Fault> {
@@ -115,6 +121,7 @@ fn build(scope: &Scope, address: Ipv4Addr) -> Result<Sandbox, Error> {
         folders.shared().set_sysctl(&pin, &file, value)?;
     }
     if !host_network {
+        gate::record(scope)?;
         // Room for the tunnel even on a lone node, since a running pod's connections can't be told of a smaller size.
         let mtu = tunnel::mtu(&mut Links::open()?, config.address)?;
         network::attach(File::open(&pin).map_err(Error::file("open", &pin))?, address, mtu)?;
@@ -143,7 +150,10 @@ pub(super) async fn release(context: &Shared, uid: &str) -> Result<(), Error> {
             host_ports::with(&context, &uid, &sandbox, false, || {
                 fs::remove_file(&record).map_err(Error::file("remove", &record))
             })?;
-            sandbox.own_address().into_iter().for_each(|address| context.addresses.lock().release(address));
+            if let Some(address) = sandbox.own_address() {
+                gate::dismiss(&context, address);
+                context.addresses.lock().release(address);
+            }
         }
         context.runtime.remove_group(&uid)?;
         mounts::unmount_below(&[&folders.memory, &folders.disk])?;
