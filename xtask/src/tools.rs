@@ -13,10 +13,12 @@ const DEBIAN: &[(&str, &str)] = &[
     ("containerd", "containerd"),
     ("conntrack", "conntrack"),
     ("curl", "curl"),
+    ("dbus-daemon", "dbus-daemon"),
     ("docker-registry", "docker-registry"),
     ("etcd", "etcd-server"),
     ("hey", "hey"),
     ("ip", "iproute2"),
+    ("iptables-nft", "iptables"),
     ("mke2fs", "e2fsprogs"),
     ("mmdebstrap", "mmdebstrap"),
     ("nft", "nftables"),
@@ -56,6 +58,11 @@ pub(crate) fn install(programs: &[&str], root: Option<Root>) {
     {
         eprintln!("can't install {}: {error:#}", packages.join(", "));
     }
+    if programs.contains(&"dbus-daemon")
+        && let Err(error) = unpack_resolved(root)
+    {
+        eprintln!("can't unpack systemd-resolved: {error:#}");
+    }
     if let Err(error) = conda(root) {
         eprintln!("can't install oc, kubectl, helm and upstream Kubernetes: {error:#}");
     }
@@ -85,6 +92,25 @@ fn apt(packages: &[&str], root: Option<Root>) -> Result<()> {
     let status = apt_get(&[&["install", "--yes", "--no-install-recommends", "--no-remove"], packages].concat())?;
     ensure!(status.success(), "apt-get failed");
     Ok(())
+}
+
+/// Unpacked and not installed, since that would replace this machine's `/etc/resolv.conf`.
+fn unpack_resolved(root: Option<Root>) -> Result<()> {
+    let folder = evenkeel_e2e::tools().join("resolved");
+    if folder.exists() {
+        return Ok(());
+    }
+    // It runs on this bus, and installing that brings apt's lists up to date.
+    apt(&["dbus-daemon"], root)?;
+    let partial = folder.with_extension("partial");
+    std::fs::create_dir_all(&partial)?;
+    let script =
+        "apt-get -qq download systemd-resolved libsystemd-shared && for it in *.deb; do dpkg -x $it . || exit; done";
+    ensure!(
+        Command::new("sh").args(["-c", script]).current_dir(&partial).status()?.success(),
+        "apt-get or dpkg failed"
+    );
+    Ok(std::fs::rename(partial, folder)?)
 }
 
 fn conda(root: Option<Root>) -> Result<()> {

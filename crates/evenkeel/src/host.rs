@@ -56,6 +56,18 @@ pub(crate) fn check(plan: &Plan, dir: &DataDir) -> Result<()> {
     Ok(())
 }
 
+/// Names each firewall that may be in the cluster's way, with its remedy. It may well be open already.
+pub(crate) fn warn_of_firewalls(plan: &Plan) {
+    if !plan.has(Part::Network) {
+        return;
+    }
+    let ports = Vec::from_iter(plan.has(Part::Api).then_some(plan.api_port).into_iter().chain([plan.node_port]));
+    match evenkeel_network::firewall::obstacles(plan.ranges().pods, &ports) {
+        Ok(obstacles) => obstacles.iter().for_each(|obstacle| tracing::warn!("{obstacle}")),
+        Err(error) => tracing::warn!("cannot look for other firewalls: {error}"),
+    }
+}
+
 /// overlayfs can't keep a container's changes on every file system.
 fn unfit_file_system(dir: &DataDir) -> Option<String> {
     let name = match dir.node().ancestors().find_map(|path| statfs(path).ok())?.filesystem_type() {

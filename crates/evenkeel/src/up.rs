@@ -100,6 +100,7 @@ fn start<'a>(
     if plan.uses_machine() {
         host::claim_network(dir)?;
     }
+    host::warn_of_firewalls(plan);
     let processes = process::all(dir, plan, Some(&pki), &pki.node(plan)?, sockets)?;
     let mut supervisor = Supervisor::new(lock, signals, processes, Timing::default())?;
     if supervisor.start()?.is_some() {

@@ -203,7 +203,7 @@ impl Links {
         self.0.execute(message.text(IFLA_IFNAME, name))
     }
 
-    pub(crate) fn index(&mut self, name: &str) -> Result<u32, Error> {
+    pub fn index(&mut self, name: &str) -> Result<u32, Error> {
         Ok(self.link(name)?.ok_or_else(|| Error::new(format!("find the link {name}"), Errno::ENODEV))?.index)
     }
 

@@ -2,6 +2,7 @@
 //!
 //! - [`proxy::run`] needs root. It routes the pod and Service ranges, and keeps nftables in step with Services.
 //! - [`policy::run`] needs root too. It keeps a table of its own in step with network policies.
+//! - [`firewall::run`] and [`resolved::run`], as root, fit the cluster in with the machine's firewall and resolver.
 //! - [`dns::run`] needs no privilege. It answers on sockets that were bound for it to [`Ranges::dns`], port 53.
 //! - [`check_machine`] says beforehand what the kernel lacks, and [`clean_up`] removes what the proxy and pods added.
 //!
@@ -9,12 +10,14 @@
 
 mod directory;
 pub mod dns;
+pub mod firewall;
 #[cfg(test)]
 mod fixtures;
 mod machine;
 pub mod policy;
 pub mod proxy;
 mod ranges;
+pub mod resolved;
 
 pub use evenkeel_netfilter::tunnel::PORT as TUNNEL_PORT;
 pub use machine::{Feature, Missing, check_machine, claim, clean_up, owner};

@@ -89,5 +89,6 @@ pub fn clean_up() -> Result<(), crate::Error> {
         batch.delete_table();
         nftables.commit(batch)?;
     }
+    nftables.make_way(None)?;
     Ok(links?)
 }

@@ -7,6 +7,7 @@ mod aggregation;
 mod autoscaling;
 mod clients;
 mod cluster;
+mod coexistence;
 mod commands;
 mod confinement;
 mod daemon_sets;

@@ -100,6 +100,7 @@ fn prepare(dir: &DataDir, wish: &Wish, settings: &Settings, node_name: Option<St
 fn supervise(dir: &DataDir, worker: Worker, signals: StopSignals) -> Result<()> {
     let Worker { lock, plan, sockets, membership, in_touch } = worker;
     host::claim_network(dir)?;
+    host::warn_of_firewalls(&plan);
     let processes = process::all(dir, &plan, None, &membership.keys(), sockets)?;
     let mut supervisor = Supervisor::new(&lock, signals, processes, Timing::default())?;
     let (name, url) = (&plan.node_name, &membership.url);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use evenkeel_cluster::{Cluster, Gate};
-use evenkeel_network::{policy, proxy};
+use evenkeel_network::{dns, firewall, policy, proxy, resolved};
 use evenkeel_pki::{Clients, Credential, server_config};
 use evenkeel_supervisor::Link;
 use serde::{Deserialize, Serialize};
@@ -63,6 +63,12 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
                 let proxy = proxy::run(cluster.clone(), config.clone());
                 async { match proxy.await? {} }
             });
+        }
+        if plan.has(Part::Network) {
+            let ranges = plan.ranges();
+            parts.keep("firewall", move || async move { match firewall::run(ranges.pods).await? {} });
+            let names = move || resolved::run(dns::Config { ranges, ..dns::Config::default() });
+            parts.keep("host's names", move || async move { match names().await {} });
         }
         let (registered, mut registering) = watch::channel(!plan.has(Part::Node));
         if plan.has(Part::Node) {

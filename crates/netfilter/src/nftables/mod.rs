@@ -2,9 +2,11 @@
 //!
 //! Attribute numbers are those of `linux/netfilter/nf_tables.h`.
 
+pub mod iptables;
 mod rule;
 mod set;
 
+pub use iptables::BaseChain;
 pub use rule::{Action, Field, Rule};
 pub use set::{Column, Element, Set, Value, Values};
 

@@ -19,6 +19,9 @@ use self::resolver::Resolver;
 use crate::directory::Directory;
 use crate::{Error, Ranges};
 
+/// Stands for `svc.` under the cluster's domain, for clients that have no search list.
+pub(crate) const SHORT_DOMAIN: &str = "svc";
+
 #[derive(Clone, Debug)]
 pub struct Config {
     pub ranges: Ranges,

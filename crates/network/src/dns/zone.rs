@@ -7,6 +7,7 @@ use evenkeel_cluster::Key;
 use hickory_proto::rr::rdata::{A, NS, SOA, TXT};
 use hickory_proto::rr::{Name, RData, Record};
 
+use super::SHORT_DOMAIN;
 use super::records::{absolute, records, under};
 use crate::directory::Updates;
 use crate::{Error, Ranges};
@@ -18,6 +19,7 @@ const SCHEMA_VERSION: &str = "1.1.0";
 
 pub(super) struct Zone {
     domain: Name,
+    short: Name,
     pods: Name,
     soa: RData,
     ranges: Ranges,
@@ -45,7 +47,8 @@ impl Zone {
             (under(&["svc"], &domain)?, Vec::new()),
         ];
         let records = fixed.into_iter().map(|(name, data)| ((name, Key::default()), data)).collect();
-        Some(Self { pods: under(&["pod"], &domain)?, domain, soa, ranges, records, names: HashMap::new() })
+        let (short, pods) = (absolute(SHORT_DOMAIN)?, under(&["pod"], &domain)?);
+        Some(Self { short, pods, domain, soa, ranges, records, names: HashMap::new() })
     }
 
     pub(super) fn update(&mut self, updates: &Updates) {
@@ -68,12 +71,16 @@ impl Zone {
     /// Whether the name is ours to answer. Such a name is never forwarded.
     pub(super) fn covers(&self, name: &Name) -> bool {
         self.domain.zone_of(name)
+            || self.short.zone_of(name)
             || reversed(name).is_some_and(|address| self.ranges.contain(address))
             || self.at(name).next().is_some()
     }
 
     /// The name's records of every type, or `None` if there is no such name. One with only descendants has none.
     pub(super) fn find(&self, name: &Name) -> Option<Vec<RData>> {
+        if self.short.zone_of(name) && !self.domain.zone_of(name) {
+            return self.find(&name.clone().append_domain(&self.domain).ok()?);
+        }
         if self.pods.zone_of(name) {
             return self.pod(name);
         }
@@ -83,7 +90,8 @@ impl Zone {
 
     /// The record that tells a client how long to remember that `name` has no answer.
     pub(super) fn authority(&self, name: &Name) -> Record {
-        let apex = if self.domain.zone_of(name) { self.domain.clone() } else { name.trim_to(2) };
+        let known = [&self.domain, &self.short].into_iter().find(|apex| apex.zone_of(name));
+        let apex = known.cloned().unwrap_or_else(|| name.trim_to(2));
         Record::from_rdata(apex, TTL, self.soa.clone())
     }
 

@@ -40,7 +40,7 @@ pub async fn run(guard: Arc<Guard>, node: String, dns: Ipv4Addr) -> Result<Infal
     let (mut roster, mut table, mut watcher) = (guard.roster.subscribe(), Table::open()?, Watcher::tables(&[TABLE])?);
     let _ = roster.wait_for(|roster| roster.version > 0).await;
     let mut sources = Sources::open(&guard.cluster, &node).await;
-    let (mut local, mut is_first) = (Local::new(), true);
+    let (mut local, mut anew) = (Local::new(), true);
     loop {
         // In this order: the cache has a pod's policies before the roster has the pod.
         let (version, admitted) = {

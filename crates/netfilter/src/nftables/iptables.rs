@@ -1,0 +1,207 @@
+//! Making way for pods in the table of `iptables-nft`, where Docker drops forwarded packets.
+//!
+//! An accept in a table of our own can't overrule another table's drop, so the rules must be in that one. They use only
+//! what `iptables` itself writes: it refuses to work on a table that holds anything else.
+
+use ipnet::Ipv4Net;
+use nix::errno::Errno;
+
+use super::set::{ACCEPT, DROP, verdict};
+use super::{Batch, DELETE_RULE, Field, Hook, IPV4, NEW_RULE, Nftables, Rule, SUBSYSTEM};
+use crate::Error;
+use crate::message::{APPEND, CREATE, DUMP, Message, each, field, find, text};
+
+pub const TABLE: &str = "filter";
+const FORWARD: &str = "FORWARD";
+/// Docker tries this chain first, and leaves its rules alone.
+const DOCKER_USER: &str = "DOCKER-USER";
+/// Starts the comment of each rule of ours.
+const MARK: &str = "evenkeel pods ";
+const RETURN: i32 = -5;
+const GET_CHAIN: u8 = 4;
+const CHAIN_NAME: u16 = 3;
+// A rule's attributes.
+const CHAIN: u16 = 2;
+const HANDLE: u16 = 3;
+const EXPRESSIONS: u16 = 4;
+
+/// A chain that packets enter at a hook, in a table that sees IPv4.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BaseChain {
+    /// `ip` or `inet`.
+    pub family: &'static str,
+    pub table: String,
+    pub name: String,
+    pub hook: Hook,
+    /// Its policy.
+    pub drops: bool,
+}
+
+impl BaseChain {
+    /// Whether [`Nftables::make_way`] looks after it.
+    pub fn is_iptables_forward(&self) -> bool {
+        (self.family, &*self.table, &*self.name) == ("ip", TABLE, FORWARD)
+    }
+}
+
+/// A rule as the kernel lists it.
+struct Listed {
+    chain: &'static str,
+    attributes: Vec<u8>,
+}
+
+impl Nftables {
+    /// The chains on the input and forward hooks, whoever made them.
+    pub fn filtering_chains(&mut self) -> Result<Vec<BaseChain>, Error> {
+        let (kind, mut chains) = (u16::from_be_bytes([SUBSYSTEM, GET_CHAIN]), Vec::new());
+        let message = Message::new("list the nftables chains", kind, DUMP, &[0; 4]);
+        self.0.query(&message, |reply| chains.extend(base_chain(reply)))?;
+        Ok(chains)
+    }
+
+    pub fn has_chain(&mut self, table: &str, chain: &str) -> Result<bool, Error> {
+        let kind = u16::from_be_bytes([SUBSYSTEM, GET_CHAIN]);
+        let mut message = Message::new(format!("find the nftables chain {chain}"), kind, 0, &IPV4);
+        match self.0.execute(message.text(1, table).text(CHAIN_NAME, chain)) {
+            Err(error) if error.is(Errno::ENOENT) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    /// Leaves in iptables' chains just the rules that `pods` need: none if nothing there drops by default, or for `None`.
+    pub fn make_way(&mut self, pods: Option<Ipv4Net>) -> Result<(), Error> {
+        if !self.has_table(TABLE)? {
+            return Ok(());
+        }
+        let (forward, user) = (self.rules(FORWARD)?, self.rules(DOCKER_USER)?);
+        let drops = self.filtering_chains()?.iter().any(|chain| chain.is_iptables_forward() && chain.drops)
+            || forward.iter().any(Listed::ends_chain);
+        let has_docker = forward.iter().any(|rule| rule.leads_to(DOCKER_USER));
+        let (chain, rules) = if has_docker { (DOCKER_USER, &user) } else { (FORWARD, &forward) };
+        // After the administrator's own rules, so that those can still drop, but before one that takes every packet.
+        let reached = rules.iter().take_while(|rule| !rule.ends_chain()).count();
+        let (mut batch, mut kept) = (Batch::new(TABLE), Vec::new());
+        for passage in pods.filter(|_| drops).into_iter().flat_map(|pods| [Passage::From(pods), Passage::To(pods)]) {
+            match rules[..reached].iter().find(|rule| rule.says(&passage.comment())) {
+                Some(rule) => kept.push(rule.handle()),
+                None => passage.add(&mut batch, chain, rules.get(reached)),
+            }
+        }
+        for rule in forward.iter().chain(&user).filter(|rule| rule.says(MARK) && !kept.contains(&rule.handle())) {
+            let message = batch.push(format!("delete a rule from iptables' chain {}", rule.chain), DELETE_RULE, 0);
+            message.text(CHAIN, rule.chain).bytes(HANDLE, rule.handle());
+        }
+        self.commit(batch)
+    }
+
+    fn rules(&mut self, chain: &'static str) -> Result<Vec<Listed>, Error> {
+        const GET_RULE: u8 = 7;
+        let (kind, mut rules) = (u16::from_be_bytes([SUBSYSTEM, GET_RULE]), Vec::new());
+        let mut message = Message::new(format!("read iptables' chain {chain}"), kind, DUMP, &IPV4);
+        self.0.query(message.text(1, TABLE).text(CHAIN, chain), |reply| {
+            rules.push(Listed { chain, attributes: reply.get(IPV4.len()..).unwrap_or_default().into() });
+        })?;
+        Ok(rules)
+    }
+}
+
+fn base_chain(reply: &[u8]) -> Option<BaseChain> {
+    const HOOK: u16 = 4;
+    const POLICY: u16 = 5;
+    let (family, attributes) = (*["inet", "ip"].get(usize::from(*reply.first()?).checked_sub(1)?)?, reply.get(4..)?);
+    let hook = number(attributes, &[HOOK, 1])?;
+    Some(BaseChain {
+        family,
+        table: text(attributes, &[1])?.into(),
+        name: text(attributes, &[CHAIN_NAME])?.into(),
+        hook: [Hook::Input, Hook::Forward].into_iter().find(|known| *known as i32 == hook)?,
+        drops: number(attributes, &[POLICY]) == Some(DROP),
+    })
+}
+
+fn number(attributes: &[u8], path: &[u16]) -> Option<i32> {
+    field(find(attributes, path)?, 0).map(i32::from_be_bytes)
+}
+
+impl Listed {
+    /// Without one, a deletion would empty the chain. The kernel refuses an empty one.
+    fn handle(&self) -> &[u8] {
+        find(&self.attributes, &[HANDLE]).unwrap_or_default()
+    }
+
+    /// A comment is a match or a note, depending on who wrote the rule: `iptables-restore` turns one into the other.
+    fn says(&self, words: &str) -> bool {
+        self.attributes.windows(words.len()).any(|window| window == words.as_bytes())
+    }
+
+    /// Each expression's name and attributes, but for those that decide nothing.
+    fn steps(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let all = each(find(&self.attributes, &[EXPRESSIONS]).unwrap_or_default());
+        all.filter_map(|(_, step)| Some((text(step, &[1])?, find(step, &[2]).unwrap_or_default())))
+            .filter(|(name, data)| *name != "counter" && (*name, text(data, &[1])) != ("match", Some("comment")))
+    }
+
+    fn leads_to(&self, chain: &str) -> bool {
+        self.steps().next().is_some_and(|(name, data)| name == "immediate" && text(data, &[2, 2, 2]) == Some(chain))
+    }
+
+    /// Whether it drops, rejects or sends back every packet.
+    fn ends_chain(&self) -> bool {
+        match self.steps().next() {
+            Some(("immediate", data)) => matches!(number(data, &[2, 2, 1]), Some(DROP | RETURN)),
+            Some(("target", data)) => text(data, &[1]) == Some("REJECT"),
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Passage {
+    From(Ipv4Net),
+    /// Only answers, and what this machine has translated: a neighbour that merely routes the range here stays out.
+    To(Ipv4Net),
+}
+
+impl Passage {
+    /// With its final zero.
+    fn comment(self) -> String {
+        match self {
+            Self::From(pods) => format!("{MARK}from {pods}\0"),
+            Self::To(pods) => format!("{MARK}to {pods}\0"),
+        }
+    }
+
+    fn add(self, batch: &mut Batch, chain: &str, before: Option<&Listed>) {
+        const POSITION: u16 = 6;
+        const NOTES: u16 = 7;
+        let flags = if before.is_some() { CREATE } else { CREATE | APPEND };
+        let message = batch.push(format!("add a rule to iptables' chain {chain}"), NEW_RULE, flags).text(CHAIN, chain);
+        if let Some(rule) = before {
+            message.bytes(POSITION, rule.handle());
+        }
+        let comment = self.comment();
+        // Kind, length, text.
+        message.bytes(NOTES, &[&[0, u8::try_from(comment.len()).unwrap_or_default()], comment.as_bytes()].concat());
+        message.nest(EXPRESSIONS, |list| {
+            match self {
+                Self::From(pods) => Rule::new().within(Field::Source, pods).encode(list),
+                Self::To(pods) => {
+                    Rule::new().within(Field::Destination, pods).encode(list).nest(1, answered_or_translated)
+                }
+            };
+            list.nest(1, |step| step.text(1, "counter"));
+            list.nest(1, |step| step.text(1, "immediate").nest(2, |it| verdict(it.big(1, 0), 2, ACCEPT, None)))
+        });
+    }
+}
+
+/// `-m conntrack --ctstate RELATED,ESTABLISHED,DNAT`, as a `struct xt_conntrack_mtinfo3`.
+fn answered_or_translated(step: &mut Message) -> &mut Message {
+    const BY_STATE: u16 = 1;
+    const STATES: u16 = 0x2 | 0x4 | 0x80;
+    let mut info = [0; 168];
+    info[146..148].copy_from_slice(&BY_STATE.to_ne_bytes());
+    info[150..152].copy_from_slice(&STATES.to_ne_bytes());
+    // Name, revision, settings.
+    step.text(1, "match").nest(2, |it| it.text(1, "conntrack").big(2, 3).bytes(3, &info))
+}

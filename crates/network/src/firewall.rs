@@ -1,0 +1,123 @@
+//! Living beside other firewalls: a way through iptables' for pods, and advice about the rest.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::process::{Command, Stdio};
+
+use evenkeel_netfilter::nftables::{BaseChain, Hook, Nftables, iptables};
+use evenkeel_netfilter::{Watcher, tunnel};
+use ipnet::Ipv4Net;
+use tokio::task::spawn_blocking;
+
+use crate::Error;
+
+/// Keeps the way open until dropped, whenever Docker starts or its chains are rewritten. The rules stay afterwards.
+pub async fn run(pods: Ipv4Net) -> Result<Infallible, Error> {
+    let (mut watcher, mut failures) = (Watcher::tables(&[iptables::TABLE])?, 0_u32);
+    loop {
+        match spawn_blocking(move || Nftables::open()?.make_way(Some(pods))).await? {
+            Ok(()) => failures = 0,
+            // The table may have changed between reading and writing.
+            Err(_) if failures < 2 => {
+                failures += 1;
+                continue;
+            }
+            Err(error) => tracing::warn!("{error}, so pods' packets may be dropped: {}", by_hand("iptables", pods)),
+        }
+        watcher.changed().await;
+    }
+}
+
+/// A firewall that may drop the cluster's packets, and that we can't open. It prints as one line, with its remedy.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Obstacle {
+    firewall: Firewall,
+    pods: Ipv4Net,
+    /// The TCP ports at which other nodes call this one.
+    ports: Vec<u16>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Firewall {
+    Firewalld,
+    Ufw,
+    /// With the name of its program, and the hook at which it drops.
+    Legacy(&'static str, Hook),
+    Chain(BaseChain),
+}
+
+/// Looks at the machine's firewalls, and changes nothing. `ports` are this node's for other nodes.
+pub fn obstacles(pods: Ipv4Net, ports: &[u16]) -> Result<Vec<Obstacle>, Error> {
+    let mut nftables = Nftables::open()?;
+    let (mut chains, mut found) = (nftables.filtering_chains()?, legacy());
+    // It rejects by a last rule, and not by a policy.
+    found.extend(chains.iter().any(|chain| chain.table == "firewalld").then_some(Firewall::Firewalld));
+    chains.retain(|chain| chain.drops && !chain.is_iptables_forward());
+    for chain in chains {
+        let is_ufw = chain.table == iptables::TABLE && nftables.has_chain(iptables::TABLE, "ufw-before-input")?;
+        found.push(if is_ufw { Firewall::Ufw } else { Firewall::Chain(chain) });
+    }
+    Ok(found.into_iter().map(|firewall| Obstacle { firewall, pods, ports: ports.into() }).collect())
+}
+
+/// Legacy iptables isn't on netlink, but where it is in use, so is its program.
+fn legacy() -> Vec<Firewall> {
+    let tables = std::fs::read_to_string("/proc/thread-self/net/ip_tables_names").unwrap_or_default();
+    let list = |program| {
+        let listed = Command::new(program).args(["--wait", "2", "--list-rules"]).stdin(Stdio::null()).output().ok()?;
+        Some((program, String::from_utf8_lossy(&listed.stdout).into_owned()))
+    };
+    let is_in_use = tables.lines().any(|table| table == iptables::TABLE);
+    let listed = is_in_use.then(|| list("iptables-legacy").or_else(|| list("iptables")));
+    let Some((program, rules)) = listed.flatten() else { return Vec::new() };
+    let drops = |chain: &str| {
+        let accepts = |rule: &str| rule.contains(chain) && rule.contains(BY_HAND);
+        rules.contains(&format!("-P {chain} DROP")) && !rules.lines().any(accepts)
+    };
+    let hooks = [("FORWARD", Hook::Forward), ("INPUT", Hook::Input)].into_iter().filter(|(chain, _)| drops(chain));
+    hooks.map(|(_, hook)| Firewall::Legacy(program, hook)).collect()
+}
+
+/// The comment on rules that the user is asked to add, by which the advice is known to have been followed.
+const BY_HAND: &str = "for-evenkeel";
+
+fn by_hand(program: &str, pods: Ipv4Net) -> String {
+    let rule = |side| format!("`{program} -I FORWARD -{side} {pods} -m comment --comment {BY_HAND} -j ACCEPT`");
+    format!("run {} and {}", rule('s'), rule('d'))
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (pods, ports) = (self.pods, Vec::from_iter(self.ports.iter().map(u16::to_string)).join(" and "));
+        let nodes = format!("and let other nodes reach TCP {ports} and UDP {}", tunnel::PORT);
+        match &self.firewall {
+            Firewall::Firewalld => write!(
+                out,
+                "firewalld may drop pods' packets: unless you have, run `firewall-cmd --permanent --zone=trusted \
+                 --add-source={pods} && firewall-cmd --reload`, {nodes}"
+            ),
+            Firewall::Ufw => write!(
+                out,
+                "ufw may keep pods from DNS and the API: unless you have, run `ufw allow from {pods}`, {nodes}"
+            ),
+            Firewall::Legacy(program, Hook::Forward) => {
+                write!(out, "legacy iptables drops forwarded packets, pods' too: {}", by_hand(program, pods))
+            }
+            Firewall::Legacy(program, _) => write!(
+                out,
+                "legacy iptables may keep pods from DNS and the API: run `{program} -I INPUT -s {pods} -m comment \
+                 --comment {BY_HAND} -j ACCEPT`, {nodes}"
+            ),
+            Firewall::Chain(BaseChain { family, table, name, hook, .. }) => {
+                write!(
+                    out,
+                    "the firewall chain `{family} {table} {name}` drops by default: unless it does, let it accept "
+                )?;
+                match hook {
+                    Hook::Forward => write!(out, "packets from and to {pods}"),
+                    _ => write!(out, "packets from {pods}, {nodes}"),
+                }
+            }
+        }
+    }
+}
