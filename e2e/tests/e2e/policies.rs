@@ -124,7 +124,7 @@ fn policies_hold_from_the_first_packet_and_across_restarts() -> Result<()> {
             wait::until("the allowed connection", || Ok(allowed.accept()?))?;
         }
 
-        // It keeps trying while the platform goes and comes, and so does a static pod that starts without the API.
+        // One pod keeps trying while the platform goes and comes. A static one starts along with the platform.
         let insist = "echo trying; while :; do nc -w1 192.0.2.2 7000 -e true & sleep 0.05; done";
         cluster.start(&with_spec(
             labelled(pod("eager", insist, json!({})), "a"),
@@ -189,6 +189,18 @@ fn policies_hold_between_nodes_and_while_the_api_is_away() -> Result<()> {
         workers[0].cut_from_api()?;
         workers[0].kill("machine")?;
         reaches(cluster, "friend", &[(&direct, true)])?;
-        reaches(cluster, "stranger", &[(&direct, false)])
+        reaches(cluster, "stranger", &[(&direct, false)])?;
+
+        // The new process has never seen a policy, but knows that there are some. So a static pod waits.
+        let manifests = workers[0].data.join("manifests");
+        fs::create_dir_all(&manifests)?;
+        let before = workers[0].command("ip route show proto 107").succeeds()?;
+        fs::write(manifests.join("late.json"), pod("late", STAY, json!({})).to_string())?;
+        let pods = workers[0].data.join("node/pods");
+        wait::until("the static pod's folder", || same(fs::read_dir(&pods)?.count(), 2))?;
+        reaches(cluster, "stranger", &[(&direct, false)])?;
+        same(workers[0].command("ip route show proto 107").succeeds()?, before)?;
+        workers[0].reconnect()?;
+        cluster.await_ready("late-node2", "True")
     })
 }

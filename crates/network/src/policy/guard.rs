@@ -129,7 +129,8 @@ fn number(version: Option<&str>) -> u64 {
 
 impl Gate for Guard {
     fn adopt(&self, pods: &[(Ipv4Addr, Pod)]) {
-        self.change(|all| *all = pods.iter().map(|(address, pod)| (*address, Arc::new(Member::of(pod)))).collect());
+        // Nobody is taken off: a sandbox that an earlier run of the node was still building may yet be finished.
+        self.change(|all| all.extend(pods.iter().map(|(address, pod)| (*address, Arc::new(Member::of(pod))))));
     }
 
     fn admit<'a>(&'a self, address: Ipv4Addr, pod: &'a Pod, is_static: bool) -> BoxFuture<'a, Result<(), Shut>> {
