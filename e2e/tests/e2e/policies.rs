@@ -196,8 +196,7 @@ fn policies_hold_between_nodes_and_while_the_api_is_away() -> Result<()> {
         fs::create_dir_all(&manifests)?;
         let before = workers[0].command("ip route show proto 107").succeeds()?;
         fs::write(manifests.join("late.json"), pod("late", STAY, json!({})).to_string())?;
-        let pods = workers[0].data.join("node/pods");
-        wait::until("the static pod's folder", || same(fs::read_dir(&pods)?.count(), 2))?;
+        workers[0].supervisor.prints("the pod is kept off the network")?;
         reaches(cluster, "stranger", &[(&direct, false)])?;
         same(workers[0].command("ip route show proto 107").succeeds()?, before)?;
         workers[0].reconnect()?;

@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::Ipv4Addr;
 
+use evenkeel_cluster::Key;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::sandbox::Sandbox;
@@ -27,7 +28,9 @@ pub(crate) fn adopt(context: &Context) {
 
 pub(super) async fn admit(scope: &Scope, address: Ipv4Addr) -> Result<(), Fault> {
     let Some(gate) = &scope.context.config.gate else { return Ok(()) };
-    gate.admit(address, &scope.pod, statics::is_static(scope.pod.uid())).await.map_err(Fault::Shut)
+    let admitted = gate.admit(address, &scope.pod, statics::is_static(scope.pod.uid())).await.map_err(Fault::Shut);
+    // The usual cause is that the API is away, and then nobody sees the pod's event.
+    admitted.inspect_err(|fault| tracing::warn!(pod = %Key::of(&scope.pod.metadata), "{fault}"))
 }
 
 /// Must come before the sandbox's own record.
