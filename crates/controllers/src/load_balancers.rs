@@ -27,8 +27,7 @@ pub(crate) async fn run(cluster: &Cluster, config: &Config) {
     let (services, nodes) = tokio::join!(cluster.cache::<Service>(), cluster.cache::<Node>());
     // All Services share one key, so no two are given a port at the same time.
     let (queue, all) = (Queue::default(), || Key::global("load balancers"));
-    let matters =
-        |service: &Service| is_ours(service) || was_ours(service) || ports(service).any(|it| it.node_port.is_some());
+    let matters = |service: &Service| is_ours(service) || was_ours(service) || node_ports(service).next().is_some();
     let moved =
         |change: &Change<Node>| change.old.as_deref().and_then(address) != change.new.as_deref().and_then(address);
     let _triggers = [
@@ -93,6 +92,12 @@ fn ports(service: &Service) -> impl Iterator<Item = &ServicePort> {
     service.spec.iter().flat_map(|spec| spec.ports.iter().flatten())
 }
 
+/// With the one for health checks.
+fn node_ports(service: &Service) -> impl Iterator<Item = Port<'_>> {
+    let health_check = service.spec.as_ref().and_then(|spec| spec.health_check_node_port).map(|port| (port, "TCP"));
+    ports(service).filter_map(|port| Some((port.node_port?, named(port).1))).chain(health_check)
+}
+
 fn named(port: &ServicePort) -> Port<'_> {
     (port.port, port.protocol.as_deref().unwrap_or("TCP"))
 }
@@ -115,7 +120,7 @@ fn plan<'a>(
     let services = || services.iter().map(Arc::as_ref);
     let mut owners = BTreeMap::<Port<'_>, &Service>::new();
     for service in services() {
-        owners.extend(ports(service).filter_map(|port| Some(((port.node_port?, named(port).1), service))));
+        owners.extend(node_ports(service).map(|port| (port, service)));
     }
     let mut claims: Vec<_> =
         services().filter(|it| is_ours(it)).flat_map(|it| ports(it).map(move |port| (named(port), it))).collect();
@@ -225,7 +230,8 @@ mod tests {
             service("classy", 0, &[80], json!({"loadBalancerClass": "example.com/other"})),
             service("node-port", 4, &[], json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30080}]})),
             service("udp", 5, &[], json!({"ports": [{"port": 80, "protocol": "UDP"}], "loadBalancerIP": "192.0.2.2"})),
-            service("elsewhere", 6, &[82], json!({"loadBalancerIP": "192.0.2.9"})),
+            service("elsewhere", 6, &[82], json!({"loadBalancerIP": "192.0.2.9", "healthCheckNodePort": 31000})),
+            service("nosy", 0, &[31000], json!({})),
         ];
         let expected = [
             "late 0 On the nodes' addresses, port 80/TCP is taken by the Service shop/early",
@@ -233,6 +239,7 @@ mod tests {
             "partly 2 On the nodes' addresses, port 6443/TCP is kept for the API, and port 30080/TCP is taken by the Service shop/node-port",
             "udp 1 ready",
             "elsewhere 0 The loadBalancerIP 192.0.2.9 is not the address of a ready node",
+            "nosy 0 On the nodes' addresses, port 31000/TCP is taken by the Service shop/elsewhere",
         ];
         assert_eq!(settle(&mut services), expected);
     }

@@ -26,6 +26,16 @@ impl Message {
         Self { action: action.into(), kind, flags, body: fixed.to_vec(), oversized: false }
     }
 
+    /// A copy that has `start`'s body in place of its first `length` bytes.
+    pub(crate) fn starting_with(&self, start: &Self, length: usize) -> Self {
+        let body = [&start.body, self.body.get(length..).unwrap_or_default()].concat();
+        Self { action: self.action.clone(), body, ..*self }
+    }
+
+    pub(crate) fn body_length(&self) -> usize {
+        self.body.len()
+    }
+
     /// Bytes that are not an attribute.
     pub(crate) fn raw(&mut self, bytes: &[u8]) -> &mut Self {
         self.body.extend_from_slice(bytes);

@@ -28,7 +28,7 @@ pub enum Subject<'a> {
         /// It was deleted, or taken down.
         lost: bool,
     },
-    /// An address has left a link.
+    /// A link has gained or lost an address.
     Address,
     Route(Ipv4Net),
     /// Of the link with this index.
@@ -168,7 +168,7 @@ fn subject(kind: u16, body: &[u8]) -> Option<Subject<'_>> {
             let lost = kind == libc::RTM_DELLINK || (changed != u32::MAX && changed & !flags & UP != 0);
             Some(Subject::Link { name: text(body.get(LINK_HEADER..)?, &[libc::IFLA_IFNAME])?, lost })
         }
-        libc::RTM_DELADDR => Some(Subject::Address),
+        libc::RTM_NEWADDR | libc::RTM_DELADDR => Some(Subject::Address),
         libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
             let address = field::<4>(find(body.get(ROUTE_HEADER..)?, &[libc::RTA_DST])?, 0)?;
             Ipv4Net::new(address.into(), *body.get(1)?).ok().map(Subject::Route)

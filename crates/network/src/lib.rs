@@ -21,7 +21,7 @@ pub mod resolved;
 
 pub use evenkeel_netfilter::tunnel::PORT as TUNNEL_PORT;
 pub use machine::{Feature, Missing, check_machine, claim, clean_up, owner};
-pub use ranges::Ranges;
+pub use ranges::{NODE_PORTS, Ranges};
 
 /// Why a part could not start or go on.
 #[derive(Debug, thiserror::Error)]

@@ -1,8 +1,12 @@
 //! The cluster's addresses.
 
 use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
 
 use ipnet::Ipv4Net;
+
+/// The ports that Services are given on every node.
+pub const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
 
 /// The cluster's addresses. The default is OpenShift's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

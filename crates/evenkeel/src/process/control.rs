@@ -81,7 +81,7 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
         advertised: plan.advertised(),
         service_range: plan.fixed.service_range,
         reserved_addresses: vec![plan.ranges().dns],
-        node_ports: 30000..=32767,
+        node_ports: evenkeel_network::NODE_PORTS,
         patience: plan.patience,
     };
     let tls = server_config(&orders.serving, &Clients::Any(&trusted))?;

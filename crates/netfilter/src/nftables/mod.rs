@@ -130,6 +130,18 @@ impl Batch {
         self.messages.len() == 1
     }
 
+    /// The same changes to another table, for much less than it takes to make them again.
+    pub fn copy_for(&self, table: &'static str) -> Self {
+        let [old, new] = [self.table, table].map(|table| {
+            let mut start = Message::new("", 0, 0, &IPV4);
+            start.text(1, table);
+            start
+        });
+        let mut copy = Self::new(table);
+        copy.messages.extend(self.messages.iter().skip(1).map(|it| it.starting_with(&new, old.body_length())));
+        copy
+    }
+
     /// Creates the table, unless it exists.
     pub fn add_table(&mut self) {
         self.push(format!("create the nftables table {}", self.table), NEW_TABLE, CREATE);

@@ -41,14 +41,11 @@ pub(crate) fn lay_out(batch: &mut Batch, ranges: &Ranges) {
     let private = [ranges.dns, pod::GATEWAY];
     let private =
         private.map(|address| from_outside.clone().is(Field::Destination, &address.octets()).then(Action::Drop));
-    batch.add_chain(
-        "input",
-        Entry::Filter(Hook::Input, FILTER),
-        &[private, tunnel::input_guards(), unserved()].concat(),
-    );
-
-    // Such a packet would escape translation, and its receiver would reset a healthy connection.
+    // Such a packet would escape translation, and its receiver would reset a healthy connection. The host is that
+    // receiver when the client was given its address.
     let untranslatable = Rule::new().within(Field::Source, ranges.pods).is_invalid().then(Action::Drop);
+    let input = [&[untranslatable.clone()][..], &private, &tunnel::input_guards(), &unserved()].concat();
+    batch.add_chain("input", Entry::Filter(Hook::Input, FILTER), &input);
     let forward = [&[untranslatable][..], &tunnel::forward_guards(ranges.pods), &refusals(ranges)].concat();
     batch.add_chain("forwarded", Entry::Filter(Hook::Forward, FILTER), &forward);
     batch.add_chain("output", Entry::Filter(Hook::Output, FILTER), &refusals(ranges));

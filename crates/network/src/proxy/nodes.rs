@@ -1,7 +1,7 @@
 //! What the proxy needs to know of the cluster's Nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
 use evenkeel_netfilter::tunnel::Peer;
@@ -9,7 +9,8 @@ use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
 
 use super::Config;
-use crate::Ranges;
+use crate::directory::Updates;
+use crate::{NODE_PORTS, Ranges};
 
 /// The ends of the tunnel.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +41,8 @@ pub(super) struct Place {
     pub(super) zone: Option<String>,
     pub(super) own_addresses: BTreeSet<Ipv4Addr>,
     pub(super) other_addresses: BTreeSet<Ipv4Addr>,
+    /// A server needs no Node, and only it knows its port.
+    pub(super) api: BTreeSet<SocketAddrV4>,
 }
 
 impl Place {
@@ -58,17 +61,47 @@ impl Place {
             zone: zone.cloned(),
             other_addresses: &all(&others) - &own_addresses,
             own_addresses,
+            api: BTreeSet::new(),
         }
     }
 
-    /// Why no Service may have this external address and port.
-    pub(super) fn objection(&self, address: Ipv4Addr, port: u16) -> Option<String> {
+    /// Notes where the API is served, if `updates` tell, and says whether that is news.
+    pub(super) fn learn_api(&mut self, updates: &Updates) -> bool {
+        let own = updates.iter().filter(|(key, _)| key.namespace == "default" && key.name == "kubernetes");
+        let mut api = BTreeSet::new();
+        for (_, listing) in own {
+            for backend in listing.backends() {
+                api.extend(
+                    listing.ports().filter_map(|it| Some(SocketAddrV4::new(backend.address, backend.port(it)?))),
+                );
+            }
+        }
+        let is_news = !api.is_empty() && api != self.api;
+        if is_news {
+            self.api = api;
+        }
+        is_news
+    }
+
+    /// Why a Service may not have this external address and port.
+    pub(super) fn objection(&self, to: SocketAddrV4, is_self_assigned: bool) -> Option<String> {
+        let (address, port) = (*to.ip(), to.port());
         if self.ranges.contain(address) || address.is_unspecified() || address.is_loopback() || address.is_link_local()
         {
             return Some("the address is one of the cluster's own".into());
         }
-        let is_nodes = self.own_addresses.contains(&address) || self.other_addresses.contains(&address);
-        let purpose = self.reserved_ports.get(&port).filter(|_| is_nodes)?;
+        if address.is_multicast() || address.is_broadcast() {
+            return Some("the address stands for many machines".into());
+        }
+        let is_nodes = self.own_addresses.contains(&address)
+            || self.other_addresses.contains(&address)
+            || self.api.iter().any(|api| *api.ip() == address);
+        let purposes = [
+            self.api.contains(&to).then_some("the API"),
+            self.reserved_ports.get(&port).copied(),
+            (is_self_assigned && NODE_PORTS.contains(&port)).then_some("node ports"),
+        ];
+        let purpose = purposes.into_iter().flatten().next().filter(|_| is_nodes)?;
         Some(format!("on a node's address, that port is kept for {purpose}"))
     }
 }

@@ -33,10 +33,12 @@ pub(super) struct Services<'a> {
 }
 
 impl<'a> Services<'a> {
-    pub(super) fn new(config: &'a Config, around: &'a Surroundings) -> Self {
+    pub(super) fn new(config: &'a Config, around: &'a Surroundings, all: &Updates) -> Self {
+        let (nodes, mut place) = (around.nodes.subscribe(), Place::of(&around.nodes.list(), config));
+        place.learn_api(all);
         Self {
-            nodes: around.nodes.subscribe(),
-            place: Place::of(&around.nodes.list(), config),
+            nodes,
+            place,
             sweeper: Sweeper::new(config.ranges),
             health_checks: HealthChecks::default(),
             told: HashMap::new(),
@@ -57,7 +59,10 @@ impl<'a> Services<'a> {
         loop {
             self.config.programmed.send_modify(|programmed| programmed.revision = directory.revision);
             tokio::select! {
-                updates = directory.changed() => if !updates.is_empty() {
+                mut updates = directory.changed() => if !updates.is_empty() {
+                    if self.place.learn_api(&updates) {
+                        updates.extend(directory.all());
+                    }
                     let was_idle = !self.sweeper.has_work();
                     table = self.apply(table, updates).await?;
                     if was_idle {
@@ -65,7 +70,7 @@ impl<'a> Services<'a> {
                     }
                 },
                 _ = self.nodes.batch() => {
-                    let place = Place::of(&self.around.nodes.list(), self.config);
+                    let place = Place { api: self.place.api.clone(), ..Place::of(&self.around.nodes.list(), self.config) };
                     if place != self.place {
                         self.place = place;
                         table = self.apply(table, directory.all()).await?;

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use evenkeel_cluster::Key;
 use evenkeel_netfilter::Error;
 use evenkeel_netfilter::nftables::{Batch, Nftables, wait_for_passing_packets};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::contents::Contents;
 use super::flows::Sweep;
 use super::lanes::STUCK;
 use super::layout::{self, STAND_IN, TABLE};
 use super::nodes::Place;
-use super::plan::{Clients, Frontend, Protocol, Target, plan};
+use super::plan::{Frontend, Protocol, Target, plan};
 use crate::Ranges;
 use crate::directory::Updates;
 
@@ -59,24 +60,7 @@ impl Table {
     fn swap(&mut self) -> Result<(), Error> {
         self.contents = None;
         let in_use = self.nftables.has_table(TABLE)? || self.nftables.has_table(STAND_IN)?;
-        if in_use {
-            self.write_anew(STAND_IN, in_use)?;
-            wait_for_passing_packets();
-        }
-        let contents = self.write_anew(TABLE, in_use)?;
-        if in_use {
-            wait_for_passing_packets();
-            let mut batch = Batch::new(STAND_IN);
-            batch.delete_table();
-            self.nftables.commit(batch)?;
-        }
-        self.contents = Some(contents);
-        Ok(())
-    }
-
-    /// Clients keep their affinity.
-    fn write_anew(&mut self, table: &'static str, in_use: bool) -> Result<Contents, Error> {
-        let (mut batch, mut contents) = (Batch::new(table), Contents::default());
+        let (mut batch, mut contents) = (Batch::new(TABLE), Contents::default());
         batch.delete_table();
         layout::lay_out(&mut batch, &self.ranges);
         let targets: Vec<_> =
@@ -84,13 +68,25 @@ impl Table {
         contents.add_draws(&targets, &mut batch);
         contents.converge(&targets, &mut batch);
         if in_use {
-            let stuck =
-                [self.nftables.remembered(TABLE, &STUCK)?, self.nftables.remembered(STAND_IN, &STUCK)?].concat();
-            let fitting = stuck.into_iter().filter(|it| it.key.len() == STUCK.key.len());
-            let by_key: BTreeMap<_, _> = fitting.map(|it| (it.key.clone(), it)).collect();
-            batch.add_elements(&STUCK, &by_key.into_values().take(u16::MAX.into()).collect::<Vec<_>>());
+            self.replace(batch.copy_for(STAND_IN))?;
+            self.replace(batch)?;
+            let mut batch = Batch::new(STAND_IN);
+            batch.delete_table();
+            self.nftables.commit(batch)?;
+        } else {
+            self.nftables.commit(batch)?;
         }
-        self.nftables.commit(batch).map(|()| contents)
+        self.contents = Some(contents);
+        Ok(())
+    }
+
+    /// Commits a whole table, in which clients keep their affinity, and waits until every packet meets it.
+    fn replace(&mut self, mut batch: Batch) -> Result<(), Error> {
+        let stuck = [self.nftables.remembered(TABLE, &STUCK)?, self.nftables.remembered(STAND_IN, &STUCK)?].concat();
+        let fitting = stuck.into_iter().filter(|it| it.key.len() == STUCK.key.len());
+        let by_key: BTreeMap<_, _> = fitting.map(|it| (it.key.clone(), it)).collect();
+        batch.add_elements(&STUCK, &by_key.into_values().take(u16::MAX.into()).collect::<Vec<_>>());
+        self.nftables.commit(batch).map(|()| wait_for_passing_packets())
     }
 }
 
@@ -100,7 +96,20 @@ struct Wanted {
     frontends: HashMap<Key, Vec<Frontend>>,
     /// Two Services claim one frontend when they name the same external address, or when an address is reused and the
     /// news arrives out of order.
-    claims: BTreeMap<Frontend, Vec<(Key, Target)>>,
+    claims: BTreeMap<Frontend, Vec<Claim>>,
+}
+
+struct Claim {
+    service: Key,
+    created: Option<Time>,
+    target: Target,
+}
+
+impl Claim {
+    /// The least wins. A Service can't get ahead by its choice of name.
+    fn precedence(&self) -> impl Ord {
+        (self.target.is_self_assigned, &self.created, &self.service)
+    }
 }
 
 impl Wanted {
@@ -111,7 +120,7 @@ impl Wanted {
             for frontend in self.frontends.remove(key).unwrap_or_default() {
                 touched.insert(frontend);
                 let claims = self.claims.entry(frontend).or_default();
-                claims.retain(|(claimant, _)| claimant != key);
+                claims.retain(|claim| claim.service != *key);
                 if claims.is_empty() {
                     self.claims.remove(&frontend);
                 }
@@ -119,20 +128,26 @@ impl Wanted {
             for (frontend, target) in plan(key, listing, place) {
                 touched.insert(frontend);
                 self.frontends.entry(key.clone()).or_default().push(frontend);
-                self.claims.entry(frontend).or_insert_with(|| Vec::with_capacity(1)).push((key.clone(), target));
+                let created = listing.service.as_ref().and_then(|it| it.metadata.creation_timestamp.clone());
+                let claim = Claim { service: key.clone(), created, target };
+                self.claims.entry(frontend).or_insert_with(|| Vec::with_capacity(1)).push(claim);
             }
         }
+        let twins: Vec<_> = touched.iter().map(|it| it.twin()).filter(|it| self.claims.contains_key(it)).collect();
+        touched.extend(twins);
         touched
     }
 
+    /// One Service has an address and port for all clients, or another could take those inside.
     fn target(&self, frontend: Frontend) -> Option<&Target> {
-        self.claims.get(&frontend)?.iter().min_by_key(|(claimant, _)| claimant).map(|(_, target)| target)
+        let best = |frontend| self.claims.get(&frontend)?.iter().min_by_key(|claim| claim.precedence());
+        let claim = best(frontend)?;
+        best(frontend.twin()).is_none_or(|rival| claim.precedence() <= rival.precedence()).then_some(&claim.target)
     }
 
     fn sweep(&self, changed: impl IntoIterator<Item = Frontend>, is_complete: bool) -> Sweep {
         let entry = |frontend: Frontend| {
-            let targets =
-                [Clients::Inside, Clients::Anyone].map(|clients| self.target(Frontend { clients, ..frontend }));
+            let targets = [frontend, frontend.twin()].map(|frontend| self.target(frontend));
             (frontend.address, targets.into_iter().flatten().flat_map(|it| it.endpoints.iter().copied()).collect())
         };
         Sweep {

@@ -101,11 +101,13 @@ impl Wiring {
         Ok(())
     }
 
-    /// Pods' own links and routes are the node's to watch.
-    fn watcher(&self) -> Result<Watcher, Error> {
+    /// Pods' own links and routes are the node's to watch. The tunnel follows the machine's addresses and their MTU.
+    pub(super) fn watcher(&self) -> Result<Watcher, Error> {
         let (ranges, tunnel) = (self.ranges, self.tunnel.clone());
         Watcher::links(move |subject| match subject {
-            Subject::Link { name, .. } => name.starts_with(STUB_LINK),
+            Subject::Link { name, .. } => {
+                name.starts_with(STUB_LINK) || (tunnel.load(Relaxed) != 0 && pod::address_of(name).is_none())
+            }
             Subject::Route(to) => to.prefix_len() < 32 && ranges.contain(to.addr()),
             Subject::Neighbour(link) => link == tunnel.load(Relaxed),
             Subject::Address | Subject::Setting => true,

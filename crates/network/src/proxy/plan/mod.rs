@@ -1,5 +1,7 @@
 //! Where a Service's traffic should go.
 
+mod allowance;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -9,11 +11,14 @@ use evenkeel_cluster::Key;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service, ServicePort, ServiceSpec};
 
+use self::allowance::Allowance;
 use super::nodes::Place;
 use crate::directory::{Backend, Listing, protocol};
 
 /// A frontend uses no more than this many.
 pub(super) const MOST_ENDPOINTS: u32 = 10_000;
+/// Each is an event from every node.
+const MOST_REFUSALS: usize = 10;
 const DEFAULT_AFFINITY_SECONDS: u64 = 10_800;
 
 /// By its number in an IP header.
@@ -41,6 +46,13 @@ pub(super) struct Frontend {
     pub(super) clients: Clients,
 }
 
+impl Frontend {
+    /// The same address and port, for the other kind of client.
+    pub(super) fn twin(self) -> Self {
+        Self { clients: if self.clients == Clients::Inside { Clients::Anyone } else { Clients::Inside }, ..self }
+    }
+}
+
 /// What becomes of a frontend's connections.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Target {
@@ -49,6 +61,8 @@ pub(super) struct Target {
     pub(super) affinity: Option<Affinity>,
     /// If there is a list, others are dropped. No two overlap.
     pub(super) sources: Option<Vec<Ipv4Net>>,
+    /// The Service merely names the address, in `externalIPs`. Others were given out to it.
+    pub(super) is_self_assigned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,38 +83,54 @@ fn hash(value: impl std::hash::Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
+/// Where a Service has an address from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    Cluster,
+    Balancer,
+    ExternalIp,
+}
+
 pub(super) type Plan = BTreeMap<Frontend, Target>;
 
 pub(super) fn plan(key: &Key, listing: &Listing, place: &Place) -> Plan {
     let (Some((service, spec)), Some(cluster_ip)) = (ours(listing), listing.cluster_ip()) else { return Plan::new() };
-    let mut plan = Plan::new();
+    let (mut plan, sources) = (Plan::new(), sources(service, spec));
+    let allowance = Allowance::of(service, spec, sources.as_ref().map_or(0, Vec::len));
     for port in listing.ports() {
         let (Some(protocol), Ok(number)) = (number_of(protocol(port)), u16::try_from(port.port)) else { continue };
         let affinity = affinity(spec).map(|lasts| Affinity { lasts, port: hash((key, &port.name)) });
-        let mut add = |address, number, clients, endpoints: &Vec<_>, sources| {
-            let frontend = Frontend { address: SocketAddrV4::new(address, number), protocol, clients };
-            plan.insert(frontend, Target { endpoints: endpoints.clone(), affinity, sources });
+        let mut add = |address, clients, endpoints: &[SocketAddrV4], origin| {
+            let target = Target {
+                endpoints: endpoints.iter().copied().take(allowance.endpoints).collect(),
+                affinity,
+                sources: sources.as_ref().filter(|_| origin == Origin::Balancer).cloned(),
+                is_self_assigned: origin == Origin::ExternalIp,
+            };
+            plan.entry(Frontend { address, protocol, clients }).or_insert(target);
         };
         let (all, local) = (anywhere(listing, port, place), serving(listing, port, |it| it.is_on(&place.name)));
         let internal = if is(&spec.internal_traffic_policy, "Local") { &local } else { &all };
         if !internal.is_empty() {
-            add(cluster_ip, number, Clients::Anyone, internal, None);
+            add(SocketAddrV4::new(cluster_ip, number), Clients::Anyone, internal, Origin::Cluster);
         }
 
         let only_local = is(&spec.external_traffic_policy, "Local");
         let node_port = port.node_port.and_then(|it| it.try_into().ok()).filter(|it| *it != 0);
-        let node_port = node_port.map(|number| (Ipv4Addr::UNSPECIFIED, number, None));
-        let external = external_ips(spec).map(|address| (address, number, None));
-        let balanced = balancer_ips(service, port).map(|address| (address, number, sources(service, spec)));
-        let external = external.chain(balanced).filter(|(address, ..)| place.objection(*address, number).is_none());
-        for (address, number, sources) in node_port.into_iter().chain(external) {
+        let node_port = node_port.map(|number| (SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, number), Origin::Cluster));
+        let balanced = balancer_ips(service, port).map(|address| (address, Origin::Balancer));
+        let external = balanced.chain(external_ips(spec).map(|address| (address, Origin::ExternalIp)));
+        let external = external.take(allowance.addresses).map(|(ip, origin)| (SocketAddrV4::new(ip, number), origin));
+        let external =
+            external.filter(|(address, origin)| place.objection(*address, *origin == Origin::ExternalIp).is_none());
+        for (address, origin) in node_port.into_iter().chain(external) {
             // Outsiders take another node's address to that node.
-            let is_elsewhere = place.other_addresses.contains(&address);
+            let is_elsewhere = place.other_addresses.contains(address.ip());
             if only_local || is_elsewhere {
-                add(address, number, Clients::Inside, &all, sources.clone());
+                add(address, Clients::Inside, &all, origin);
             }
             if !is_elsewhere {
-                add(address, number, Clients::Anyone, if only_local { &local } else { &all }, sources);
+                add(address, Clients::Anyone, if only_local { &local } else { &all }, origin);
             }
         }
     }
@@ -142,8 +172,12 @@ fn balancer_ips<'a>(service: &'a Service, port: &'a ServicePort) -> impl Iterato
         ingress.ports.as_ref().is_none_or(Vec::is_empty)
             || granted.any(|it| (it.port, &*it.protocol) == (port.port, protocol(port)))
     };
+    ingresses(service).filter(is_granted).filter_map(|it| it.ip.as_ref()?.parse().ok())
+}
+
+fn ingresses(service: &Service) -> impl Iterator<Item = &LoadBalancerIngress> {
     let all = service.status.iter().filter_map(|status| status.load_balancer.as_ref()?.ingress.as_ref()).flatten();
-    all.filter(is_granted).filter(|it| !is(&it.ip_mode, "Proxy")).filter_map(|it| it.ip.as_ref()?.parse().ok())
+    all.filter(|it| !is(&it.ip_mode, "Proxy"))
 }
 
 fn sources(service: &Service, spec: &ServiceSpec) -> Option<Vec<Ipv4Net>> {
@@ -178,7 +212,7 @@ fn serving(listing: &Listing, port: &ServicePort, fits: impl Fn(&Backend<'_>) ->
 fn endpoints(listing: &Listing, port: &ServicePort, fits: impl Fn(&Backend<'_>) -> bool) -> Vec<SocketAddrV4> {
     let fitting = listing.backends().filter(fits);
     let found: BTreeSet<_> = fitting.filter_map(|it| Some(SocketAddrV4::new(it.address, it.port(port)?))).collect();
-    found.into_iter().take(MOST_ENDPOINTS as usize).collect()
+    found.into_iter().collect()
 }
 
 /// The port on which an outside load balancer asks for this node's ready endpoints, and their number.
@@ -193,18 +227,20 @@ pub(super) type Complaint = (&'static str, String);
 
 /// What the Service asks for that [`plan`] doesn't do.
 pub(super) fn complaints(listing: &Listing, place: &Place) -> Vec<Complaint> {
-    let Some((_, spec)) = ours(listing) else { return Vec::new() };
+    let Some((service, spec)) = ours(listing) else { return Vec::new() };
     let mut families = spec.ip_families.iter().flatten();
     let has_ipv6 =
         families.any(|family| family == "IPv6") || spec.external_ips.iter().flatten().any(|it| it.contains(':'));
     let mut found =
         Vec::from_iter(has_ipv6.then(|| ("UnsupportedFeature", "Not implemented, and so without effect: IPv6".into())));
-    for address in external_ips(spec) {
-        for port in listing.ports().filter_map(|port| u16::try_from(port.port).ok()) {
-            let complain = |why| ("ExternalIPRefused", format!("{address}:{port} is not served: {why}"));
-            found.extend(place.objection(address, port).map(complain));
-        }
-    }
+    let allowance = Allowance::of(service, spec, sources(service, spec).map_or(0, |it| it.len()));
+    let shortfall = listing.cluster_ip().and_then(|_| allowance.shortfall(listing.backends().count()));
+    found.extend(shortfall.map(|message| ("ServiceTooLarge", message)));
+    let ports = || listing.ports().filter_map(|port| u16::try_from(port.port).ok());
+    let asked = external_ips(spec).take(allowance.addresses);
+    let asked = asked.flat_map(|address| ports().map(move |port| SocketAddrV4::new(address, port)));
+    let refused = asked.filter_map(|it| Some(format!("{it} is not served: {}", place.objection(it, true)?)));
+    found.extend(refused.take(MOST_REFUSALS).map(|message| ("ExternalIPRefused", message)));
     found
 }
 

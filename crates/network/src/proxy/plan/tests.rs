@@ -99,6 +99,49 @@ fn what_is_asked_in_vain_is_named() {
 }
 
 #[test]
+fn external_addresses_take_neither_node_ports_nor_the_api() {
+    let mut place = place();
+    let api = listing(json!({"ports": [{"port": 443}]}), &[(json!([{"port": 7443}]), ready(&["192.0.2.7"]))]);
+    let news = [("shop", api.clone()), ("default", api.clone()), ("default", api), ("default", Listing::default())]
+        .map(|(namespace, listing)| place.learn_api(&vec![(Key::new(namespace, "kubernetes"), listing)]));
+    assert_eq!(news, [false, true, false, false]);
+    for (address, port, is_served) in [
+        ("192.0.2.1", 30080, false),
+        ("192.0.2.2", 32767, false),
+        ("198.51.100.1", 30080, true),
+        ("192.0.2.7", 7443, false),
+        ("192.0.2.7", 80, true),
+        ("255.255.255.255", 67, false),
+        ("239.1.1.1", 80, false),
+    ] {
+        let listing = spread(json!({"externalIPs": [address], "ports": [{"port": port}]}), &[]);
+        let outcome = (plan(&Key::default(), &listing, &place).len(), complaints(&listing, &place).len());
+        assert_eq!(outcome, if is_served { (1, 0) } else { (0, 1) }, "{address}:{port}");
+    }
+}
+
+#[test]
+fn a_huge_service_is_cut_down_and_told() {
+    let ports: Value = (1..=100).map(|port| json!({"name": format!("p{port}"), "port": port})).collect();
+    let addresses = |first: u32, count| Vec::from_iter((first..first + count).map(|it| Ipv4Addr::from(it).to_string()));
+    let endpoints: Value = addresses(0x0a80_0000, 50).iter().map(|it| json!({"addresses": [it]})).collect();
+    for (external, affinity, slots, uses) in [
+        (1, "ClientIP", 10_000, None),
+        (98, "None", 247_500, Some("25 of its endpoints")),
+        (1000, "ClientIP", 24_900, Some("248 of its external addresses and 1 of its endpoints")),
+    ] {
+        let external = addresses(0xc612_0000, external);
+        let spec =
+            json!({"clusterIP": "172.30.0.5", "ports": ports, "externalIPs": external, "sessionAffinity": affinity});
+        let listing = listing(spec, &[(ports.clone(), endpoints.clone())]);
+        let plan = plan(&Key::default(), &listing, &place());
+        assert_eq!(plan.values().map(|it| it.endpoints.len()).sum::<usize>(), slots);
+        let told = complaints(&listing, &place()).pop();
+        assert_eq!(told.as_ref().and_then(|(_, message)| message.split("uses only ").nth(1)), uses);
+    }
+}
+
+#[test]
 fn ports_are_matched_by_name_within_each_slice() {
     let ports =
         json!([{"name": "web", "port": 80}, {"name": "dns", "port": 53, "protocol": "UDP"}, {"name": "x", "port": 1}]);

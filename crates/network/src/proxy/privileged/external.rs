@@ -100,6 +100,45 @@ fn a_balancer_admits_only_its_sources() {
 }
 
 #[test]
+fn a_contested_address_goes_to_its_balancer_and_then_to_the_oldest() {
+    let mut site = Site::new();
+    let claimant = |name: &str, year: u32, spec: Value, ingress: Value, endpoint| {
+        let (_, mut listing) = web(spec, &[endpoint]).remove(0);
+        let service = Arc::make_mut(listing.service.as_mut().unwrap());
+        service.metadata.creation_timestamp = serde_json::from_value(json!(format!("{year}-01-01T00:00:00Z"))).unwrap();
+        service.status = serde_json::from_value(json!({"loadBalancer": {"ingress": ingress}})).unwrap();
+        vec![(Key::new("shop", name), listing)]
+    };
+    let servers =
+        |site: &Site| [&site.stranger, &site.nodes[0].pod, &site.nodes[1].pod].map(|it| server(it, "192.0.2.1:80"));
+    let local = json!({"externalIPs": [NODES[0]], "externalTrafficPolicy": "Local"});
+    site.apply(&claimant("a", 2002, local, json!([]), PODS[0]));
+    site.apply(&claimant("b", 2001, json!({"externalIPs": [NODES[0]]}), json!([]), PODS[1]));
+    assert_eq!(servers(&site), [PODS[1]; 3]);
+    site.apply(&claimant("c", 2003, json!({}), json!([{"ip": NODES[0]}]), NODES[1]));
+    assert_eq!(servers(&site), [NODES[1]; 3]);
+    site.apply(&["b", "c"].map(|name| (Key::new("shop", name), Default::default())).into());
+    assert_eq!(servers(&site), [PODS[0]; 3]);
+}
+
+#[test]
+fn the_host_resets_no_connection_over_an_answer_that_it_cannot_translate() {
+    let mut site = Site::new();
+    let listener = within(&site.nodes[1].pod, || TcpListener::bind((PODS[1], 7)).unwrap());
+    let mut updates = web(json!({}), &[PODS[1]]);
+    Arc::make_mut(updates[0].1.slices.get_mut("0").unwrap()).ports.as_mut().unwrap()[0].port = Some(7);
+    site.apply(&updates);
+    // Older kernels also find a late segment invalid. Every kernel does so with one of a forgotten connection.
+    let forgetful = "echo 0 >nf_conntrack_tcp_loose; echo 1 >nf_conntrack_tcp_timeout_established";
+    shell(&site.nodes[0].host, &format!("cd /proc/sys/net/netfilter; {forgetful}"));
+    let _client = within(&site.stranger, || TcpStream::connect(NODE_PORTS[0]).unwrap());
+    let (mut stream, _) = listener.accept().unwrap();
+    thread::sleep(Duration::from_millis(1100));
+    stream.set_read_timeout(Some(Duration::from_millis(100))).and_then(|()| stream.write_all(b"!")).unwrap();
+    assert_eq!(stream.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
 fn a_client_sticks_to_an_endpoint_until_that_is_withdrawn_or_time_is_up() {
     let (mut site, all) = (Site::new(), [PODS, NODES].concat());
     let sticky = |seconds: u32| json!({"sessionAffinity": "ClientIP", "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": seconds}}});

@@ -110,6 +110,29 @@ fn only_other_programs_wake_a_watcher() {
     assert!(hears(&mut routes, PATIENCE).is_some());
 }
 
+#[test]
+fn the_tunnel_follows_the_nodes_own_link() {
+    let mut site = Site::new();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    for (change, expected) in [
+        ("ip address flush dev eth0", "mtu 1450"),
+        ("ip address add 192.0.2.1/24 dev eth0", "local 192.0.2.1"),
+        ("ip link set eth0 mtu 1300", "mtu 1250"),
+    ] {
+        let node = &mut site.nodes[0];
+        let mut watcher = within(&node.host, || {
+            let _entered = runtime.enter();
+            node.wiring.watcher().unwrap()
+        });
+        shell(&node.host, change);
+        runtime.block_on(async { timeout(PATIENCE, watcher.changed()).await }).expect(change);
+        node.converge();
+        let link = shell(&node.host, "ip -details link show evenkeel-vxlan");
+        assert!(link.contains(expected), "{change}: {link}");
+    }
+    assert_connected(&site);
+}
+
 /// A VXLAN datagram for the node `to`, with UDP inside from the other node's pod to port 9 of its own.
 fn forgery(to: usize, text: u8) -> Vec<u8> {
     let octets = |address: &str| address.parse::<Ipv4Addr>().unwrap().octets();
