@@ -48,7 +48,18 @@ impl Listing {
     /// Whether proxies go on sending to a pod that is listed as terminating: it counts as ready all the same, or they
     /// fall back to it for want of another.
     fn keeps(&self, pod: &Pod) -> bool {
-        self.entries_of(pod).any(|(_, it)| is_ready(it)) || !self.endpoints().any(|(_, it)| is_ready(it))
+        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
+        let can_stand_in = |it: &Endpoint| is_ready(it) && (!self.is_node_local() || it.node_name.as_ref() == node);
+        self.entries_of(pod).any(|(_, it)| is_ready(it)) || !self.endpoints().any(|(_, it)| can_stand_in(it))
+    }
+
+    /// Whether every way into the Service leads only to endpoints on the client's own node.
+    fn is_node_local(&self) -> bool {
+        self.service.spec.as_ref().is_some_and(|spec| {
+            spec.internal_traffic_policy.as_deref() == Some("Local")
+                && spec.type_.as_deref().is_none_or(|sort| sort == "ClusterIP")
+                && spec.external_ips.as_ref().is_none_or(Vec::is_empty)
+        })
     }
 
     fn tcp_ports<'l>(&'l self, pod: &'l Pod) -> impl Iterator<Item = u16> {
@@ -133,6 +144,23 @@ mod tests {
             (vec![listing(80, &["me+"]), listing(81, &["other+", "me+"])], Some(2)),
         ] {
             assert_eq!(arrival(&me(), &listings), expected, "{listings:?}");
+        }
+    }
+
+    #[test]
+    fn the_last_endpoint_on_its_node_is_indispensable_to_a_local_service() {
+        for (spec, others_node, is_indispensable) in [
+            (json!({"internalTrafficPolicy": "Local"}), "there", true),
+            (json!({"internalTrafficPolicy": "Local"}), "here", false),
+            (json!({"internalTrafficPolicy": "Local", "type": "NodePort"}), "there", false),
+            (json!({"internalTrafficPolicy": "Cluster"}), "there", false),
+        ] {
+            let mut listing = listing(80, &["me- other+"]);
+            listing.service = Arc::new(from_value(json!({"spec": spec})).unwrap());
+            Arc::make_mut(&mut listing.slices[0]).endpoints[1].node_name = Some(others_node.into());
+            let me = from_value(json!({"metadata": {"uid": "me"}, "spec": {"nodeName": "here", "containers": []}}));
+            let found = departure(&me.unwrap(), &[listing]).unwrap();
+            assert_eq!(found == Departure::Indispensable, is_indispensable, "{spec} {others_node}");
         }
     }
 

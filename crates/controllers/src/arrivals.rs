@@ -130,6 +130,10 @@ pub(crate) async fn run(cluster: &Cluster, arrivals: &Arrivals) {
             }
         };
         let new = new.filter(|pod| pod_is_ready(pod));
+        // Other Services select it now, and the former ones will never list it.
+        if let Some((old, _)) = old.as_ref().zip(new.as_ref()).filter(|(a, b)| a.metadata.labels != b.metadata.labels) {
+            waiting.remove(uid(old)).inspect(|wait| wait.abort());
+        }
         if let Some(old) = old.filter(|old| new.as_ref().is_none_or(|new| uid(new) != uid(old))) {
             arrivals.0.routed.write().remove(uid(&old));
             waiting.remove(uid(&old)).inspect(|wait| wait.abort());

@@ -19,7 +19,7 @@ use serde_json::json;
 use self::plan::{Failure, Step};
 use self::replacement::Roster;
 use crate::arrivals::Arrivals;
-use crate::ownership::{Owner, controller, controls};
+use crate::ownership::{Owner, controller, controls, is_deleting};
 use crate::runner::{self, Outcome, trigger};
 use crate::workload::{Workloads, borrowed};
 use crate::{patch, pods};
@@ -83,7 +83,11 @@ impl<K: Replicated> Controller<K> {
         let Some(own) = sets.claim_pods(&owner, pods::is_active).await? else { return Ok(None) };
         let set = owner.as_set();
         let roster = self.roster(&set, &own);
-        let failure = match plan::step(&set, &roster.staying, Timestamp::now()) {
+        let step = match roster.spare.is_empty() || is_deleting(&set.metadata) {
+            true => plan::step(&set, &roster.staying, Timestamp::now()),
+            false => Step::Delete(roster.spare.clone()),
+        };
+        let failure = match step {
             Step::Rest => None,
             Step::Create(count) => {
                 let recruits = roster.recruits(&plan::new_pod(sets.api.kind(), &set), count);

@@ -11,11 +11,17 @@ pub(super) fn request(pod: &Pod) -> Option<&PodCondition> {
     conditions::find(&pod.status.as_ref()?.conditions, CONDITION)
 }
 
+fn replaces(new: &Pod, old: &Pod) -> bool {
+    selector::annotation(&new.metadata, REPLACES) == Some(pods::name(old))
+}
+
 /// A set's active pods.
 pub(super) struct Roster<'a> {
     /// Those that `spec.replicas` is about.
     pub(super) staying: Vec<&'a Pod>,
     leaving: Vec<&'a Pod>,
+    /// Those that a scale-down takes first: they were leaving anyway, and their replacements are available.
+    pub(super) spare: Vec<&'a Pod>,
     replicas: usize,
     availability: Availability,
 }
@@ -30,12 +36,18 @@ impl<'a> Roster<'a> {
     ) -> Self {
         let (mut leaving, mut staying): (Vec<&Pod>, Vec<&Pod>) =
             pods.iter().partition(|pod| request(pod).is_some() && pods::node(pod).is_some_and(is_cordoned));
-        staying.extend(leaving.drain(replicas.min(leaving.len())..));
-        Self { staying, leaving, replicas, availability }
+        // A replacement may be drained while the pod before it still runs. The two then leave from one place.
+        let twins = leaving.iter().filter(|new| leaving.iter().any(|old| replaces(new, old))).count();
+        let room = if replicas == 0 { 0 } else { replicas + twins };
+        let is_replaced = |old: &&Pod| staying.iter().any(|new| replaces(new, old) && availability.holds(new));
+        leaving.sort_by_cached_key(is_replaced);
+        let (spare, kept): (Vec<_>, Vec<_>) = leaving.drain(room.min(leaving.len())..).partition(is_replaced);
+        staying.extend(kept);
+        Self { staying, leaving, spare, replicas, availability }
     }
 
     fn successor(&self, old: &Pod) -> Option<&'a Pod> {
-        self.staying.iter().copied().find(|pod| selector::annotation(&pod.metadata, REPLACES) == Some(pods::name(old)))
+        self.staying.iter().copied().find(|new| replaces(new, old))
     }
 
     /// `count` copies of `template`, the first of which replace those that are leaving.
@@ -68,7 +80,8 @@ impl<'a> Roster<'a> {
             request(pod).is_none_or(|old| (&old.reason, &old.message) != (&new.reason, &new.message))
         };
         let progress = self.leaving.iter().map(|&old| (old, self.progress(old, refusal))).filter(differs);
-        progress.map(|(pod, condition)| (pod, Some(condition))).chain(lapsed).collect()
+        // A pod must lose its own leave to go before another is let go on its account.
+        lapsed.chain(progress.map(|(pod, condition)| (pod, Some(condition)))).collect()
     }
 
     fn progress(&self, old: &Pod, refusal: Option<&str>) -> PodCondition {
@@ -128,6 +141,11 @@ mod tests {
             (2, &[A, "b for:a", "broken unready"], None, ["b broken", "b broken", "a:Routed"]),
             (2, &[A, "b asked cordoned", "c for:a unready", "d for:b"], None, ["c d", "a d", "a:Starting b:Routed"]),
             (1, &[A, "b"], None, ["b", "b", "a:Routed"]),
+            (1, &[A, "b for:a asked cordoned"], None, ["", "a", "a:Starting b:Starting"]),
+            (1, &["b for:a asked cordoned", A], None, ["", "b", "b:Starting a:Starting"]),
+            (1, &[A, "b for:a asked cordoned", "c for:a"], None, ["c", "c", "b:Routed a:Routed"]),
+            (1, &[A, "b asked cordoned"], None, ["b", "b", "b: a:Routed"]),
+            (0, &[A, "b for:a asked cordoned"], None, ["a b", "a b", "a: b:"]),
             (0, &[A], None, ["a", "a", "a:"]),
             (1, &["a asked", "b for:a"], None, ["a b", "a b", "a:"]),
         ];
@@ -141,6 +159,17 @@ mod tests {
                 .map(|(pod, it)| format!("{}:{}", pods::name(pod), it.and_then(|it| it.reason).unwrap_or_default()));
             let found = [names(&roster.staying), names(&roster.counted()), Vec::from_iter(news).join(" ")];
             assert_eq!(found, expected, "{texts:?}");
+        }
+    }
+
+    #[test]
+    fn a_scale_down_takes_a_replaced_pod_and_not_its_replacement() {
+        let pods = ["a asked cordoned", "b asked cordoned", "c for:a", "d for:b unready"].map(pod);
+        let availability = Availability { min_ready_seconds: None, now: at(0) };
+        for (replicas, expected) in [(2, &[][..]), (1, &["a"])] {
+            let roster = Roster::new(&Vec::from_iter(&pods), replicas, availability, &|node| node == "cordoned");
+            assert_eq!(Vec::from_iter(roster.spare.iter().map(|pod| pods::name(pod))), expected);
+            assert_eq!(roster.staying.len(), 2);
         }
     }
 
