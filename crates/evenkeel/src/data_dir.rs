@@ -176,8 +176,15 @@ pub(crate) fn remove(path: &Path) -> Result<()> {
     match removed {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) if error.kind() == ErrorKind::ResourceBusy && is_empty() => Ok(()),
-        outcome => outcome.with_context(|| format!("cannot remove {}", path.display())),
+        outcome => outcome.with_context(|| format!("cannot remove {}{}", path.display(), mount_within(path))),
     }
+}
+
+/// Completes a complaint about `folder`, since the kernel says only "busy".
+fn mount_within(folder: &Path) -> String {
+    let places = evenkeel_runtime::mounts::below(&[folder]).unwrap_or_default();
+    let place = places.iter().find(|place| *place != folder);
+    place.map(|place| format!(" until {} is unmounted", place.display())).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -204,6 +211,14 @@ mod tests {
             let shown = found.map_or_else(|error| error.to_string(), |found| format!("{found:?}"));
             assert!(shown.contains(expected), "{files:?}: {shown}");
         }
+    }
+
+    #[test]
+    fn a_mount_that_is_in_the_way_is_named() {
+        assert_eq!(mount_within(tempfile::tempdir().unwrap().path()), "");
+        let said = mount_within(Path::new("/"));
+        let place = said.strip_prefix(" until ").and_then(|rest| rest.strip_suffix(" is unmounted")).unwrap();
+        assert!(place != "/" && fs::read_to_string("/proc/self/mounts").unwrap().contains(&format!(" {place} ")));
     }
 
     #[test]

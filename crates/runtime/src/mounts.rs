@@ -44,19 +44,24 @@ pub fn bind(source: &Path, target: &Path) -> Result<()> {
     mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>).at("mount", target)
 }
 
-/// Detaches all that is mounted below these folders. A container can leave mounts in a volume, and whoever deletes the
-/// volume must not delete what they show.
-pub fn unmount_below(folders: &[&Path]) -> Result<()> {
+/// The mount points at or below these folders, the outer ones first.
+pub fn below(folders: &[&Path]) -> Result<Vec<PathBuf>> {
     // Where a folder is itself a link, what that leads to is somebody else's.
     let folders = folders.iter().filter(|folder| !folder.is_symlink());
     let folders: Vec<PathBuf> = folders.filter_map(|folder| folder.canonicalize().ok()).collect();
     let table = fs::read(TABLE).at("read", TABLE)?;
     let places = table.split(|byte| *byte == b'\n').filter_map(|line| line.split(|byte| *byte == b' ').nth(4));
-    // Outer mounts go first, with all that they hold, and uncover any that they hid.
     let mut found: Vec<PathBuf> =
         places.map(unescape).filter(|place| folders.iter().any(|folder| place.starts_with(folder))).collect();
     found.sort();
-    found.iter().try_for_each(|place| {
+    Ok(found)
+}
+
+/// Detaches all that is mounted below these folders. A container can leave mounts in a volume, and whoever deletes the
+/// volume must not delete what they show.
+pub fn unmount_below(folders: &[&Path]) -> Result<()> {
+    // Outer mounts go first, with all that they hold, and uncover any that they hid.
+    below(folders)?.iter().try_for_each(|place| {
         // A copy of one of the machine's trees would take the original's mounts with it.
         let _ = mount(None::<&str>, place, None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>);
         unmount(place)
