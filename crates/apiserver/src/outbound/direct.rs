@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -19,6 +20,9 @@ use super::Error;
 use crate::http::Request;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
+/// A quiet stream, such as a followed log, would otherwise outlast a peer whose machine has vanished.
+const PROBES: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
 
 /// Returns once the answer's head has come. The caller bounds the wait.
 pub(crate) async fn send_to(
@@ -30,6 +34,7 @@ pub(crate) async fn send_to(
     request.headers_mut().insert(HOST, host);
     let socket = in_time(address, TcpStream::connect(address)).await?;
     let _ = socket.set_nodelay(true);
+    let _ = SockRef::from(&socket).set_tcp_keepalive(&PROBES);
     match tls {
         None => exchange(socket, request).await,
         Some((tls, name)) => {
