@@ -139,6 +139,11 @@ impl ApiServer {
         Ok(Self(server))
     }
 
+    /// Whether a machine has joined under this name.
+    pub fn has_worker(&self, name: &str) -> bool {
+        crate::membership::binding(&self.0, name).is_ok_and(|node| node.is_some())
+    }
+
     /// Serves HTTPS until [`Self::stop`]. `tls` decides which client certificates are trusted.
     pub async fn serve(&self, listener: tokio::net::TcpListener, tls: rustls::ServerConfig) {
         listener::run(&self.0, listener, tls).await;

@@ -35,7 +35,8 @@ pub(crate) fn run(dir: &DataDir, options: Options) -> Result<()> {
         command("join", dir)
     );
     let lock = (found == Found::Cluster).then(|| Lock::take(dir.path(), LOCK_PATIENCE)).transpose()?;
-    let mut plan = Plan::new(&options, &host, dir.fixed()?.as_ref())?;
+    let earlier = dir.fixed()?;
+    let mut plan = Plan::new(&options, &host, earlier.as_ref())?;
     host::check(&plan, dir)?;
     let claims_network = plan.uses_machine() && !host::owns_network(dir)?;
     if claims_network {
@@ -50,7 +51,9 @@ pub(crate) fn run(dir: &DataDir, options: Options) -> Result<()> {
     let (mut supervisor, admin) = match start(dir, &plan, &lock, signals, sockets) {
         Ok(Some(started)) => started,
         unstarted => {
-            if let Err(error) = undo(dir, found, claims_network) {
+            // A node's name that was refused must not stay fixed.
+            let restored = earlier.map_or(Ok(()), |earlier| dir.prepare(&earlier));
+            if let Err(error) = undo(dir, found, claims_network).and(restored) {
                 tracing::warn!("cannot undo the start: {}", one_line(&error));
             }
             return unstarted.map(drop);

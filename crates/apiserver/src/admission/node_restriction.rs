@@ -10,7 +10,7 @@ use crate::access::node::{LEASE_NAMESPACE, values_at};
 use crate::access::{self, Action, token};
 use crate::call::Call;
 use crate::failure::Failure;
-use crate::membership::has_joined;
+use crate::membership::{addresses, has_joined};
 
 /// The labels in Kubernetes' own domains that a node may give itself, besides those under [`OWN_DOMAINS`].
 const OWN_LABELS: [&str; 10] = [
@@ -43,6 +43,9 @@ pub(super) fn check(call: &Call, object: &Value, old: Option<&Value>) -> Result<
         check_ownership(call, node, old.unwrap_or(object))?;
         match (&*call.resource.collection, old) {
             ("nodes", None) if !call.user.uid.is_empty() => Err("has joined, and may not register again".into()),
+            ("nodes", Some(old)) if has_joined(old) => {
+                check_node(object, Some(old)).and_then(|()| check_identity(call, node, object, old))
+            }
             ("nodes", _) => check_node(object, old),
             ("pods", None) => check_mirror(call, node, object),
             ("pods", Some(old)) => require(
@@ -129,6 +132,27 @@ fn check_node(object: &Value, old: Option<&Value>) -> Verdict {
         Some((key, _)) => Err(format!("may not set or remove the label {key}")),
         None => Ok(()),
     }
+}
+
+/// Pods and volumes are sent to a node by its host name, and packets by its addresses.
+fn check_identity(call: &Call, node: &str, object: &Value, old: &Value) -> Verdict {
+    let [host, old_host] = [object, old].map(|it| &it["metadata"]["labels"]["kubernetes.io/hostname"]);
+    require(host == old_host || host == node, "may give only its own name as kubernetes.io/hostname")?;
+    let claimed = Vec::from_iter(addresses(object).filter(|new| !addresses(old).any(|it| it == *new)));
+    if claimed.is_empty() {
+        return Ok(());
+    }
+    // A lost node's address may have been handed on, and two machines may have swapped theirs.
+    let is_lost = |it: &Value| {
+        it["status"]["conditions"].items().iter().any(|it| it["type"] == "Ready" && it["status"] == "Unknown")
+    };
+    let nodes = call.server.objects("nodes", "").map_err(|_| "can't be compared with the other nodes")?;
+    for other in nodes.iter().filter(|it| !is_lost(it)) {
+        if let Some(address) = addresses(other).find(|it| claimed.contains(it)) {
+            return Err(format!("may not take the address {address} of node {}", other["metadata"]["name"].text()));
+        }
+    }
+    Ok(())
 }
 
 /// A node states its roles when it registers.

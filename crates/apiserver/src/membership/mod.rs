@@ -6,9 +6,10 @@
 
 pub mod token;
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
+use evenkeel_kinds::check::names;
 use evenkeel_kinds::core::JOINED_WITH;
 use evenkeel_kinds::json::Json;
 use evenkeel_pki::{Authority, Binding, NodeSet};
@@ -125,6 +126,9 @@ async fn admit(server: &Arc<Server>, application: &Application) -> Result<Bindin
     let Application { token, name, address, keys } = application;
     let token = token::check(server, token)?;
     keys.check().map_err(Failure::bad_request)?;
+    if names::routable_ip(&address.to_string()).is_err() || server.config.service_range.contains(address) {
+        return Err(refusal(400, "BadRequest", &format!("{address} can't be a node's address: set another --node-ip")));
+    }
     let _alone = server.joining.lock().await;
     if let Some(why) = obstacle(&server.config.joining, &server.objects("nodes", "")?, name, *address) {
         return Err(refusal(409, "Conflict", &why));
@@ -141,8 +145,7 @@ async fn admit(server: &Arc<Server>, application: &Application) -> Result<Bindin
 fn obstacle(config: &Config, nodes: &[Value], name: &str, address: Ipv4Addr) -> Option<String> {
     let mut names: Vec<_> = nodes.iter().map(|node| node["metadata"]["name"].text()).collect();
     names.extend(config.own_node.as_deref().filter(|own| !names.contains(own)));
-    let address = address.to_string();
-    let is_there = |node: &&Value| node["status"]["addresses"].items().iter().any(|it| it["address"] == address);
+    let is_there = |node: &&Value| addresses(node).any(|it| it == address);
     if config.own_node.as_deref() == Some(name) {
         Some(format!("the name {name} is taken by the server: set another --node-name"))
     } else if names.contains(&name) {
@@ -157,6 +160,13 @@ fn obstacle(config: &Config, nodes: &[Value], name: &str, address: Ipv4Addr) -> 
 
 fn refusal(code: u16, reason: &str, message: &str) -> Failure {
     Failure::Relayed(json!({"code": code, "reason": reason, "message": message}))
+}
+
+/// The addresses by which others reach a node. A `Hostname` is not among them, whatever it looks like.
+pub(crate) fn addresses(node: &Value) -> impl Iterator<Item = IpAddr> {
+    let listed = node["status"]["addresses"].items().iter();
+    let used = listed.filter(|it| it["type"] == "InternalIP" || it["type"] == "ExternalIP");
+    used.filter_map(|it| it["address"].text().parse().ok()).map(|address: IpAddr| address.to_canonical())
 }
 
 pub(crate) fn has_joined(node: &Value) -> bool {

@@ -48,6 +48,12 @@ async fn a_refused_join_changes_nothing() {
     let mut keyless = application(&good, "b", 4);
     keyless["keys"]["edge"] = json!("");
 
+    let at = |address: &str| {
+        let mut application = application(&good, "b", 4);
+        application["address"] = address.into();
+        application
+    };
+
     let before = api.server.0.store.revision();
     for (application, code, said) in [
         (application("", "b", 4), 400, "not a join token"),
@@ -58,6 +64,8 @@ async fn a_refused_join_changes_nothing() {
         (application(&good, "server", 4), 409, "taken by the server"),
         (application(&good, "b", 3), 409, "node a has the address"),
         (application(&good, "b/c", 4), 422, "metadata.name"),
+        (at("127.0.0.1"), 400, "can't be a node's address"),
+        (at("172.30.0.10"), 400, "can't be a node's address"),
         (keyless, 400, "certificate"),
     ] {
         let (found, status) = join(&api, application).await;
@@ -114,4 +122,30 @@ async fn a_nodes_certificates_end_with_its_object() {
         let (code, status) = call(&api, old, line, keys()).await;
         assert_eq!((code, &status["reason"]), (401, &json!(REMOVED)), "{line}");
     }
+}
+
+#[tokio::test]
+async fn a_worker_cannot_pose_as_another_node() {
+    let api = Api::start().await;
+    let token = new_token(&api, 1).await;
+    let a = join(&api, application(&token, "a", 3)).await.1["certificates"]["client"].take();
+    assert_eq!(join(&api, application(&token, "b", 4)).await.0, 200);
+    api.create("/api/v1/nodes", named("server")).await;
+    assert_eq!(["a", "server", "nobody"].map(|name| api.server.has_worker(name)), [true, false, false]);
+
+    let at = |sort: &str, address: &str| json!({"status": {"addresses": [{"type": sort, "address": address}]}});
+    let host = |name: &str| json!({"metadata": {"labels": {"kubernetes.io/hostname": name}}});
+    let write = async |patch| call(&api, &a, "PATCH /api/v1/nodes/a/status", patch).await.0;
+    for (patch, code) in [
+        (host("b"), 403),
+        (host("a"), 200),
+        (at("InternalIP", "192.0.2.4"), 403),
+        (at("ExternalIP", "192.0.2.4"), 403),
+        (at("InternalIP", "192.0.2.5"), 200),
+    ] {
+        assert_eq!(write(patch.clone()).await, code, "{patch}");
+    }
+    let lost = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    api.patch("/api/v1/nodes/b/status", lost).await;
+    assert_eq!(write(at("InternalIP", "192.0.2.4")).await, 200);
 }

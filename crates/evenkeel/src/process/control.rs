@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use evenkeel_apiserver::{ApiServer, FrontProxy, membership};
 use evenkeel_cluster::{Cluster, Key};
 use evenkeel_pki::{Authority, Clients, Credential, SigningKey, Usage, client_config, server_config};
@@ -75,7 +75,8 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
             authority: orders.authority.clone(),
             signer: signer.clone(),
             settings: serde_json::to_value(&orders.settings)?,
-            own_node: plan.fixed.node_name.clone(),
+            // The proxy speaks under that name even where there is no node.
+            own_node: plan.fixed.node_name.clone().or_else(|| plan.uses_machine().then(|| plan.node_name.clone())),
             most_nodes: 1 << (plan.fixed.node_prefix_len() - plan.fixed.pod_range.prefix_len()),
         },
         advertised: plan.advertised(),
@@ -88,6 +89,10 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
     let listener: std::net::TcpListener = sockets.take(API)?;
     runner::block_on(link, workers, async |mut parts| {
         let api = ApiServer::start(config).await?;
+        if plan.uses_machine() && api.has_worker(&plan.node_name) {
+            api.stop().await;
+            bail!("a worker has the name {}: set another --node-name", plan.node_name);
+        }
         let server = api.clone();
         parts.keep("api", move || {
             let (server, listener, tls) = (server.clone(), listener.try_clone(), tls.clone());
