@@ -1,18 +1,17 @@
 // Answers each HTTP request and each UDP datagram on port 8080 with its host name. Ends at once on SIGTERM.
-// With the argument MILLISECONDS, each request takes that long, and they are answered side by side.
+// With the argument MILLISECONDS, it serves only HTTP, many requests side by side, and each takes that long.
 // With the arguments IP and PORT it is a client instead: it sends a datagram there, and prints the answer.
 #include <arpa/inet.h>
 #include <poll.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
+#include <time.h>
 #include <unistd.h>
 
 static char host[128];
-static int delay;
 
 static void stop(int signal) {
   (void)signal;
@@ -30,6 +29,12 @@ static int bound(int type) {
   return fd;
 }
 
+static void answer(int client) {
+  char text[256];
+  int length = sprintf(text, "HTTP/1.1 200 OK\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n%s", strlen(host), host);
+  send(client, text, length, MSG_NOSIGNAL);
+}
+
 static void answer_request(int client) {
   char text[4096] = "";
   struct timeval patience = {.tv_sec = 5};
@@ -39,15 +44,41 @@ static void answer_request(int client) {
     if (count <= 0) return;
     length += count;
   }
-  if (delay) usleep(delay * 1000);
-  int length = sprintf(text, "HTTP/1.1 200 OK\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n%s", strlen(host), host);
-  send(client, text, length, MSG_NOSIGNAL);
+  answer(client);
 }
 
-static void *serve(void *client) {
-  answer_request((long)client);
-  close((long)client);
-  return NULL;
+static long now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
+// The first socket is the listener. A client is due once its request, which is taken to be one piece, has been read.
+static int answer_slowly(int delay) {
+  enum { MOST = 1000 };
+  struct pollfd sockets[MOST] = {{bound(SOCK_STREAM), POLLIN, 0}};
+  long due[MOST] = {0};
+  char request[4096];
+  for (int count = 1, wait = -1; poll(sockets, count, wait) >= 0;) {
+    wait = -1;
+    for (int i = count - 1; i > 0; i--) {
+      int is_gone = sockets[i].revents && read(sockets[i].fd, request, sizeof request) <= 0;
+      if (sockets[i].revents) sockets[i].events = 0, due[i] = now() + delay;
+      long left = due[i] - now();
+      if (is_gone || (due[i] && left <= 0)) {
+        if (!is_gone) answer(sockets[i].fd);
+        close(sockets[i].fd);
+        sockets[i] = sockets[--count], due[i] = due[count];
+      } else if (due[i] && (wait < 0 || left < wait)) {
+        wait = left;
+      }
+    }
+    if (sockets[0].revents && count < MOST) {
+      sockets[count] = (struct pollfd){accept(sockets[0].fd, NULL, NULL), POLLIN, 0};
+      due[count++] = 0;
+    }
+  }
+  return 1;
 }
 
 static void answer_datagram(int fd) {
@@ -73,18 +104,17 @@ static int ask(const char *ip, const char *port) {
 
 int main(int count, char **arguments) {
   if (count == 3) return ask(arguments[1], arguments[2]);
-  if (count == 2) delay = atoi(arguments[1]);
   signal(SIGTERM, stop);
   gethostname(host, sizeof host - 1);
+  if (count == 2) return answer_slowly(atoi(arguments[1]));
   struct pollfd sockets[] = {{bound(SOCK_STREAM), POLLIN, 0}, {bound(SOCK_DGRAM), POLLIN, 0}};
   puts("listening on 8080");
   fflush(stdout);
   while (poll(sockets, 2, -1) > 0) {
     if (sockets[0].revents) {
-      void *client = (void *)(long)accept(sockets[0].fd, NULL, NULL);
-      pthread_t thread;
-      if (delay && !pthread_create(&thread, NULL, serve, client)) pthread_detach(thread);
-      else serve(client);
+      int client = accept(sockets[0].fd, NULL, NULL);
+      answer_request(client);
+      close(client);
     }
     if (sockets[1].revents) answer_datagram(sockets[1].fd);
   }

@@ -38,6 +38,7 @@ struct Shared {
 #[derive(Debug, Default)]
 pub struct Tally {
     pub answered: u32,
+    pub lasted: Duration,
     /// How many failed for each cause, and how long after the start one of them did.
     pub failures: BTreeMap<String, (u32, Duration)>,
 }
@@ -73,17 +74,22 @@ impl Load {
         self.shared.failed.load(Relaxed) > 0
     }
 
-    /// Returns once every request that was due by now has ended.
-    pub fn finish(mut self) -> Result<Tally> {
+    /// Makes no request that isn't due by now.
+    pub fn stop(&self) {
         let due = self.shared.began.elapsed().as_millis() * u128::from(self.shared.rate) / 1000;
-        self.shared.end.fetch_min(due.try_into()?, Relaxed);
+        self.shared.end.fetch_min(due.try_into().unwrap_or(u32::MAX), Relaxed);
+    }
+
+    /// Stops, and returns once every request has ended.
+    pub fn finish(mut self) -> Result<Tally> {
+        self.stop();
         let mut total = Tally::default();
         for thread in self.threads.drain(..) {
             let tally = thread.join().map_err(|_| anyhow!("a thread of the load panicked"))?;
             total.answered += tally.answered;
             tally.failures.into_iter().for_each(|(cause, (count, at))| total.fail(cause, count, at));
         }
-        Ok(total)
+        Ok(Tally { lasted: self.shared.began.elapsed(), ..total })
     }
 }
 

@@ -20,6 +20,7 @@ use evenkeel_e2e::root;
 const USAGE: &str = "usage: cargo xtask TASK
   up [FLAG...]          build, then start a cluster with the sample application
   test [FILTER]         install what the tests need, then run those whose names hold FILTER
+  long                  run the tests that take too long for `test`
   upstream [FILTER...]  run the end-to-end tests of Kubernetes' own behaviour against upstream Kubernetes
   vm [--kvm] [FILTER...]
                         run the container tests, and a reboot, in QEMU with cgroup v2 and systemd
@@ -49,6 +50,7 @@ fn run() -> Result<()> {
         ["up", flags @ ..] => up::run(flags),
         ["test"] => test::run(""),
         ["test", filter] => test::run(filter),
+        ["long"] => test::long(),
         ["upstream", filters @ ..] => test::against_upstream(filters),
         ["vm", options @ ..] => vm::run(options),
         ["bench", options @ ..] => bench::run(options),

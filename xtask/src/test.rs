@@ -74,13 +74,23 @@ pub(crate) fn run(filter: &str) -> Result<()> {
 
 /// Shows that the tests expect what Kubernetes does. Those of Evenkeel's own behaviour say that they are left out.
 pub(crate) fn against_upstream(filters: &[&str]) -> Result<()> {
-    let (root, programs) = (Root::find()?, [tools::SANDBOX, E2E_PROGRAMS, upstream::PROGRAMS].concat());
+    let passed = end_to_end(upstream::PROGRAMS, &[&format!("{}=1", upstream::WANTED)], filters)?;
+    ensure!(passed, "upstream doesn't behave as the tests expect");
+    Ok(())
+}
+
+/// The tests that take too long for every run. They print their figures.
+pub(crate) fn long() -> Result<()> {
+    ensure!(end_to_end(&[], &[], &["::long_", "--ignored", "--nocapture"])?, "a long test failed");
+    Ok(())
+}
+
+fn end_to_end(more_programs: &[&str], variables: &[&str], arguments: &[&str]) -> Result<bool> {
+    let (root, programs) = (Root::find()?, [tools::SANDBOX, E2E_PROGRAMS, more_programs].concat());
     tools::install(&programs, Some(root));
     tools::require(&programs)?;
-    let mut command = root.command("env");
-    command.arg(format!("{}=1", upstream::WANTED)).arg(cargo::e2e_tests(&cargo::build(cargo::E2E)?)?);
-    ensure!(command.args(filters).status()?.success(), "upstream doesn't behave as the tests expect");
-    Ok(())
+    let tests = cargo::e2e_tests(&cargo::build(cargo::E2E)?)?;
+    Ok(root.command("env").args(variables).arg(tests).args(arguments).status()?.success())
 }
 
 impl Runner<'_> {

@@ -11,7 +11,7 @@ use crate::extension::Credential;
 
 const FRUIT: &str = "apiservice/v1.fruit.example.com";
 
-fn api_service(service: &str, own: &Credential) -> Result<Value> {
+pub(crate) fn api_service(service: &str, own: &Credential) -> Result<Value> {
     let bundle = words(&format!("base64 -w0 {}", own.certificate)).succeeds()?;
     let spec = json!({
         "group": "fruit.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1,

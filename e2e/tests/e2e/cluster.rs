@@ -41,7 +41,10 @@ fn sandboxed(test: impl FnOnce() -> Result<()>) -> Result<()> {
     registry::build_images()?;
     let thread = std::thread::current();
     let name = thread.name().context("a test's thread has the test's name")?;
-    let output = sandbox::command(this).args(["--exact", name, "--nocapture"]).env("RUST_BACKTRACE", "0").output()?;
+    let output = sandbox::command(this)
+        .args(["--exact", name, "--nocapture", "--include-ignored"])
+        .env("RUST_BACKTRACE", "0")
+        .output()?;
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     print!("{stderr}");
     ensure!(output.status.success(), "the test failed in its sandbox");
