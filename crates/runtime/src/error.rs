@@ -19,6 +19,8 @@ pub enum Error {
     Refused(String),
     #[error("the image's {file} has no entry named {name:?}")]
     UnknownAccount { file: &'static str, name: String },
+    #[error("no user can have the number {0}")]
+    UnusableUser(String),
     #[error("{0:?} is not a capability")]
     UnknownCapability(String),
     #[error("the subPath {0:?} leads outside its volume")]

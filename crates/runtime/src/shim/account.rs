@@ -28,6 +28,10 @@ fn entries(table: &str) -> impl Iterator<Item = (&str, u32, Vec<&str>)> {
 pub(super) fn resolve(user: &User, passwd: &str, group: &str) -> Result<Account> {
     let unknown = |file, name: &str| Error::UnknownAccount { file, name: name.to_owned() };
     let number = if user.user.is_empty() { Some(0) } else { id(&user.user) };
+    // A number is never a name as well: `runAsNonRoot` takes it at its word, and the image could give that name to root.
+    if number.is_none() && user.user.parse::<u32>().is_ok() {
+        return Err(Error::UnusableUser(user.user.clone()));
+    }
     let entry = entries(passwd).find(|(name, uid, _)| number.map_or(*name == user.user, |number| number == *uid));
     let (name, uid, fields) = match entry {
         Some(entry) => entry,
@@ -56,7 +60,8 @@ mod tests {
 
     #[test]
     fn names_and_numbers_resolve() {
-        let passwd = "root:x:0:0::/root:/bin/sh\nbroken\nweb:x:101:102:Web:/srv:/bin/false\nodd:x:4294967295:0::/:\n";
+        let passwd = "root:x:0:0::/root:/bin/sh\nbroken\nweb:x:101:102:Web:/srv:/bin/false\nodd:x:4294967295:0::/:\n\
+            4294967295:x:0:0::/:\n5000:x:0:0::/:\n";
         let group = "web:x:102:\naudio:x:29:other,web\nstaff:x:50:\n";
         for (user, wanted_group, expected) in [
             ("", None, "0:0 [0] /root"),
@@ -66,7 +71,7 @@ mod tests {
             ("5000", Some("7"), "5000:7 [7] /"),
             ("nobody", None, r#"the image's /etc/passwd has no entry named "nobody""#),
             ("odd", None, r#"the image's /etc/passwd has no entry named "odd""#),
-            ("4294967295", None, r#"the image's /etc/passwd has no entry named "4294967295""#),
+            ("4294967295", None, "no user can have the number 4294967295"),
             ("web", Some("none"), r#"the image's /etc/group has no entry named "none""#),
         ] {
             let asked = User { user: user.into(), group: wanted_group.map(Into::into), ..User::default() };
