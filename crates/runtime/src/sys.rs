@@ -143,6 +143,16 @@ pub(crate) fn may_grant(capability: usize) -> bool {
     unsafe { libc::prctl(libc::PR_CAPBSET_READ, capability, 0, 0, 0) == 1 }
 }
 
+/// Replaces the session keyring with a new, empty one.
+pub(crate) fn leave_session_keyring() -> io::Result<()> {
+    // SAFETY: a null name asks for a keyring without one.
+    match checked(unsafe { libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, 0_usize) }) {
+        // The kernel has no keyrings, or a filter keeps them from us and from all our descendants.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}
+
 /// Installs a filter. Unlike seccompiler's loader, this leaves no_new_privs alone.
 pub(crate) fn load_seccomp(program: &[seccompiler::sock_filter]) -> io::Result<()> {
     let len = u16::try_from(program.len()).map_err(io::Error::other)?;

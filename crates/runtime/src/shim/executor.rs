@@ -2,17 +2,21 @@
 
 use std::collections::HashMap;
 use std::ffi::{CString, NulError};
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use libcontainer::oci_spec::runtime::Spec;
+use libcontainer::oci_spec::runtime::{LinuxNamespaceType, Spec};
 use libcontainer::workload::{self, ExecutorError, ExecutorSetEnvsError, ExecutorValidationError};
-use nix::unistd::{AccessFlags, access, execve};
+use nix::sys::stat::{fstat, makedev};
+use nix::unistd::{AccessFlags, access, dup2_stdin, execve};
 use seccompiler::BpfProgram;
 
 use super::{capabilities, processes, profile, seccomp};
 use crate::sys;
+
+const NULL: &str = "/dev/null";
 
 #[derive(Debug, thiserror::Error)]
 enum CommandError {
@@ -45,6 +49,9 @@ impl Executor {
 
     fn become_program(&self, spec: &Spec) -> io::Result<std::convert::Infallible> {
         let command = (!self.pause).then(|| Command::of(spec)).transpose().map_err(io::Error::other)?;
+        // Close-on-exec is too late: `execve` itself would follow a path through one of libcontainer's open folders.
+        sys::close_all_but(&[]);
+        use_own_null()?;
         sys::reset_signals();
         self.filters.iter().try_for_each(|filter| sys::load_seccomp(filter))?;
         let Some(Command { program, args, env }) = command else { return processes::pause() };
@@ -63,16 +70,42 @@ impl workload::Executor for Executor {
     }
 
     fn validate(&self, spec: &Spec) -> Result<(), ExecutorValidationError> {
+        let refuse = |error: &dyn ToString| ExecutorValidationError::ArgValidationError(error.to_string());
+        if !is_inside(spec) {
+            return Err(refuse(&crate::Error::NotRunning));
+        }
         if self.pause {
             return Ok(());
         }
-        Command::of(spec).map(drop).map_err(|error| ExecutorValidationError::ArgValidationError(error.to_string()))
+        Command::of(spec).map(drop).map_err(|error| refuse(&error))
     }
 
     /// The environment goes straight to `execve`, in order.
     fn setup_envs(&self, _: HashMap<String, String>) -> Result<(), ExecutorSetEnvsError> {
         Ok(())
     }
+}
+
+/// For an exec, libcontainer lists the namespaces of the container's process and joins those that it finds. If that
+/// process is reaped just then, the list is empty, and the command would run on the machine itself.
+fn is_inside(spec: &Spec) -> bool {
+    use LinuxNamespaceType::{Ipc, Mount, Network, Pid, Uts};
+    let joined = spec.linux().as_ref().and_then(|linux| linux.namespaces().as_deref()).unwrap_or_default();
+    [Ipc, Mount, Network, Pid, Uts].into_iter().all(|kind| joined.iter().any(|namespace| namespace.typ() == kind))
+}
+
+/// An exec without input inherits the machine's `/dev/null`, whose owner and mode it could change through `/dev/stdin`.
+fn use_own_null() -> io::Result<()> {
+    let is_null = |device| device == makedev(1, 3);
+    if is_null(fstat(io::stdin())?.st_rdev) {
+        // Where the container has removed or replaced its own, a pipe that has ended reads the same.
+        let own = nix::sys::stat::stat(NULL).is_ok_and(|found| is_null(found.st_rdev)).then(|| File::open(NULL));
+        match own {
+            Some(Ok(null)) => dup2_stdin(null)?,
+            _ => dup2_stdin(io::pipe()?.0)?,
+        }
+    }
+    Ok(())
 }
 
 struct Command {
@@ -104,4 +137,23 @@ fn find(name: &str, search_path: &str) -> Result<PathBuf, CommandError> {
     }
     let mut candidates = search_path.split(':').map(|folder| Path::new(folder).join(name));
     candidates.find(|path| usable(path).is_ok()).ok_or_else(|| CommandError::NotInPath(name.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use workload::Executor as _;
+
+    use super::*;
+
+    #[test]
+    fn a_command_runs_only_once_it_is_in_the_containers_namespaces() {
+        for (kinds, runs) in [("ipc uts network pid mount", true), ("ipc uts network pid cgroup", false), ("", false)] {
+            let namespaces: Vec<_> = kinds.split_whitespace().map(|kind| json!({"type": kind})).collect();
+            let process = json!({"user": {"uid": 0, "gid": 0}, "cwd": "/", "args": ["/bin/sh"]});
+            let spec = json!({"ociVersion": "1.1.0", "process": process, "linux": {"namespaces": namespaces}});
+            let executor = Executor::new(&crate::Spec::default()).unwrap();
+            assert_eq!(executor.validate(&serde_json::from_value(spec).unwrap()).is_ok(), runs, "{kinds}");
+        }
+    }
 }

@@ -46,7 +46,6 @@ pub(super) fn take_pause_name() -> Result<()> {
 /// Lets the kernel reap the namespace's orphans until SIGKILL, the only signal that reaches a first process that has no
 /// handler.
 pub(super) fn pause() -> io::Result<Infallible> {
-    sys::close_all_but(&[]);
     sys::reap_automatically(true);
     nix::sys::prctl::set_name(c"pause")?;
     loop {

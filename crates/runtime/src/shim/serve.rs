@@ -96,6 +96,8 @@ impl<'a> Shim<'a> {
         nix::unistd::dup2_stdin(File::open("/dev/null").at("open", "/dev/null")?).to("close standard input")?;
         sys::reap_automatically(false);
         nix::unistd::setsid().to("start a session")?;
+        // Whoever inherits a keyring may read its keys, as any user. The container and its execs share this new one.
+        sys::leave_session_keyring().to("create a session keyring")?;
         nix::sys::prctl::set_child_subreaper(true).to("become a subreaper")?;
         let children = child_signals()?;
         let (process, fds) = launch::launch(folder, cgroup)?;
