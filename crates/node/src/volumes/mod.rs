@@ -1,6 +1,7 @@
 //! A pod's volumes: `emptyDir`, paths on the machine, and those whose files come from the API and are kept fresh.
 
 mod atomic;
+mod deadline;
 pub(crate) mod host;
 pub(crate) mod local;
 mod ownership;
@@ -15,10 +16,12 @@ use std::time::Duration;
 
 use evenkeel_cluster::Backoff;
 use evenkeel_runtime::mounts;
+use futures::future::OptionFuture;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, Volume};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep_until};
 
+use self::deadline::Deadline;
 use self::project::{Files, Projection};
 use self::tokens::Tokens;
 use crate::container::resources::{amount, pod_memory_limit};
@@ -65,7 +68,7 @@ pub(crate) async fn maintain(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod
         let outcome = Box::pin(volumes.refresh(&scope)).await;
         let retry = outcome.as_ref().err().map(|fault| {
             scope.warning("FailedMount", fault.to_string());
-            Instant::now() + RETRY.delay(failures)
+            Deadline::after(RETRY.delay(failures))
         });
         failures = if retry.is_some() { failures + 1 } else { 0 };
         if !ready {
@@ -80,7 +83,7 @@ pub(crate) async fn maintain(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod
         tokio::select! {
             true = async { pods.wait_for(changed).await.is_ok() } => {}
             Ok(()) = objects.changed() => {}
-            () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
+            Some(()) = OptionFuture::from(wake.map(|wake| wake.wait(Timestamp::now))) => {}
             else => return,
         }
     }

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::{Pod, ServiceAccount, ServiceAccountTokenProjection};
 use serde_json::json;
-use tokio::time::Instant;
 
+use super::deadline::Deadline;
 use crate::fault::Fault;
 use crate::pod::PodExt;
 
@@ -18,7 +18,7 @@ const DAY_SECONDS: i64 = 24 * 3600;
 
 /// Each token and when to renew it, by volume and path.
 #[derive(Default)]
-pub(super) struct Tokens(HashMap<(String, String), (String, Instant)>);
+pub(super) struct Tokens(HashMap<(String, String), (String, Deadline)>);
 
 impl Tokens {
     pub(super) async fn get(
@@ -32,7 +32,7 @@ impl Tokens {
         let mut tokens = Vec::new();
         for projection in wanted {
             let key = (volume.to_owned(), projection.path.clone());
-            if self.0.get(&key).is_none_or(|(_, renewal)| *renewal <= Instant::now()) {
+            if self.0.get(&key).is_none_or(|(_, renewal)| renewal.has_come(Timestamp::now())) {
                 let fault = |cause| Fault::Token { account: account.to_owned(), cause: Arc::new(cause) };
                 self.0.insert(key.clone(), request(cluster, pod, account, projection).await.map_err(fault)?);
             }
@@ -41,8 +41,8 @@ impl Tokens {
         Ok(tokens)
     }
 
-    pub(super) fn next_renewal(&self) -> Option<Instant> {
-        self.0.values().map(|(_, renewal)| *renewal).min()
+    pub(super) fn next_renewal(&self) -> Option<Deadline> {
+        self.0.values().map(|(_, renewal)| *renewal).reduce(Deadline::earlier)
     }
 }
 
@@ -51,7 +51,7 @@ async fn request(
     pod: &Pod,
     account: &str,
     projection: &ServiceAccountTokenProjection,
-) -> Result<(String, Instant), Error> {
+) -> Result<(String, Deadline), Error> {
     let asked = projection.expiration_seconds.unwrap_or(3600);
     let body = json!({
         "apiVersion": "authentication.k8s.io/v1",
@@ -67,7 +67,7 @@ async fn request(
     let status = reply.decode::<TokenRequest>()?.status;
     let status = status.ok_or_else(|| Error::Json(serde::de::Error::missing_field("status")))?;
     let granted = status.expiration_timestamp.0.as_second() - Timestamp::now().as_second();
-    Ok((status.token, Instant::now() + renewal_after(asked, granted)))
+    Ok((status.token, Deadline::after(renewal_after(asked, granted))))
 }
 
 fn renewal_after(asked: i64, granted: i64) -> Duration {
