@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::net::TcpSocket;
 use tokio::time::timeout;
 
 use crate::attach::{AttachOptions, Attachment};
@@ -204,6 +205,14 @@ impl Container {
     pub async fn attach(&self, options: AttachOptions) -> Result<Attachment> {
         match self.ask(&Request::Attach(options)).await? {
             (_, Reply::Attached, fds) => Attachment::new(fds),
+            _ => Err(Error::Protocol),
+        }
+    }
+
+    /// A new IPv4 socket on the network of whoever started the container, whichever the caller is on.
+    pub async fn socket_of_machine(&self) -> Result<TcpSocket> {
+        match self.ask(&Request::Socket).await? {
+            (_, Reply::Socket, mut fds) => Ok(TcpSocket::from_std_stream(fds.pop().ok_or(Error::Protocol)?.into())),
             _ => Err(Error::Protocol),
         }
     }

@@ -33,6 +33,8 @@ pub(crate) enum Request {
     Exec(ExecOptions),
     /// Answered with [`Reply::Attached`].
     Attach(AttachOptions),
+    /// Answered with [`Reply::Socket`].
+    Socket,
 }
 
 #[derive(Debug, Deserialize, PartialEq, Serialize)]
@@ -43,6 +45,8 @@ pub(crate) enum Reply {
     Entered,
     /// Comes with a socket for the output, then the terminal or standard input if there is one.
     Attached,
+    /// Comes with a new IPv4 TCP socket of the shim's network namespace.
+    Socket,
     Finished(i32),
     Failed(String),
 }
@@ -147,6 +151,7 @@ mod tests {
         for (request, expected) in [
             (Request::Watch, r#""Watch""#),
             (Request::Follow, r#""Follow""#),
+            (Request::Socket, r#""Socket""#),
             (Request::Signal(15), r#"{"Signal":15}"#),
             (Request::Attach(AttachOptions { takes_input: true }), r#"{"Attach":{"takes_input":true}}"#),
             (Request::Exec(exec), r#"{"Exec":{"command":["sh"],"stdin":true,"terminal":false}}"#),

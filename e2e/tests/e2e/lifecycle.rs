@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use evenkeel_e2e::platform::evenkeel;
+use evenkeel_e2e::platform::{self, evenkeel};
 use evenkeel_e2e::process::{Run, Running, words};
 use evenkeel_e2e::{sandbox, wait};
 use serde_json::{Value, json};
@@ -210,5 +210,51 @@ fn a_stop_goes_on_across_a_restart_and_down_stops_in_order() -> Result<()> {
         cluster.await_none("pod/slow")?;
         evenkeel("down")?.succeeds()?;
         diary.await_text("slow-down warned main-down side-down")
+    })
+}
+
+#[test]
+fn down_delivers_an_http_hook_from_any_network() -> Result<()> {
+    with_evenkeel(|cluster| {
+        let (diary, listen) =
+            (Diary::new()?, "trap 'echo down >>/diary/log; exit' TERM; httpd -f -p 8080 -h /tmp & wait");
+        let page = "printf '#!/bin/sh\\necho warned >>/diary/log; echo; echo ok' >/tmp/cgi-bin/stop";
+        let fields = json!({
+            "ports": [{"name": "web", "containerPort": 8080}],
+            "readinessProbe": {"tcpSocket": {"port": "web"}},
+            "lifecycle": {"preStop": {"httpGet": {"port": "web", "path": "/cgi-bin/stop"}}},
+            "volumeMounts": [{"name": "diary", "mountPath": "/diary"}],
+        });
+        let script = format!("mkdir /tmp/cgi-bin; {page}; chmod +x /tmp/cgi-bin/stop; {listen}");
+        cluster.start(&diary.pod("web", json!({"containers": [container("main", &script, fields)]})))?;
+        words("unshare --net").arg(platform::binary()?).arg("down").succeeds()?;
+        diary.await_text("warned down")
+    })
+}
+
+#[test]
+fn a_post_start_hook_that_was_cut_short_runs_again() -> Result<()> {
+    with_evenkeel(|cluster| {
+        let (diary, up) = (Diary::new()?, "until test -e /tmp/up; do sleep 0.1; done");
+        let slow = format!(
+            "{up}; echo begun >>/diary/log; until test -e /diary/go; do sleep 0.1; done; echo done >>/diary/log"
+        );
+        let hooked =
+            |name, script: &str| Diary::writer(name, "true", json!({"lifecycle": {"postStart": hook(script)}}));
+        let containers = [
+            hooked("a", &format!("{up}; echo quick >>/diary/log")),
+            hooked("b", &slow),
+            Diary::writer("c", "true", json!({})),
+        ];
+        cluster.apply(diary.pod("web", json!({"containers": containers})))?;
+        diary.await_text("a-up quick b-up begun")?;
+        cluster.platform.supervisor.kill()?;
+        *cluster = Cluster::up()?;
+        diary.await_text("a-up quick b-up begun begun")?;
+        cluster.await_ready("web", "False")?;
+        fs::write(format!("{}/go", diary.0), "")?;
+        diary.await_text("a-up quick b-up begun begun done c-up")?;
+        cluster.await_ready("web", "True")?;
+        same(cluster.field("pod/web", ".status.containerStatuses[*].restartCount")?, "0 0 0")
     })
 }

@@ -5,17 +5,18 @@ use http::{HeaderMap, Request};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
+use super::dial::{Host, USER_AGENT, over};
 use super::handler::Failure;
 
 const MAX_ANSWER_BYTES: usize = 4096;
 
-pub(super) async fn check(host: &str, port: u16, service: &str) -> Result<(), Failure> {
-    let request = Request::post(format!("http://{host}:{port}/grpc.health.v1.Health/Check"))
+pub(super) async fn check(host: &Host<'_>, port: u16, service: &str) -> Result<(), Failure> {
+    let request = Request::post(format!("http://{}/grpc.health.v1.Health/Check", host.authority(port)))
         .header("content-type", "application/grpc")
         .header("te", "trailers")
-        .header("user-agent", "kube-probe/1.34")
+        .header("user-agent", USER_AGENT)
         .body(Full::new(question(service)))?;
-    let stream = TokioIo::new(super::http::connect(host, port).await?);
+    let stream = TokioIo::new(host.connect(port).await?);
     let (mut sender, connection) = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await?;
     let answer = async {
         let (mut parts, mut body) = sender.send_request(request).await?.into_parts();
@@ -32,7 +33,7 @@ pub(super) async fn check(host: &str, port: u16, service: &str) -> Result<(), Fa
             Err(Failure::Status(parts.status.as_u16()))
         }
     };
-    super::http::over(connection, answer).await
+    over(connection, answer).await
 }
 
 /// An uncompressed frame, whose message has the service's name as field 1.

@@ -7,6 +7,7 @@ use evenkeel_runtime::{Container, ExecOptions, Pipe};
 use k8s_openapi::api::core::v1::{self as api, ExecAction, HTTPGetAction, LifecycleHandler, Probe, TCPSocketAction};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+use super::dial::Host;
 use super::{grpc, http};
 
 const KEPT_OUTPUT_BYTES: usize = 1024;
@@ -55,9 +56,16 @@ pub(super) struct Target<'a> {
     pub(super) container: &'a Container,
     pub(super) spec: &'a api::Container,
     pub(super) address: Option<Ipv4Addr>,
+    /// The caller may be in any network namespace, where the pod's address could be somebody else's.
+    pub(super) from_afar: bool,
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    /// As the node reaches it.
+    pub(super) fn new(container: &'a Container, spec: &'a api::Container, address: Option<Ipv4Addr>) -> Self {
+        Self { container, spec, address, from_afar: false }
+    }
+
     pub(super) async fn hook(&self, hook: &LifecycleHandler) -> Result<(), Failure> {
         if let Some(pause) = &hook.sleep {
             tokio::time::sleep(Duration::from_secs(pause.seconds.unsigned_abs())).await;
@@ -92,7 +100,7 @@ impl Target<'_> {
         match (exec, get, tcp) {
             (Some(exec), ..) => self.exec(exec.command.clone().unwrap_or_default()).await,
             (_, Some(get), _) => http::get(&self.host(get.host.as_ref())?, self.port(&get.port)?, get).await,
-            (.., Some(tcp)) => http::connect(&self.host(tcp.host.as_ref())?, self.port(&tcp.port)?).await.map(drop),
+            (.., Some(tcp)) => self.host(tcp.host.as_ref())?.connect(self.port(&tcp.port)?).await.map(drop),
             _ => Err(Failure::NoAction),
         }
     }
@@ -113,9 +121,10 @@ impl Target<'_> {
         if code == 0 { Ok(()) } else { Err(Failure::Command { code, output: String::from_utf8_lossy(&output).into() }) }
     }
 
-    fn host(&self, named: Option<&String>) -> Result<String, Failure> {
+    fn host(&self, named: Option<&String>) -> Result<Host<'a>, Failure> {
         let named = named.filter(|host| !host.is_empty()).cloned();
-        named.or(self.address.map(|address| address.to_string())).ok_or(Failure::NoAddress)
+        let name = named.or(self.address.map(|address| address.to_string())).ok_or(Failure::NoAddress)?;
+        Ok(Host { name, through: self.from_afar.then_some(self.container) })
     }
 
     fn port(&self, port: &IntOrString) -> Result<u16, Failure> {

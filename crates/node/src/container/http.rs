@@ -13,15 +13,10 @@ use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
+use super::dial::{Host, USER_AGENT, over};
 use super::handler::Failure;
 
 const MAX_REDIRECTS: usize = 10;
-
-pub(super) async fn connect(host: &str, port: u16) -> Result<TcpStream, Failure> {
-    TcpStream::connect((host, port))
-        .await
-        .map_err(|source| Failure::Connect { address: format!("{host}:{port}"), source })
-}
 
 #[derive(Debug, PartialEq)]
 struct Place {
@@ -46,19 +41,19 @@ impl Place {
 }
 
 /// Succeeds on any status from 200 to 399, after following redirects on the same host.
-pub(super) async fn get(host: &str, port: u16, action: &HTTPGetAction) -> Result<(), Failure> {
+pub(super) async fn get(host: &Host<'_>, port: u16, action: &HTTPGetAction) -> Result<(), Failure> {
     let path = action.path.as_deref().unwrap_or_default();
     let path = format!("/{}", path.strip_prefix('/').unwrap_or(path).replace(' ', "%20"));
     let mut place = Place { secure: action.scheme.as_deref() == Some("HTTPS"), port, path };
     for _ in 0..MAX_REDIRECTS {
-        let (request, stream) = (request(host, &place, action)?, connect(host, place.port).await?);
+        let (request, stream) = (request(host, &place, action)?, host.connect(place.port).await?);
         let answer = if place.secure {
-            exchange(secure(host, stream).await.map_err(Failure::Tls)?, request).await?
+            exchange(secure(&host.name, stream).await.map_err(Failure::Tls)?, request).await?
         } else {
             exchange(stream, request).await?
         };
         let location = answer.headers.get(header::LOCATION).filter(|_| answer.status.is_redirection());
-        match location.and_then(|location| place.follow(host, location.to_str().ok()?)) {
+        match location.and_then(|location| place.follow(&host.name, location.to_str().ok()?)) {
             Some(next) => place = next,
             None if (200..400).contains(&answer.status.as_u16()) => return Ok(()),
             None => return Err(Failure::Status(answer.status.as_u16())),
@@ -67,10 +62,10 @@ pub(super) async fn get(host: &str, port: u16, action: &HTTPGetAction) -> Result
     Err(Failure::Redirects)
 }
 
-fn request(host: &str, place: &Place, action: &HTTPGetAction) -> Result<Request<String>, http::Error> {
+fn request(host: &Host, place: &Place, action: &HTTPGetAction) -> Result<Request<String>, http::Error> {
     let own = action.http_headers.as_deref().unwrap_or_default();
-    let authority = format!("{host}:{}", place.port);
-    let usual = [("Host", &*authority), ("User-Agent", "kube-probe/1.34"), ("Accept", "*/*"), ("Connection", "close")];
+    let authority = host.authority(place.port);
+    let usual = [("Host", &*authority), ("User-Agent", USER_AGENT), ("Accept", "*/*"), ("Connection", "close")];
     let usual = usual.into_iter().filter(|(name, _)| !own.iter().any(|header| header.name.eq_ignore_ascii_case(name)));
     let headers = usual.chain(own.iter().map(|header| (&*header.name, &*header.value)));
     headers.fold(Request::get(&place.path), |request, (name, value)| request.header(name, value)).body(String::new())
@@ -90,18 +85,6 @@ async fn exchange(
         Ok(parts)
     };
     over(connection, answer).await
-}
-
-/// Waits for an answer while driving its connection, whose failure the answer reports.
-pub(super) async fn over<T>(connection: impl Future, answer: impl Future<Output = T>) -> T {
-    let drive = async {
-        let _ = connection.await;
-        std::future::pending().await
-    };
-    tokio::select! {
-        answer = answer => answer,
-        never = drive => never,
-    }
 }
 
 async fn secure(host: &str, stream: TcpStream) -> io::Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {

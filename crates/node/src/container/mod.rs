@@ -1,11 +1,13 @@
 //! The tasks that act on one container of a pod: start, adopt, watch, resize and stop.
 
+mod dial;
 mod env;
 mod grpc;
 mod handler;
 mod http;
 mod image;
 pub(crate) mod pause;
+pub(crate) mod post_start;
 pub(crate) mod probe;
 pub(crate) mod resources;
 pub(crate) mod security;
@@ -137,21 +139,13 @@ pub(crate) async fn start(
     let container = scope.context.runtime.start(runtime_spec, record).await.map_err(|error| announce(error.into()))?;
     scope.context.add_container(container.clone());
 
-    let mut run = observe(member, &container).await;
+    let run = observe(member, &container).await;
     scope.normal("Created", format!("Created container: {}", spec.name));
     match run.exit.as_ref().map(|exit| &exit.cause) {
         Some(Cause::StartFailed(why)) => scope.warning("Failed", format!("Error: {why}")),
         _ => scope.normal("Started", format!("Started container {}", spec.name)),
     }
-    let target = Target { container: &container, spec, address: Some(address) };
-    if let Some(hook) =
-        spec.lifecycle.as_ref().and_then(|hooks| hooks.post_start.as_ref()).filter(|_| run.exit.is_none())
-        && let Some(Err(failure)) = abandoned.run_until_cancelled(target.hook(hook)).await
-    {
-        scope.warning("FailedPostStartHook", format!("PostStartHook failed: {failure}"));
-        (run.condemned, run.started) = (Some(StopReason::HookFailed), false);
-    }
-    Ok(run)
+    Ok(post_start::run(member, &container, run, Some(address), abandoned).await)
 }
 
 async fn prepare(member: &Member, mut labels: Labels, address: Ipv4Addr) -> Result<(Spec, Record), Fault> {
@@ -190,7 +184,8 @@ async fn prepare(member: &Member, mut labels: Labels, address: Ipv4Addr) -> Resu
         group: runtime_spec.group_limits.is_some().then(|| pod.uid().to_owned()),
         ..labels.into_record()
     };
-    record.labels.extend(stop::labels(member));
+    record.labels.extend(stop::labels(member, address));
+    record.labels.extend(post_start::label(spec));
     Ok((runtime_spec, record))
 }
 
@@ -264,13 +259,17 @@ async fn observe(member: &Member, container: &Container) -> Run {
 /// Takes over a container that an earlier process started, with the probes' verdicts as that one reported them.
 pub(crate) async fn adopt(member: &Member, container: &Container) -> Run {
     let mut run = observe(member, container).await;
-    let id = Some(format!("{ID_PREFIX}{}", run.id));
     run.condemned = stop::reason(container).filter(|reason| *reason != StopReason::PodEnding);
-    if let Some(status) = member.scope.pod.container_statuses().find(|status| status.container_id == id) {
+    if let Some(status) = reported(member, &run) {
         run.started |= status.started == Some(true);
         run.ready |= status.ready;
     }
     run
+}
+
+fn reported<'a>(member: &'a Member, run: &Run) -> Option<&'a api::ContainerStatus> {
+    let id = Some(format!("{ID_PREFIX}{}", run.id));
+    member.scope.pod.container_statuses().find(|status| status.container_id == id)
 }
 
 /// Probes a running container until it ends, and reports that too.
@@ -281,7 +280,7 @@ pub(crate) async fn watch(
     address: Option<Ipv4Addr>,
     events: mpsc::Sender<Event>,
 ) {
-    let target = Target { container: &container, spec: &member.spec, address };
+    let target = Target::new(&container, &member.spec, address);
     let probes = async {
         Box::pin(probe::run(&member.scope, &target, &run, &events)).await;
         std::future::pending().await

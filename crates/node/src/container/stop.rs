@@ -10,7 +10,9 @@ use evenkeel_runtime::Container;
 use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as api, LifecycleHandler};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +26,8 @@ const BEGUN: &str = "stop";
 const SIGNALLED: &str = "signalled";
 // Labels, for a shutdown, which has no API to ask.
 const HOOK: &str = "preStop";
+const PORTS: &str = "ports";
+const ADDRESS: &str = "address";
 const TURN: &str = "stopTurn";
 
 pub(crate) struct Stop {
@@ -63,7 +67,7 @@ pub(crate) async fn stop(member: Member, container: Container, address: Option<I
             // On a full disk, the worst that follows is a step done twice.
             let _ = container.note(BEGUN, &Begun { at: Timestamp::now(), reason });
             scope.normal("Killing", announcement(&spec.name, reason));
-            let target = Target { container: &container, spec, address };
+            let target = Target::new(&container, spec, address);
             if let Some(hook) = pre_stop(spec)
                 && let Ok(Err(failure)) = timeout(grace, target.hook(hook)).await
             {
@@ -97,19 +101,22 @@ fn announcement(name: &str, reason: StopReason) -> String {
 }
 
 /// What [`stop_all`] needs to know of a container.
-pub(super) fn labels(Member { scope, spec, role }: &Member) -> impl Iterator<Item = (String, String)> + use<> {
+pub(super) fn labels(Member { scope, spec, role }: &Member, address: Ipv4Addr) -> Vec<(String, String)> {
     let followers = scope.pod.containers().skip_while(|other| other.name != spec.name).count();
-    let turn = (*role == Role::Sidecar).then(|| (TURN.into(), followers.to_string()));
-    // A shutdown may run in any network namespace, where the pod's address could be somebody else's.
-    let hook = pre_stop(spec).filter(|hook| hook.http_get.is_none());
-    turn.into_iter().chain(hook.map(|hook| (HOOK.into(), serde_json::json!(hook).to_string())))
+    let turn = (*role == Role::Sidecar).then(|| (TURN, json!(followers)));
+    let hook = pre_stop(spec).map(|hook| [(HOOK, json!(hook)), (PORTS, json!(spec.ports)), (ADDRESS, json!(address))]);
+    turn.into_iter().chain(hook.into_iter().flatten()).map(|(name, value)| (name.into(), value.to_string())).collect()
+}
+
+fn label<T: DeserializeOwned>(container: &Container, name: &str) -> Option<T> {
+    serde_json::from_str(container.record().labels.get(name)?).ok()
 }
 
 /// Stops the containers of all pods, for a shutdown of the node. Pause processes are left for the runtime to kill.
 pub(crate) async fn stop_all(containers: Vec<Container>) {
     let (began, mut pods) = (Instant::now(), BTreeMap::<&str, BTreeMap<usize, Vec<&Container>>>::new());
     for container in containers.iter().filter(|container| !container.has_ended() && !pause::is_pause(container)) {
-        let turn = container.record().labels.get(TURN).and_then(|turn| turn.parse().ok()).unwrap_or(0);
+        let turn = label(container, TURN).unwrap_or(0);
         pods.entry(Labels::pod_of(container)).or_default().entry(turn).or_default().push(container);
     }
     let stop_pod = async |turns: BTreeMap<usize, Vec<&Container>>| {
@@ -122,9 +129,9 @@ pub(crate) async fn stop_all(containers: Vec<Container>) {
 
 async fn stop_unaided(container: &Container, began: Instant) {
     let left = || Duration::from_secs(container.record().grace_seconds).saturating_sub(began.elapsed());
-    let hook = container.record().labels.get(HOOK).and_then(|text| serde_json::from_str(text).ok());
-    if let Some(hook) = hook.filter(|_| reason(container).is_none()) {
-        let target = Target { container, spec: &api::Container::default(), address: None };
+    if let Some(hook) = label(container, HOOK).filter(|_| reason(container).is_none()) {
+        let spec = api::Container { ports: label(container, PORTS), ..api::Container::default() };
+        let target = Target { container, spec: &spec, address: label(container, ADDRESS), from_afar: true };
         if let Ok(Err(failure)) = timeout(left(), target.hook(&hook)).await {
             tracing::warn!(container = Labels::of(container).name, %failure, "a preStop hook failed");
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use evenkeel_cluster::conditions;
 use evenkeel_placement::Misfit;
+use evenkeel_runtime::Container;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use tokio::sync::{Mutex, mpsc, watch};
@@ -19,7 +20,7 @@ use super::resize::{self, Pending};
 use super::sandbox::{self, Sandbox};
 use super::state::{Event, Role, Run, Slot, Stage, State, StopReason, Volumes, Withdrawal};
 use super::{CLEAN_UP, PodExt, Scope, host_ports, status, support, withdrawal};
-use crate::container::{self, Labels, Member, Stop};
+use crate::container::{self, Labels, Member, Stop, post_start};
 use crate::context::Shared;
 use crate::eviction;
 use crate::fault::Fault;
@@ -96,16 +97,34 @@ impl Worker {
         }
         let mut containers = self.scope.context.containers_of(self.scope.pod.uid());
         containers.sort_by_key(|container| Labels::of(container).attempt);
+        let mut unhooked = Vec::new();
         for container in containers {
             let name = Labels::of(&container).name;
             let Some(index) = self.scope.pod.members().position(|spec| spec.name == name) else { continue };
             let Some(member) = self.member(index) else { continue };
             let run = container::adopt(&member, &container).await;
+            if post_start::is_owed(&member, &container, &run) {
+                unhooked.push((index, container, run));
+                continue;
+            }
             let old = self.state.slots.get_mut(index).and_then(|slot| slot.push(run));
             self.discard(old);
         }
         self.state.recall(&self.scope.pod, Timestamp::now()).into_iter().for_each(|old| self.discard(Some(old)));
         (0..self.state.slots.len()).for_each(|index| self.watch(index));
+        unhooked.into_iter().for_each(|(index, container, run)| self.resume_start(index, container, run));
+    }
+
+    /// Goes on with a start of which only the `postStart` hook is left.
+    fn resume_start(&mut self, index: usize, container: Container, run: Run) {
+        let (Some(member), Some(slot)) = (self.member(index), self.state.slots.get_mut(index)) else { return };
+        slot.image.clone_from(&run.labels.image);
+        slot.starting = true;
+        let (address, abandoned) = (self.state.address, self.gone.child_token());
+        self.starts.insert(index, abandoned.clone());
+        self.spawn(async move {
+            Event::Started(index, Box::new(post_start::run(&member, &container, run, address, &abandoned).await))
+        });
     }
 
     async fn serve(&mut self, mut inbox: mpsc::Receiver<Event>) {

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType};
 use nix::unistd::Pid;
 
 use super::audience::Audience;
@@ -69,6 +70,12 @@ fn ready(mut fds: Vec<PollFd>, timeout: PollTimeout) -> Vec<bool> {
     // After an interruption nothing is ready, and the caller asks again.
     let _ = poll(&mut fds, timeout);
     fds.iter().map(|fd| fd.any().unwrap_or(true)).collect()
+}
+
+fn lend_socket(client: BorrowedFd) -> Result<()> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let lent = nix::sys::socket::socket(AddressFamily::Inet, SockType::Stream, flags, None).to("create a socket")?;
+    protocol::send(client, &Reply::Socket, &[lent.as_fd()]).to("hand over a socket")
 }
 
 struct Client {
@@ -192,6 +199,10 @@ impl<'a> Shim<'a> {
                 }
             }
             Ok(Some((Request::Attach(options), _))) => match self.attach(socket, options) {
+                Ok(()) => return false,
+                Err(error) => Err(error),
+            },
+            Ok(Some((Request::Socket, _))) => match lend_socket(socket) {
                 Ok(()) => return false,
                 Err(error) => Err(error),
             },
