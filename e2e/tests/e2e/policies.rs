@@ -91,6 +91,15 @@ fn policies_judge_pods_services_dns_and_the_node() -> Result<()> {
         cluster.apply(policy("platform", "web", json!({"egress": egress})))?;
         let cases = [(&*stranger, false), (lookup, true), (api, true), ("nc 192.0.2.2 10250 -e true", false)];
         reaches(cluster, "web", &cases)?;
+
+        // Neither DNS nor the internet is a way to the node, which answers at these addresses too.
+        let internet = json!({"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8", "192.0.2.0/24"]}});
+        let doors = ["nc 172.30.0.10 10250 -e true", "nc 169.254.1.1 10250 -e true"];
+        reaches(cluster, "stranger", &doors.map(|door| (door, true)))?;
+        let outward = json!({"policyTypes": ["Egress"], "egress": [{"to": [dns, internet]}]});
+        cluster.apply(policy("outward", "stranger", outward))?;
+        reaches(cluster, "stranger", &[(lookup, true), (doors[0], false), (doors[1], false)])?;
+
         cluster.run("oc label pod friend app=former --overwrite")?;
         reaches(cluster, "friend", &[(&direct, false)])?;
         cluster.run("oc label pod stranger app=friend --overwrite")?;

@@ -69,6 +69,7 @@ impl Group {
     pub(super) fn keys(&self, world: &World, address: Ipv4Addr) -> BTreeSet<Vec<[u8; 4]>> {
         let with_port = |port: u16| vec![address.octets(), (u32::from(port) << 16).to_be_bytes()];
         match self {
+            Self::Selected(_) if world.side_doors().contains(&address) => BTreeSet::new(),
             Self::Selected(selection) => {
                 world.selects(selection, address).then(|| vec![address.octets()]).into_iter().collect()
             }
@@ -139,7 +140,7 @@ impl Plan {
                 let mut policies = Vec::new();
                 for policy in world.policies.isolating(pod, direction) {
                     let chain = chains.entry((&policy.key, direction));
-                    policies.push(chain.or_insert_with(|| plan.add_policy(policy, direction, names)).clone());
+                    policies.push(chain.or_insert_with(|| plan.add_policy(world, policy, direction, names)).clone());
                 }
                 let may_ask = |protocol: &Protocol| {
                     let flow =
@@ -155,21 +156,25 @@ impl Plan {
         plan
     }
 
-    fn add_policy(&mut self, policy: &Policy, direction: Direction, names: &Names) -> String {
+    fn add_policy(&mut self, world: &World, policy: &Policy, direction: Direction, names: &Names) -> String {
         let allowances = policy.allowances(direction).unwrap_or_default();
         let name = names.of(&format!("policy/{}", policy.key), &(direction, allowances));
-        let rules = allowances.iter().flat_map(|allowance| self.rules(allowance, ends(direction).1, names)).collect();
+        let rules = allowances.iter().flat_map(|allowance| self.rules(world, allowance, ends(direction).1, names)).collect();
         self.policies.insert(name.clone(), rules);
         name
     }
 
     /// Ports have a chain of their own, so that rules grow with the sum of peers and ports, not with their product.
-    fn rules(&mut self, allowance: &Allowance, field: Field, names: &Names) -> Vec<Rule> {
+    fn rules(&mut self, world: &World, allowance: &Allowance, field: Field, names: &Names) -> Vec<Rule> {
         let action =
             allowance.ports.as_ref().map_or(Action::Accept, |ports| Action::Jump(self.add_ports(ports, names)));
         let Some(peers) = &allowance.peers else { return vec![Rule::new().then(action)] };
         let condition = |peer: &Peer| match peer {
-            Peer::Addresses(range) => Rule::new().between(field, &range.start().octets(), &range.end().octets()),
+            Peer::Addresses(range) => {
+                let within = Rule::new().between(field, &range.start().octets(), &range.end().octets());
+                let doors = world.side_doors().into_iter().filter(|door| range.contains(door));
+                doors.fold(within, |rule, door| rule.is_not(field, &door.octets()))
+            }
             Peer::Selected(selection) => {
                 let set = self.add_group(names.of("pods", selection), Group::Selected(selection.clone()));
                 Rule::new().member(&[field], set)

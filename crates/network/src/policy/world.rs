@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use evenkeel_cluster::{Key, Metadata, selector};
+use evenkeel_netfilter::pod::GATEWAY;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
@@ -142,6 +143,7 @@ impl World {
         // Elsewhere DNS is answered by pods, so at an address near the asker's, and on OpenShift on another port.
         let is_query = (flow.destination, flow.port) == (self.dns, DNS_PORT) && flow.protocol != Protocol::Sctp as u8;
         let is_peer = |candidate: &Peer| match candidate {
+            _ if !is_query && self.side_doors().contains(&peer) => false,
             Peer::Addresses(range) => range.contains(&peer) || (is_query && range.contains(&flow.source)),
             Peer::Selected(selection) => self.selects(selection, peer),
         };
@@ -152,6 +154,12 @@ impl World {
         };
         allowance.peers.as_ref().is_none_or(|peers| peers.iter().any(is_peer))
             && allowance.ports.as_ref().is_none_or(|ports| ports.iter().any(is_port))
+    }
+
+    /// Addresses that reach every program of this node which listens on all of them. Whoever allows DNS, or the internet,
+    /// doesn't mean that, so but for queries they match no peer.
+    pub(super) fn side_doors(&self) -> [Ipv4Addr; 2] {
+        [self.dns, GATEWAY]
     }
 
     pub(super) fn selects(&self, selection: &Selection, address: Ipv4Addr) -> bool {

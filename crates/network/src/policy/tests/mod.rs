@@ -47,13 +47,14 @@ fn named(namespace: &str) -> Value {
 }
 
 const WEB: &str = "10.128.0.2";
-const PLACES: [(&str, &str); 7] = [
+const PLACES: [(&str, &str); 8] = [
     ("db", "10.128.2.2"),
     ("bank", "10.128.2.3"),
     ("node", "192.0.2.3"),
     ("tunnel", "10.128.2.1"),
     ("outside", "198.51.100.7"),
     ("dns", "172.30.0.10"),
+    ("gateway", "169.254.1.1"),
     ("stale", "10.128.0.9"),
 ];
 
@@ -92,9 +93,9 @@ fn passing(world: &World, direction: Direction, protocol: u8, port: u16) -> Stri
 fn peers_are_whom_the_api_says() {
     let label = |key: &str, value: &str| json!([{"namespaceSelector": {"matchLabels": {key: value}}}]);
     for (peers, expected) in [
-        (json!([]), "db bank node tunnel outside dns stale"),
+        (json!([]), "db bank node tunnel outside dns gateway stale"),
         (json!([{"podSelector": {}}]), "db"),
-        (json!([{"namespaceSelector": {}}]), "db bank node tunnel dns"),
+        (json!([{"namespaceSelector": {}}]), "db bank node tunnel"),
         (json!([{"namespaceSelector": {}, "podSelector": app("db")}]), "db bank"),
         (json!([{"namespaceSelector": named("bank"), "podSelector": app("db")}]), "bank"),
         (json!([{"namespaceSelector": named("bank")}, {"podSelector": app("db")}]), "db bank node tunnel"),
@@ -103,7 +104,9 @@ fn peers_are_whom_the_api_says() {
         (label("policy-group.network.openshift.io/ingress", ""), "node tunnel"),
         (label("network.openshift.io/policy-group", "ingress"), "node tunnel"),
         (json!([{"ipBlock": {"cidr": "10.128.2.2/31"}}]), "db bank"),
-        (json!([{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["192.0.0.0/2", "10.128.2.3/32", "0.0.0.0/1"]}}]), "dns"),
+        (json!([{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["192.0.0.0/2", "10.128.2.3/32", "0.0.0.0/5"]}}]), "db tunnel stale"),
+        (json!([{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8", "192.0.2.0/24"]}}]), "outside"),
+        (json!([{"namespaceSelector": named("kube-system")}]), ""),
         (json!([{"ipBlock": {"cidr": "10.128.2.0/24", "except": ["10.128.2.2/32"]}}]), "bank tunnel"),
         (json!([{"ipBlock": {"cidr": "::/0"}}]), ""),
     ] {

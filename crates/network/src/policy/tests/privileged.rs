@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::net::UdpSocket;
+use std::net::{SocketAddrV4, UdpSocket};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use evenkeel_netfilter::nftables::Nftables;
-use evenkeel_netfilter::pod::{attach, in_namespace, in_new_namespace};
+use evenkeel_netfilter::pod::{GATEWAY, attach, in_namespace, in_new_namespace};
 use evenkeel_netfilter::{Links, sysctl};
 use fastrand::Rng;
 use socket2::{Domain, Socket, Type};
@@ -24,6 +24,7 @@ const PORTS: [u16; 4] = [53, 80, 81, 82];
 fn sockets(address: Ipv4Addr) -> Vec<(Ipv4Addr, u8, UdpSocket)> {
     let open = |protocol: u8| {
         let socket = Socket::new(Domain::IPV4, Type::RAW, Some(i32::from(protocol).into())).unwrap();
+        socket.bind(&SocketAddrV4::new(address, 0).into()).unwrap();
         socket.set_nonblocking(true).unwrap();
         (address, protocol, socket.into())
     };
@@ -120,7 +121,7 @@ impl Scene {
 /// Sends every flow, and checks that exactly those arrive which `world` lets pass. Returns how many it drops.
 fn compare(world: &World, sockets: &[(Ipv4Addr, u8, UdpSocket)], context: &str) -> usize {
     let (mut expected, mut arrived, mut dropped) = (BTreeSet::new(), BTreeSet::new(), 0);
-    for (source, protocol, socket) in sockets.iter().filter(|from| from.0 != DNS) {
+    for (source, protocol, socket) in sockets.iter().filter(|from| !world.side_doors().contains(&from.0)) {
         let destinations = sockets.iter().filter(|to| to.1 == *protocol && to.0 != *source);
         for (destination, port) in destinations.flat_map(|to| PORTS.map(|port| (to.0, port))) {
             socket.send_to(&[[255, 255], port.to_be_bytes()].concat(), (destination, 0)).unwrap();
@@ -156,6 +157,7 @@ fn on_new_host(test: impl FnOnce() + Send) {
         let mut links = Links::open().unwrap();
         let stub = links.ensure_stub("stub").unwrap();
         links.ensure_address(stub, DNS, false).unwrap();
+        links.ensure_address(stub, GATEWAY, true).unwrap();
         sysctl::enable_forwarding().unwrap();
         test();
     };
@@ -165,7 +167,7 @@ fn on_new_host(test: impl FnOnce() + Send) {
 #[test]
 fn the_kernel_agrees_with_the_evaluator_through_any_changes() {
     on_new_host(|| {
-        let mut all = sockets(DNS);
+        let mut all: Vec<_> = [DNS, GATEWAY].into_iter().flat_map(sockets).collect();
         for address in [&HERE[..], &THERE, &NO_PODS].concat() {
             all.extend(in_namespace(connect(address).as_fd(), || sockets(address.parse().unwrap())).unwrap());
         }
