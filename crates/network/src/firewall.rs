@@ -16,7 +16,7 @@ pub async fn run(pods: Ipv4Net) -> Result<Infallible, Error> {
     let (mut watcher, mut failures) = (Watcher::tables(&[iptables::TABLE])?, 0_u32);
     loop {
         match spawn_blocking(move || Nftables::open()?.make_way(Some(pods))).await? {
-            Ok(()) => failures = 0,
+            Ok(_) => failures = 0,
             // The table may have changed between reading and writing.
             Err(_) if failures < 2 => {
                 failures += 1;
@@ -49,10 +49,9 @@ enum Firewall {
 /// Looks at the machine's firewalls, and changes nothing. `ports` are this node's for other nodes.
 pub fn obstacles(pods: Ipv4Net, ports: &[u16]) -> Result<Vec<Obstacle>, Error> {
     let mut nftables = Nftables::open()?;
-    let (mut chains, mut found) = (nftables.filtering_chains()?, legacy());
-    // It rejects by a last rule, and not by a policy.
+    let (mut chains, mut found) = (nftables.filtering_chains()?, legacy(pods));
     found.extend(chains.iter().any(|chain| chain.table == "firewalld").then_some(Firewall::Firewalld));
-    chains.retain(|chain| chain.drops && !chain.is_iptables_forward());
+    chains.retain(|chain| chain.drops && chain.table != "firewalld" && !chain.is_iptables_forward());
     for chain in chains {
         let is_ufw = chain.table == iptables::TABLE && nftables.has_chain(iptables::TABLE, "ufw-before-input")?;
         found.push(if is_ufw { Firewall::Ufw } else { Firewall::Chain(chain) });
@@ -61,7 +60,7 @@ pub fn obstacles(pods: Ipv4Net, ports: &[u16]) -> Result<Vec<Obstacle>, Error> {
 }
 
 /// Legacy iptables isn't on netlink, but where it is in use, so is its program.
-fn legacy() -> Vec<Firewall> {
+fn legacy(pods: Ipv4Net) -> Vec<Firewall> {
     let tables = std::fs::read_to_string("/proc/thread-self/net/ip_tables_names").unwrap_or_default();
     let list = |program| {
         let listed = Command::new(program).args(["--wait", "2", "--list-rules"]).stdin(Stdio::null()).output().ok()?;
@@ -70,20 +69,28 @@ fn legacy() -> Vec<Firewall> {
     let is_in_use = tables.lines().any(|table| table == iptables::TABLE);
     let listed = is_in_use.then(|| list("iptables-legacy").or_else(|| list("iptables")));
     let Some((program, rules)) = listed.flatten() else { return Vec::new() };
-    let drops = |chain: &str| {
-        let accepts = |rule: &str| rule.contains(chain) && rule.contains(BY_HAND);
-        rules.contains(&format!("-P {chain} DROP")) && !rules.lines().any(accepts)
+    dropping_hooks(&rules, pods).into_iter().map(|hook| Firewall::Legacy(program, hook)).collect()
+}
+
+/// Where the output of `--list-rules` drops by default, and lacks a rule that we advise.
+fn dropping_hooks(rules: &str, pods: Ipv4Net) -> Vec<Hook> {
+    let has = |start: String, word: &str| rules.lines().any(|rule| rule.starts_with(&start) && rule.contains(word));
+    let is_obstacle = |chain: &str, sides: &str| {
+        let drops = [("-P", "DROP"), ("-A", "-j DROP"), ("-A", "-j REJECT")];
+        drops.iter().any(|(verb, rest)| has(format!("{verb} {chain} {rest}"), ""))
+            && !sides.chars().all(|side| has(format!("-A {chain} -{side} {pods} "), BY_HAND))
     };
-    let hooks = [("FORWARD", Hook::Forward), ("INPUT", Hook::Input)].into_iter().filter(|(chain, _)| drops(chain));
-    hooks.map(|(_, hook)| Firewall::Legacy(program, hook)).collect()
+    let chains = [("FORWARD", "sd", Hook::Forward), ("INPUT", "s", Hook::Input)];
+    chains.into_iter().filter(|(chain, sides, _)| is_obstacle(chain, sides)).map(|(.., hook)| hook).collect()
 }
 
 /// The comment on rules that the user is asked to add, by which the advice is known to have been followed.
 const BY_HAND: &str = "for-evenkeel";
 
 fn by_hand(program: &str, pods: Ipv4Net) -> String {
-    let rule = |side| format!("`{program} -I FORWARD -{side} {pods} -m comment --comment {BY_HAND} -j ACCEPT`");
-    format!("run {} and {}", rule('s'), rule('d'))
+    let rule = |these| format!("`{program} -I FORWARD {these} -m comment --comment {BY_HAND} -j ACCEPT`");
+    let expected = format!("-d {pods} -m conntrack --ctstate RELATED,ESTABLISHED,DNAT");
+    format!("run {} and {}", rule(format!("-s {pods}")), rule(expected))
 }
 
 impl fmt::Display for Obstacle {
@@ -118,6 +125,30 @@ impl fmt::Display for Obstacle {
                     _ => write!(out, "packets from {pods}, {nodes}"),
                 }
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn legacy_iptables_is_in_the_way_until_all_the_advice_is_followed() {
+        let advised =
+            |chain, side| format!("-A {chain} -{side} 10.128.0.0/14 -m comment --comment {BY_HAND} -j ACCEPT\n");
+        let (from, to) = (advised("FORWARD", 's'), advised("FORWARD", 'd'));
+        let rejects = "-A INPUT -j REJECT --reject-with icmp-host-prohibited\n";
+        for (rules, expected) in [
+            ("-P INPUT ACCEPT\n-P FORWARD ACCEPT\n-A INPUT -s 192.0.2.9/32 -j DROP".into(), &[][..]),
+            ("-P INPUT DROP\n-P FORWARD DROP".into(), &[Hook::Forward, Hook::Input]),
+            (format!("{rejects}-A FORWARD -j DROP"), &[Hook::Forward, Hook::Input]),
+            (advised("INPUT", 's') + rejects, &[]),
+            (format!("-P FORWARD DROP\n{from}"), &[Hook::Forward]),
+            (format!("-P FORWARD DROP\n{from}{to}"), &[]),
+            (format!("-P FORWARD DROP\n{from}{to}").replace("10.128.", "10.0."), &[Hook::Forward]),
+        ] {
+            assert_eq!(dropping_hooks(&rules, crate::Ranges::default().pods), expected, "{rules}");
         }
     }
 }

@@ -25,7 +25,7 @@ const DOCKER: &str = "*filter
 -A FORWARD -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
 -A FORWARD -o docker0 -j DOCKER
 -A FORWARD -i docker0 ! -o docker0 -j ACCEPT
--A DOCKER-USER -s 203.0.113.0/24 -j DROP
+-A DOCKER-USER -s 203.0.113.0/24 -m comment --comment \"keep evenkeel pods from these\" -j DROP
 -A DOCKER-USER -j RETURN
 COMMIT
 ";
@@ -45,7 +45,7 @@ fn await_way(chain: &str, after: &str) -> Result<()> {
          -A {chain} -d 10.128.0.0/14 -m conntrack --ctstate RELATED,ESTABLISHED,DNAT \
          -m comment --comment \"evenkeel pods to 10.128.0.0/14\" -j ACCEPT{after}"
     );
-    wait::until("our rules", || holds(&rules()?, &[&ours]).and(same(rules()?.matches("evenkeel").count(), 2)))
+    wait::until("our rules", || holds(&rules()?, &[&ours]).and(same(rules()?.matches("\"evenkeel").count(), 2)))
 }
 
 #[test]
@@ -64,6 +64,10 @@ fn pods_pass_dockers_firewall_which_is_left_as_it_was() -> Result<()> {
         words("iptables-nft -P FORWARD DROP").succeeds()?;
         await_way("FORWARD", "")?;
         reaches(&cluster, "client", &[(&get(&web), true)])?;
+        // A rule that is added later can drop too.
+        words(&format!("iptables-nft -A FORWARD -d {web} -j DROP")).succeeds()?;
+        reaches(&cluster, "client", &[(&get(&web), false)])?;
+        await_way("FORWARD", "")?;
         for _ in 0..2 {
             restore(DOCKER)?;
             await_way("DOCKER-USER", "\n-A DOCKER-USER -j RETURN")?;
@@ -90,7 +94,7 @@ fn pods_pass_dockers_firewall_which_is_left_as_it_was() -> Result<()> {
 #[test]
 fn up_and_join_name_the_remedy_for_other_firewalls() -> Result<()> {
     isolated(|| {
-        for line in ["iptables-legacy -P FORWARD DROP", "iptables-nft -P FORWARD DROP"] {
+        for line in ["iptables-legacy -A FORWARD -j REJECT", "iptables-nft -P FORWARD DROP"] {
             words(line).succeeds()?;
         }
         let mut platform = Platform::up("")?;
@@ -105,14 +109,17 @@ fn up_and_join_name_the_remedy_for_other_firewalls() -> Result<()> {
         same(platform.supervisor.stdout()?.matches("legacy iptables drops").count(), 1)?;
 
         let machine = Machine::add(2)?;
-        let tables = "table inet firewalld { chain filter_FORWARD { type filter hook forward priority 10; }; }
+        let tables = "table inet firewalld { chain filter_FORWARD { type filter hook forward priority 10; reject; }; }
+            table inet last { chain taking { type filter hook input priority 0; meta l4proto tcp accept; counter drop; }; }
             table inet own { chain passing { type filter hook forward priority 0; policy drop; }; }\n";
         machine.command("nft -f -").input(tables)?.succeeds()?;
         for line in ["-N ufw-before-input", "-A INPUT -j ACCEPT", "-P INPUT DROP"] {
             machine.command(&format!("iptables-nft {line}")).succeeds()?;
         }
         let said = Worker::join(machine, SERVER, "")?.supervisor.prints("is ready")?;
-        holds(&said, &["firewall-cmd --permanent", "`inet own passing`", "ufw allow from 10.128.0.0/14", "UDP 4789"])
+        holds(&said, &["firewall-cmd --permanent", "ufw allow from 10.128.0.0/14", "UDP 4789"])?;
+        holds(&said, &["`inet own passing`", "`inet last taking`"])?;
+        same(said.matches("firewall chain").count(), 2)
     })
 }
 
@@ -158,6 +165,9 @@ fn the_host_resolves_services_through_systemd_resolved() -> Result<()> {
         fs::remove_dir_all("/run/systemd/resolve")?;
         let _resolved = start()?;
         resolves("kubernetes.default.svc")?;
+
+        words("ip link delete evenkeel").succeeds()?;
+        wait::until("the new link's domains", || holds(&domains()?, &["(evenkeel): ~svc ~cluster.local"]))?;
 
         // A node in another network namespace sees the same bus. Its stub link's index is that of `decoy` here.
         let machine = Machine::add(2)?;

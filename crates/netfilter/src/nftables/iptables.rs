@@ -3,6 +3,8 @@
 //! An accept in a table of our own can't overrule another table's drop, so the rules must be in that one. They use only
 //! what `iptables` itself writes: it refuses to work on a table that holds anything else.
 
+use std::ffi::CStr;
+
 use ipnet::Ipv4Net;
 use nix::errno::Errno;
 
@@ -24,6 +26,9 @@ const CHAIN_NAME: u16 = 3;
 const CHAIN: u16 = 2;
 const HANDLE: u16 = 3;
 const EXPRESSIONS: u16 = 4;
+const NOTES: u16 = 7;
+/// By their numbers, from 1.
+const FAMILIES: [&str; 2] = ["inet", "ip"];
 
 /// A chain that packets enter at a hook, in a table that sees IPv4.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,7 +38,7 @@ pub struct BaseChain {
     pub table: String,
     pub name: String,
     pub hook: Hook,
-    /// Its policy.
+    /// By its policy, or by a rule that takes every packet.
     pub drops: bool,
 }
 
@@ -44,11 +49,19 @@ impl BaseChain {
     }
 }
 
-/// A rule as the kernel lists it.
-struct Listed {
-    chain: &'static str,
-    attributes: Vec<u8>,
+/// How [`Nftables::make_way`] found the way for pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    /// It takes no rule.
+    Clear,
+    /// Our rules held it open.
+    Open,
+    /// A rule was missing, or out of packets' reach.
+    Blocked,
 }
+
+/// A rule's attributes, as the kernel lists them.
+struct Listed(Vec<u8>);
 
 impl Nftables {
     /// The chains on the input and forward hooks, whoever made them.
@@ -56,6 +69,9 @@ impl Nftables {
         let (kind, mut chains) = (u16::from_be_bytes([SUBSYSTEM, GET_CHAIN]), Vec::new());
         let message = Message::new("list the nftables chains", kind, DUMP, &[0; 4]);
         self.0.query(&message, |reply| chains.extend(base_chain(reply)))?;
+        for chain in chains.iter_mut().filter(|chain| !chain.drops) {
+            chain.drops = self.rules(chain.family, &chain.table, &chain.name)?.iter().any(Listed::drops_all);
+        }
         Ok(chains)
     }
 
@@ -69,46 +85,63 @@ impl Nftables {
     }
 
     /// Leaves in iptables' chains just the rules that `pods` need: none if nothing there drops by default, or for `None`.
-    pub fn make_way(&mut self, pods: Option<Ipv4Net>) -> Result<(), Error> {
+    pub fn make_way(&mut self, pods: Option<Ipv4Net>) -> Result<Way, Error> {
         if !self.has_table(TABLE)? {
-            return Ok(());
+            return Ok(Way::Clear);
         }
-        let (forward, user) = (self.rules(FORWARD)?, self.rules(DOCKER_USER)?);
-        let drops = self.filtering_chains()?.iter().any(|chain| chain.is_iptables_forward() && chain.drops)
-            || forward.iter().any(Listed::ends_chain);
+        let (forward, user) = (self.rules("ip", TABLE, FORWARD)?, self.rules("ip", TABLE, DOCKER_USER)?);
+        let drops = self.filtering_chains()?.iter().any(|chain| chain.is_iptables_forward() && chain.drops);
+        let wanted = pods.filter(|_| drops).into_iter().flat_map(|pods| [Passage::From(pods), Passage::To(pods)]);
+        let wanted: Vec<_> = wanted.collect();
         let has_docker = forward.iter().any(|rule| rule.leads_to(DOCKER_USER));
         let (chain, rules) = if has_docker { (DOCKER_USER, &user) } else { (FORWARD, &forward) };
+
         // After the administrator's own rules, so that those can still drop, but before one that takes every packet.
-        let reached = rules.iter().take_while(|rule| !rule.ends_chain()).count();
-        let (mut batch, mut kept) = (Batch::new(TABLE), Vec::new());
-        for passage in pods.filter(|_| drops).into_iter().flat_map(|pods| [Passage::From(pods), Passage::To(pods)]) {
-            match rules[..reached].iter().find(|rule| rule.says(&passage.comment())) {
-                Some(rule) => kept.push(rule.handle()),
-                None => passage.add(&mut batch, chain, rules.get(reached)),
+        let reached = within_reach(rules);
+        let last = &reached[reached.len().saturating_sub(wanted.len())..];
+        let is_in_place = last.iter().map(Listed::passage).eq(wanted.iter().copied().map(Some));
+        let (mut batch, kept) = (Batch::new(TABLE), if is_in_place { last } else { &[] });
+        if !is_in_place {
+            wanted.iter().for_each(|passage| passage.add(&mut batch, chain, rules.get(reached.len())));
+        }
+        for (chain, rules) in [(FORWARD, &forward), (DOCKER_USER, &user)] {
+            let is_kept = |rule: &Listed| kept.iter().any(|kept| kept.handle() == rule.handle());
+            for rule in rules.iter().filter(|rule| rule.passage().is_some() && !is_kept(rule)) {
+                let message = batch.push(format!("delete a rule from iptables' chain {chain}"), DELETE_RULE, 0);
+                message.text(CHAIN, chain).bytes(HANDLE, rule.handle());
             }
         }
-        for rule in forward.iter().chain(&user).filter(|rule| rule.says(MARK) && !kept.contains(&rule.handle())) {
-            let message = batch.push(format!("delete a rule from iptables' chain {}", rule.chain), DELETE_RULE, 0);
-            message.text(CHAIN, rule.chain).bytes(HANDLE, rule.handle());
-        }
-        self.commit(batch)
+        self.commit(batch)?;
+
+        let found: Vec<_> = reached.iter().chain(within_reach(&forward)).filter_map(Listed::passage).collect();
+        Ok(match wanted.iter().all(|passage| found.contains(passage)) {
+            _ if wanted.is_empty() => Way::Clear,
+            true => Way::Open,
+            false => Way::Blocked,
+        })
     }
 
-    fn rules(&mut self, chain: &'static str) -> Result<Vec<Listed>, Error> {
+    fn rules(&mut self, family: &str, table: &str, chain: &str) -> Result<Vec<Listed>, Error> {
         const GET_RULE: u8 = 7;
         let (kind, mut rules) = (u16::from_be_bytes([SUBSYSTEM, GET_RULE]), Vec::new());
-        let mut message = Message::new(format!("read iptables' chain {chain}"), kind, DUMP, &IPV4);
-        self.0.query(message.text(1, TABLE).text(CHAIN, chain), |reply| {
-            rules.push(Listed { chain, attributes: reply.get(IPV4.len()..).unwrap_or_default().into() });
+        let family = (1..).zip(FAMILIES).find(|known| known.1 == family).map_or(0, |known| known.0);
+        let mut message = Message::new(format!("read the nftables chain {chain}"), kind, DUMP, &[family, 0, 0, 0]);
+        self.0.query(message.text(1, table).text(CHAIN, chain), |reply| {
+            rules.push(Listed(reply.get(IPV4.len()..).unwrap_or_default().into()));
         })?;
         Ok(rules)
     }
 }
 
+/// Those of a chain's rules that come before any that takes every packet.
+fn within_reach(rules: &[Listed]) -> &[Listed] {
+    &rules[..rules.iter().take_while(|rule| !rule.drops_all() && !rule.returns_all()).count()]
+}
+
 fn base_chain(reply: &[u8]) -> Option<BaseChain> {
     const HOOK: u16 = 4;
     const POLICY: u16 = 5;
-    let (family, attributes) = (*["inet", "ip"].get(usize::from(*reply.first()?).checked_sub(1)?)?, reply.get(4..)?);
+    let (family, attributes) = (*FAMILIES.get(usize::from(*reply.first()?).checked_sub(1)?)?, reply.get(4..)?);
     let hook = number(attributes, &[HOOK, 1])?;
     Some(BaseChain {
         family,
@@ -126,36 +159,51 @@ fn number(attributes: &[u8], path: &[u16]) -> Option<i32> {
 impl Listed {
     /// Without one, a deletion would empty the chain. The kernel refuses an empty one.
     fn handle(&self) -> &[u8] {
-        find(&self.attributes, &[HANDLE]).unwrap_or_default()
+        find(&self.0, &[HANDLE]).unwrap_or_default()
     }
 
-    /// A comment is a match or a note, depending on who wrote the rule: `iptables-restore` turns one into the other.
-    fn says(&self, words: &str) -> bool {
-        self.attributes.windows(words.len()).any(|window| window == words.as_bytes())
+    /// Which of our rules it is. A comment is a match or a note, depending on who wrote the rule: `iptables-restore`
+    /// turns one into the other.
+    fn passage(&self) -> Option<Passage> {
+        let matched = || find(self.expressions().find(|step| is_comment(*step))?.1, &[3]);
+        let noted = || find(&self.0, &[NOTES])?.strip_prefix(&[0])?.get(1..);
+        Passage::named_by(CStr::from_bytes_until_nul(matched().or_else(noted)?).ok()?.to_str().ok()?)
     }
 
-    /// Each expression's name and attributes, but for those that decide nothing.
-    fn steps(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        let all = each(find(&self.attributes, &[EXPRESSIONS]).unwrap_or_default());
+    /// Each one's name and attributes.
+    fn expressions(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let all = each(find(&self.0, &[EXPRESSIONS]).unwrap_or_default());
         all.filter_map(|(_, step)| Some((text(step, &[1])?, find(step, &[2]).unwrap_or_default())))
-            .filter(|(name, data)| *name != "counter" && (*name, text(data, &[1])) != ("match", Some("comment")))
+    }
+
+    /// The first expression that tests or decides anything.
+    fn first_step(&self) -> Option<(&str, &[u8])> {
+        self.expressions().find(|step| !["counter", "log"].contains(&step.0) && !is_comment(*step))
     }
 
     fn leads_to(&self, chain: &str) -> bool {
-        self.steps().next().is_some_and(|(name, data)| name == "immediate" && text(data, &[2, 2, 2]) == Some(chain))
+        matches!(self.first_step(), Some(("immediate", data)) if text(data, &[2, 2, 2]) == Some(chain))
     }
 
-    /// Whether it drops, rejects or sends back every packet.
-    fn ends_chain(&self) -> bool {
-        match self.steps().next() {
-            Some(("immediate", data)) => matches!(number(data, &[2, 2, 1]), Some(DROP | RETURN)),
+    /// Or rejects them.
+    fn drops_all(&self) -> bool {
+        match self.first_step() {
+            Some(("immediate", data)) => number(data, &[2, 2, 1]) == Some(DROP),
             Some(("target", data)) => text(data, &[1]) == Some("REJECT"),
-            _ => false,
+            step => matches!(step, Some(("reject", _))),
         }
+    }
+
+    fn returns_all(&self) -> bool {
+        matches!(self.first_step(), Some(("immediate", data)) if number(data, &[2, 2, 1]) == Some(RETURN))
     }
 }
 
-#[derive(Clone, Copy)]
+fn is_comment((name, data): (&str, &[u8])) -> bool {
+    name == "match" && text(data, &[1]) == Some("comment")
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Passage {
     From(Ipv4Net),
     /// Only answers, and what this machine has translated: a neighbour that merely routes the range here stays out.
@@ -163,6 +211,14 @@ enum Passage {
 }
 
 impl Passage {
+    fn named_by(comment: &str) -> Option<Self> {
+        match comment.strip_prefix(MARK)?.split_once(' ')? {
+            ("from", pods) => pods.parse().ok().map(Self::From),
+            ("to", pods) => pods.parse().ok().map(Self::To),
+            _ => None,
+        }
+    }
+
     /// With its final zero.
     fn comment(self) -> String {
         match self {
@@ -173,7 +229,6 @@ impl Passage {
 
     fn add(self, batch: &mut Batch, chain: &str, before: Option<&Listed>) {
         const POSITION: u16 = 6;
-        const NOTES: u16 = 7;
         let flags = if before.is_some() { CREATE } else { CREATE | APPEND };
         let message = batch.push(format!("add a rule to iptables' chain {chain}"), NEW_RULE, flags).text(CHAIN, chain);
         if let Some(rule) = before {

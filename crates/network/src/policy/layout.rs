@@ -159,7 +159,8 @@ impl Plan {
     fn add_policy(&mut self, world: &World, policy: &Policy, direction: Direction, names: &Names) -> String {
         let allowances = policy.allowances(direction).unwrap_or_default();
         let name = names.of(&format!("policy/{}", policy.key), &(direction, allowances));
-        let rules = allowances.iter().flat_map(|allowance| self.rules(world, allowance, ends(direction).1, names)).collect();
+        let rules =
+            allowances.iter().flat_map(|allowance| self.rules(world, allowance, ends(direction).1, names)).collect();
         self.policies.insert(name.clone(), rules);
         name
     }

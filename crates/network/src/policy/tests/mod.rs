@@ -104,7 +104,10 @@ fn peers_are_whom_the_api_says() {
         (label("policy-group.network.openshift.io/ingress", ""), "node tunnel"),
         (label("network.openshift.io/policy-group", "ingress"), "node tunnel"),
         (json!([{"ipBlock": {"cidr": "10.128.2.2/31"}}]), "db bank"),
-        (json!([{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["192.0.0.0/2", "10.128.2.3/32", "0.0.0.0/5"]}}]), "db tunnel stale"),
+        (
+            json!([{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["192.0.0.0/2", "10.128.2.3/32", "0.0.0.0/5"]}}]),
+            "db tunnel stale",
+        ),
         (json!([{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8", "192.0.2.0/24"]}}]), "outside"),
         (json!([{"namespaceSelector": named("kube-system")}]), ""),
         (json!([{"ipBlock": {"cidr": "10.128.2.0/24", "except": ["10.128.2.2/32"]}}]), "bank tunnel"),
