@@ -3,29 +3,53 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
+use evenkeel_cluster::Cluster;
+use evenkeel_netfilter::nftables::iptables::Way;
 use evenkeel_netfilter::nftables::{BaseChain, Hook, Nftables, iptables};
 use evenkeel_netfilter::{Watcher, tunnel};
 use ipnet::Ipv4Net;
 use tokio::task::spawn_blocking;
 
 use crate::Error;
+use crate::surroundings::{RESTORED, Surroundings, restoration};
 
 /// Keeps the way open until dropped, whenever Docker starts or its chains are rewritten. The rules stay afterwards.
-pub async fn run(pods: Ipv4Net) -> Result<Infallible, Error> {
-    let (mut watcher, mut failures) = (Watcher::tables(&[iptables::TABLE])?, 0_u32);
+pub async fn run(cluster: Cluster, node: String, pods: Ipv4Net) -> Result<Infallible, Error> {
+    // Only events need the API, so the rules don't wait for it.
+    let around = OnceLock::new();
+    let listening = async { Ok(around.set(Surroundings::open(&cluster, &node).await)) };
+    let (_, never) = tokio::try_join!(listening, keep(pods, &around))?;
+    Ok(never)
+}
+
+async fn keep(pods: Ipv4Net, around: &OnceLock<Surroundings>) -> Result<Infallible, Error> {
+    let warn = |reason, message: String| match around.get() {
+        Some(around) => around.warn(reason, message),
+        None => tracing::warn!("{message}"),
+    };
+    let mut watcher = Watcher::tables(&[iptables::TABLE])?;
+    // Who has changed the table since it held our rules.
+    let mut culprit = None::<String>;
     loop {
-        match spawn_blocking(move || Nftables::open()?.make_way(Some(pods))).await? {
-            Ok(_) => failures = 0,
-            // The table may have changed between reading and writing.
-            Err(_) if failures < 2 => {
-                failures += 1;
-                continue;
+        let found = spawn_blocking(move || make_way(pods)).await?;
+        match (&found, culprit) {
+            (Ok(Way::Blocked), Some(culprit)) => warn(RESTORED, restoration("the pods' rules in iptables", &culprit)),
+            (Ok(_), _) => {}
+            (Err(error), _) => {
+                warn("NetworkFailed", format!("Pods' packets may be dropped ({error}): {}", by_hand("iptables", pods)));
             }
-            Err(error) => tracing::warn!("{error}, so pods' packets may be dropped: {}", by_hand("iptables", pods)),
         }
-        watcher.changed().await;
+        let intrusion = watcher.changed().await;
+        culprit = matches!(found, Ok(Way::Open | Way::Blocked)).then(|| intrusion.culprit());
     }
+}
+
+/// The table may change between reading and writing, so it takes three failures to give up.
+fn make_way(pods: Ipv4Net) -> Result<Way, evenkeel_netfilter::Error> {
+    let attempt = || Nftables::open()?.make_way(Some(pods));
+    attempt().or_else(|_| attempt()).or_else(|_| attempt())
 }
 
 /// A firewall that may drop the cluster's packets, and that we can't open. It prints as one line, with its remedy.

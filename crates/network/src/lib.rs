@@ -6,7 +6,7 @@
 //! - [`dns::run`] needs no privilege. It answers on sockets that were bound for it to [`Ranges::dns`], port 53.
 //! - [`check_machine`] says beforehand what the kernel lacks, and [`clean_up`] removes what the proxy and pods added.
 //!
-//! Both parts list and watch Services and EndpointSlices. The proxy also watches Nodes, and records events.
+//! The proxy and DNS list and watch Services and EndpointSlices. Those that run as root also watch Nodes, and record events.
 
 mod directory;
 pub mod dns;
@@ -18,6 +18,7 @@ pub mod policy;
 pub mod proxy;
 mod ranges;
 pub mod resolved;
+mod surroundings;
 
 pub use evenkeel_netfilter::tunnel::PORT as TUNNEL_PORT;
 pub use machine::{Feature, Missing, check_machine, claim, clean_up, owner};

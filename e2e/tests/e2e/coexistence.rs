@@ -14,7 +14,7 @@ use evenkeel_e2e::{http, registry, wait};
 use serde_json::json;
 
 use crate::cluster::{Cluster, STAY, file, holds, isolated, pod, same};
-use crate::policies::{get, policy, reaches};
+use crate::policies::{get, policy, reaches, restorations};
 
 /// What Docker makes of the filter table, with one rule of an administrator's.
 const DOCKER: &str = "*filter
@@ -68,10 +68,13 @@ fn pods_pass_dockers_firewall_which_is_left_as_it_was() -> Result<()> {
         words(&format!("iptables-nft -A FORWARD -d {web} -j DROP")).succeeds()?;
         reaches(&cluster, "client", &[(&get(&web), false)])?;
         await_way("FORWARD", "")?;
+        same(restorations(&cluster)?, "")?;
         for _ in 0..2 {
             restore(DOCKER)?;
             await_way("DOCKER-USER", "\n-A DOCKER-USER -j RETURN")?;
         }
+        let told = "had changed: the pods' rules in iptables";
+        wait::until("an event on the Node", || holds(&restorations(&cluster)?, &["the program \"iptables", told]))?;
         let _outer = outside.on(|| Ok(TcpListener::bind("192.0.2.3:7000")?))?;
         reaches(&cluster, "client", &[(&get(&web), true), ("nc 192.0.2.3 7000 -e true", true)])?;
         outside.on(|| http::get("192.0.2.2:8081"))?;

@@ -56,6 +56,10 @@ pub(crate) fn get(host: &str) -> String {
     format!("wget -q -O- http://{host}:8080")
 }
 
+pub(crate) fn restorations(cluster: &Cluster) -> Result<String> {
+    cluster.field("events --field-selector reason=NetworkRestored,involvedObject.name=node1", ".items[*].message")
+}
+
 fn tables() -> Result<String> {
     words("nft list tables").succeeds()
 }
@@ -109,7 +113,10 @@ fn policies_judge_pods_services_dns_and_the_node() -> Result<()> {
         let rules = words("nft list table ip evenkeel-policy").succeeds()?;
         holds(&rules, &[&format!("chain to-{web}"), "policy/default/web/"])?;
         words("nft --check -f -").input(&(rules + "\n"))?.succeeds()?;
+        same(restorations(cluster)?, "")?;
         words("nft flush table ip evenkeel-policy").succeeds()?;
+        let told = r#"the program "nft" had changed: the nftables table evenkeel-policy"#;
+        wait::until("an event on the Node", || holds(&restorations(cluster)?, &[told]))?;
         reaches(cluster, "friend", &[(&direct, false)])?;
 
         cluster.run("oc delete networkpolicies --all")?;

@@ -65,8 +65,11 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
             });
         }
         if plan.has(Part::Network) {
-            let ranges = plan.ranges();
-            parts.keep("firewall", move || async move { match firewall::run(ranges.pods).await? {} });
+            let (ranges, cluster, node) = (plan.ranges(), cluster.clone(), plan.node_name.clone());
+            parts.keep("firewall", move || {
+                let keeping = firewall::run(cluster.clone(), node.clone(), ranges.pods);
+                async { match keeping.await? {} }
+            });
             let names = move || resolved::run(dns::Config { ranges, ..dns::Config::default() });
             parts.keep("host's names", move || async move { match names().await {} });
         }

@@ -31,6 +31,7 @@ pub use self::rules::Direction;
 use self::table::Table;
 pub use self::world::{Flow, Others, Policies, Verdict, World};
 use crate::Error;
+use crate::surroundings::Surroundings;
 
 type Local = BTreeMap<Ipv4Addr, Arc<Member>>;
 
@@ -39,8 +40,9 @@ type Local = BTreeMap<Ipv4Addr, Arc<Member>>;
 pub async fn run(guard: Arc<Guard>, node: String, dns: Ipv4Addr) -> Result<Infallible, Error> {
     let (mut roster, mut table, mut watcher) = (guard.roster.subscribe(), Table::open()?, Watcher::tables(&[TABLE])?);
     let _ = roster.wait_for(|roster| roster.version > 0).await;
-    let mut sources = Sources::open(&guard.cluster, &node).await;
-    let (mut local, mut anew) = (Local::new(), true);
+    let (mut sources, around) =
+        tokio::join!(Sources::open(&guard.cluster, &node), Surroundings::open(&guard.cluster, &node));
+    let (mut local, mut anew, mut intrusion) = (Local::new(), true, None);
     loop {
         // In this order: the cache has a pod's policies before the roster has the pod.
         let (version, admitted) = {
@@ -55,16 +57,13 @@ pub async fn run(guard: Arc<Guard>, node: String, dns: Ipv4Addr) -> Result<Infal
             table = spawn_blocking(move || table.apply(world, anew).map(|()| table)).await??;
         }
         guard.enforced.send_replace(version);
-        anew = tokio::select! {
-            _ = roster.changed() => false,
-            () = sources.changed.notified() => false,
-            intrusion = watcher.changed() => {
-                if intrusion.certain {
-                    tracing::warn!("Restoring what {} has changed: the nftables table {TABLE}", intrusion.culprit());
-                }
-                true
-            }
+        intrusion.iter().for_each(|intrusion| around.table_restored(TABLE, intrusion));
+        intrusion = tokio::select! {
+            _ = roster.changed() => None,
+            () = sources.changed.notified() => None,
+            intrusion = watcher.changed() => Some(intrusion),
         };
+        anew = intrusion.is_some();
     }
 }
 

@@ -10,7 +10,6 @@ mod plan;
 #[cfg(test)]
 mod privileged;
 mod services;
-mod surroundings;
 mod table;
 mod wiring;
 
@@ -25,10 +24,10 @@ use tokio::task::spawn_blocking;
 
 pub(crate) use self::layout::{STAND_IN, TABLE, lay_out};
 use self::services::Services;
-use self::surroundings::Surroundings;
 use self::table::Table;
 use self::wiring::Wiring;
 use crate::directory::Directory;
+use crate::surroundings::Surroundings;
 use crate::{Error, Ranges};
 
 /// The host looks up a route before it translates an address, so the Service range needs one that leads somewhere.
