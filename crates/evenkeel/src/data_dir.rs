@@ -74,6 +74,11 @@ impl DataDir {
         self.0.join("store")
     }
 
+    /// The only folder that the edge process can reach.
+    pub(crate) fn edge(&self) -> PathBuf {
+        self.0.join("edge")
+    }
+
     /// Where the administrator puts static pods.
     pub(crate) fn manifests(&self) -> PathBuf {
         self.0.join("manifests")

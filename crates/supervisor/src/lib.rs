@@ -20,5 +20,5 @@ pub use child::{Process, Timing};
 pub use error::Error;
 pub use link::{Handover, Link};
 pub use lock::Lock;
-pub use privilege::{expose_folder, raise_file_limit};
+pub use privilege::{expose_folder, hand_over, raise_file_limit};
 pub use supervisor::{Outcome, StopSignals, Supervisor};

@@ -26,8 +26,8 @@ pub fn expose_folder(folder: &Path, id: u32) -> Result<&'static Path, Error> {
     Ok(Path::new(path))
 }
 
-/// The files too: a restored copy belongs to root.
-fn hand_over(folder: &Path, id: u32) -> io::Result<()> {
+/// Gives `folder` to the user `id`. The files too: a restored copy belongs to root.
+pub fn hand_over(folder: &Path, id: u32) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         lchown(entry?.path(), Some(id), Some(id))?;
     }

@@ -86,12 +86,16 @@ fn a_worker_goes_on_while_the_server_is_away() -> Result<()> {
         let doomed = worker.data.join("node/pods").join(cluster.field("pod/doomed", ".metadata.uid")?);
         await_starts("kept 443\nserved\n")?;
 
+        wait::until("the name to be saved", || {
+            holds(&String::from_utf8_lossy(&std::fs::read(worker.data.join("edge/names"))?), &["web\x07default"])
+        })?;
+
         cluster.platform.stop()?;
         worker.stop()?;
         worker.start("")?;
         worker.supervisor.prints("waits for the server")?;
         std::fs::write("/var/lib/shared/ill", "")?;
-        await_starts("kept 443\nserved\nkept 443\n")?;
+        await_starts("kept 443\nserved\nkept 443\nserved\n")?;
         worker.on(|| http::get(&service))?;
 
         // What was deleted behind its back goes once it hears of that.
@@ -103,15 +107,20 @@ fn a_worker_goes_on_while_the_server_is_away() -> Result<()> {
         wait::until("the deleted pod's files to go", || same(doomed.exists(), false))?;
         cluster.await_field("pod/fragile", ".status.containerStatuses[0].restartCount", "1")?;
 
-        // A worker that keeps running has names to answer too.
+        // A worker that keeps running has names to answer too, even after a crash.
         cluster.platform.stop()?;
         std::fs::write("/var/lib/shared/starts", "")?;
         std::fs::write("/var/lib/shared/ill", "")?;
         await_starts("kept 443\nserved\n")?;
+        worker.kill("edge")?;
+        let look_up = || worker.command("busybox nslookup -type=a web.default.svc 172.30.0.10").outcome();
+        wait::until("the saved name", || holds(&look_up()?.stdout, &[service.trim_end_matches(":80")]))?;
 
         cluster.platform.resume("--node-grace-seconds 12")?;
         Machine::server().kill("control")?;
         cluster.await_field("pod/fragile", ".status.containerStatuses[0].restartCount", "2")?;
+        cluster.run("oc delete service web")?;
+        wait::until("the name to go", || holds(&look_up()?.stdout, &["NXDOMAIN"]))?;
         let events = cluster.command("oc get events -A").succeeds()?;
         ensure!(!events.contains("NodeNotReady"), "the server's absence was held against a node:\n{events}");
         Ok(())

@@ -100,7 +100,7 @@ pub(crate) fn all(
         add("control", &crate::parts::CONTROL, &[API], control)?;
     }
     add("machine", &[Part::Node, Part::Network], &[NODE], Role::Machine(machine::Orders::new(dir, keys)))?;
-    add("edge", &[Part::Network], &[DNS_UDP, DNS_TCP], Role::Edge(edge::Orders::new(keys)))?;
+    add("edge", &[Part::Network], &[DNS_UDP, DNS_TCP], Role::Edge(edge::Orders::new(dir, keys)))?;
     Ok(processes)
 }
 

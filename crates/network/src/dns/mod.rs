@@ -3,17 +3,24 @@
 mod forward;
 mod records;
 mod resolver;
+mod saved;
 #[cfg(test)]
 mod tests;
 mod transport;
 mod zone;
 
 use std::convert::Infallible;
+use std::io::ErrorKind;
 use std::net::{TcpListener, UdpSocket};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use evenkeel_cluster::Cluster;
+use tokio::sync::Notify;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
 
 use self::resolver::Resolver;
 use crate::directory::Directory;
@@ -21,6 +28,9 @@ use crate::{Error, Ranges};
 
 /// Stands for `svc.` under the cluster's domain, for clients that have no search list.
 pub(crate) const SHORT_DOMAIN: &str = "svc";
+/// How long the API has to list the Services before the saved names are used. Queries wait for longer than this.
+const API_PATIENCE: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_SAVING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -37,18 +47,65 @@ impl Default for Config {
     }
 }
 
-/// Serves on the two sockets until dropped. Forwarding works at once, even while the API is away.
-pub async fn run(cluster: Cluster, config: Config, udp: UdpSocket, tcp: TcpListener) -> Result<Infallible, Error> {
+/// Serves on the two sockets until dropped. While the API is away forwarding works, and the cluster's names are those
+/// that this or an earlier run last wrote to the file `saved`.
+pub async fn run(
+    cluster: Cluster,
+    config: Config,
+    saved: PathBuf,
+    udp: UdpSocket,
+    tcp: TcpListener,
+) -> Result<Infallible, Error> {
     let resolver = Arc::new(Resolver::new(&config, forward::Servers::listed_in(&config))?);
-    let follow = async {
-        let (mut directory, mut updates) = Directory::open(&cluster).await;
-        loop {
-            resolver.update(&updates);
-            updates = directory.changed().await;
+    let unsaved = Notify::new();
+    tokio::select! {
+        outcome = follow(&cluster, &resolver, &saved, &unsaved) => outcome,
+        outcome = keep_saving(&resolver, &saved, &unsaved) => outcome,
+        outcome = transport::serve(resolver.clone(), udp, tcp) => outcome.map_err(Error::Socket),
+    }
+}
+
+async fn follow(
+    cluster: &Cluster,
+    resolver: &Arc<Resolver>,
+    saved: &Path,
+    unsaved: &Notify,
+) -> Result<Infallible, Error> {
+    let mut opening = pin!(Directory::open(cluster));
+    let (mut directory, all) = match timeout(API_PATIENCE, &mut opening).await {
+        Ok(opened) => opened,
+        Err(_) => {
+            let (resolver, file) = (resolver.clone(), saved.to_owned());
+            match spawn_blocking(move || resolver.recall(&file)).await? {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    tracing::warn!("cannot read the cluster's saved names, so they wait for the API: {error}");
+                }
+                _ => {}
+            }
+            opening.await
         }
     };
-    tokio::select! {
-        never = follow => never,
-        outcome = transport::serve(resolver.clone(), udp, tcp) => outcome.map_err(Error::Socket),
+    resolver.update(&all);
+    drop(all);
+    loop {
+        unsaved.notify_one();
+        while !resolver.update(&directory.changed().await) {}
+    }
+}
+
+/// A full disk is told once, and is no reason to stop answering.
+async fn keep_saving(resolver: &Arc<Resolver>, saved: &Path, unsaved: &Notify) -> Result<Infallible, Error> {
+    let mut was_saved = true;
+    loop {
+        if was_saved {
+            unsaved.notified().await;
+        }
+        let (resolver, file) = (resolver.clone(), saved.to_owned());
+        let outcome = spawn_blocking(move || resolver.save(&file)).await?;
+        if let (Err(error), true) = (&outcome, was_saved) {
+            tracing::warn!("cannot save the cluster's names; still trying: {error}");
+        }
+        was_saved = outcome.is_ok();
+        sleep(PAUSE_AFTER_SAVING).await;
     }
 }

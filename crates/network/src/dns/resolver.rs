@@ -1,6 +1,8 @@
 //! From a query's bytes to an answer's.
 
+use std::io;
 use std::net::IpAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use evenkeel_netfilter::pod::GATEWAY;
@@ -10,10 +12,10 @@ use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
 use parking_lot::RwLock;
 use tokio::sync::{Semaphore, watch};
 
-use super::Config;
 use super::forward::Servers;
 use super::transport::{MAX_DATAGRAM, Transport};
 use super::zone::{TTL, Zone};
+use super::{Config, saved};
 use crate::directory::Updates;
 use crate::{Error, Ranges};
 
@@ -43,9 +45,25 @@ impl Resolver {
         })
     }
 
-    pub(super) fn update(&self, updates: &Updates) {
-        self.zone.write().update(updates);
+    /// Says whether any record has changed.
+    pub(super) fn update(&self, updates: &Updates) -> bool {
+        let changed = self.zone.write().update(updates);
         self.loaded.send_replace(true);
+        changed
+    }
+
+    /// Blocks.
+    pub(super) fn save(&self, file: &Path) -> io::Result<()> {
+        let encoded = saved::encode(self.zone.read().learnt());
+        saved::write(file, &encoded)
+    }
+
+    /// Answers as the process that last saved to `file` did, until the first update. Blocks.
+    pub(super) fn recall(&self, file: &Path) -> io::Result<()> {
+        let records = saved::read(file)?;
+        self.zone.write().recall(records);
+        self.loaded.send_replace(true);
+        Ok(())
     }
 
     /// Only pods and this machine are served: an open resolver can be used to flood others.

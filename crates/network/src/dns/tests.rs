@@ -151,6 +151,63 @@ async fn a_deleted_service_takes_its_names_along() {
 }
 
 #[tokio::test]
+async fn only_a_change_to_a_record_calls_for_saving() {
+    let (resolver, _files) = start();
+    let ports = json!([{"name": "http", "port": 80}]);
+    let with =
+        |address, endpoints| listing(json!({"clusterIP": address, "ports": ports}), &[(ports.clone(), endpoints)]);
+    for (step, (listing, expected)) in [
+        (with("172.30.0.5", ready(&["10.128.0.7"])), false),
+        (with("172.30.0.6", ready(&["10.128.0.7"])), true),
+        (with("None", ready(&["10.128.0.7"])), true),
+        (with("None", ready(&["10.128.0.7"])), false),
+        (with("None", ready(&["10.128.0.7", "10.128.0.8"])), true),
+        (Listing::default(), true),
+        (Listing::default(), false),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        assert_eq!(resolver.update(&vec![(Key::new("shop", "web"), listing)]), expected, "step {step}");
+    }
+}
+
+fn unloaded() -> Resolver {
+    let config = Config { resolv_conf: "/dev/null".into(), ..Config::default() };
+    Resolver::new(&config, Servers::listed_in(&config)).unwrap()
+}
+
+#[tokio::test]
+async fn saved_names_answer_alike_until_the_api_does() {
+    let (earlier, later, file) = (unloaded(), unloaded(), NamedTempFile::new().unwrap());
+    earlier.update(&services());
+    earlier.save(file.path()).unwrap();
+    later.recall(file.path()).unwrap();
+    let answer = async |resolver: &Resolver, name: &str| {
+        summary(&ask(resolver, &name.replace('~', ".shop.svc.cluster.local"), RecordType::ANY, Transport::Tcp).await)
+    };
+    for name in
+        ["web~", "_http._tcp.db~", "db-0.db~", "many~", "inner~", "none~", "5.0.30.172.in-addr.arpa", "cluster.local"]
+    {
+        assert_eq!(answer(&later, name).await, answer(&earlier, name).await, "{name}");
+    }
+    later.update(&vec![(Key::new("shop", "web"), listing(json!({"clusterIP": "172.30.0.6"}), &[]))]);
+    assert_eq!([answer(&later, "web~").await, answer(&later, "db~").await], ["172.30.0.6", "no name"]);
+}
+
+#[test]
+fn saved_names_that_were_cut_short_are_refused() {
+    let (resolver, file) = (unloaded(), NamedTempFile::new().unwrap());
+    resolver.update(&services()[..1].to_vec());
+    resolver.save(file.path()).unwrap();
+    let whole = std::fs::read(&file).unwrap();
+    for length in 0..whole.len() {
+        std::fs::write(&file, &whole[..length]).unwrap();
+        assert!(resolver.recall(file.path()).is_err(), "{length} bytes");
+    }
+}
+
+#[tokio::test]
 async fn damaged_queries_get_an_error_and_responses_get_nothing() {
     let ((resolver, _files), good) = (start(), query("web.shop.svc.cluster.local", A));
     for length in 0..good.len() {

@@ -51,21 +51,42 @@ impl Zone {
         Some(Self { short, pods, domain, soa, ranges, records, names: HashMap::new() })
     }
 
-    pub(super) fn update(&mut self, updates: &Updates) {
+    /// Says whether any record has changed. The first update must hold every Service, and ends what was recalled.
+    pub(super) fn update(&mut self, updates: &Updates) -> bool {
+        let mut changed = self.replace(&recalled(), Vec::new());
         for (key, listing) in updates {
-            for name in self.names.remove(key).unwrap_or_default() {
-                self.records.remove(&(name, key.clone()));
+            changed |= self.replace(key, records(&self.domain, key, listing));
+        }
+        changed
+    }
+
+    /// Takes an earlier process's [`Self::learnt`] records, until the first update.
+    pub(super) fn recall(&mut self, records: Vec<(Name, RData)>) {
+        self.replace(&recalled(), records);
+    }
+
+    /// The records of every Service.
+    pub(super) fn learnt(&self) -> impl Iterator<Item = (&Name, &RData)> {
+        let services = self.records.iter().filter(|((_, key), _)| *key != Key::default());
+        services.flat_map(|((name, _), all)| all.iter().map(move |data| (name, data)))
+    }
+
+    /// Says whether they differ from those that `key` had.
+    fn replace(&mut self, key: &Key, records: Vec<(Name, RData)>) -> bool {
+        let names = self.names.remove(key).unwrap_or_default();
+        let old: Vec<_> =
+            names.into_iter().filter_map(|name| self.records.remove_entry(&(name, key.clone()))).collect();
+        for (name, data) in records {
+            let all = self.records.entry((name.clone(), key.clone())).or_insert_with(|| Vec::with_capacity(1));
+            if all.is_empty() {
+                self.names.entry(key.clone()).or_default().push(name);
             }
-            for (name, data) in records(&self.domain, key, listing) {
-                let all = self.records.entry((name.clone(), key.clone())).or_insert_with(|| Vec::with_capacity(1));
-                if all.is_empty() {
-                    self.names.entry(key.clone()).or_default().push(name);
-                }
-                if !all.contains(&data) {
-                    all.push(data);
-                }
+            if !all.contains(&data) {
+                all.push(data);
             }
         }
+        old.len() != self.names.get(key).map_or(0, Vec::len)
+            || old.iter().any(|(place, all)| self.records.get(place) != Some(all))
     }
 
     /// Whether the name is ours to answer. Such a name is never forwarded.
@@ -111,6 +132,11 @@ impl Zone {
             _ => None,
         }
     }
+}
+
+/// No Service has this key, since each has a namespace.
+fn recalled() -> Key {
+    Key::global("recalled")
 }
 
 /// The address that a name under `in-addr.arpa` stands for.
