@@ -29,6 +29,8 @@ struct Shared {
     patience: Duration,
     /// Set once `routed` holds the pods that were there before.
     listings: OnceCell<Listings>,
+    /// Set once it holds those too that had only just become ready.
+    recalled: OnceCell<()>,
     /// By uid.
     routed: RwLock<HashSet<String>>,
     listeners: Mutex<Vec<Weak<Listener>>>,
@@ -46,11 +48,11 @@ fn uid(pod: &Pod) -> &str {
 impl Arrivals {
     /// A pod counts after `patience` even if a node is late. With none, every ready pod counts.
     pub fn new(patience: Duration) -> Self {
-        let (listings, routed, listeners) = Default::default();
-        Self(Arc::new(Shared { patience, listings, routed, listeners }))
+        let (listings, recalled, routed, listeners) = Default::default();
+        Self(Arc::new(Shared { patience, listings, recalled, routed, listeners }))
     }
 
-    /// Await this before anything else. Pods that have long been ready are taken to be routed to.
+    /// Pods that have long been ready are taken to be routed to.
     pub(crate) async fn listings(&self, cluster: &Cluster) -> &Listings {
         let open = async || {
             let (listings, pods) = tokio::join!(Listings::open(cluster), cluster.cache::<Pod>());
@@ -63,6 +65,21 @@ impl Arrivals {
             listings
         };
         self.0.listings.get_or_init(open).await
+    }
+
+    /// Await this before counting. Pods that became ready just before a restart are confirmed again first, so that no
+    /// count dips.
+    pub(crate) async fn recall(&self, cluster: &Cluster) {
+        let confirm = async || {
+            let (_, pods) = tokio::join!(self.listings(cluster), cluster.cache::<Pod>());
+            let young = pods.list().into_iter().filter(|pod| self.is_awaited(pod));
+            for pod in future::join_all(young.map(|pod| self.await_routing(cluster, pod))).await {
+                if pods.get(&Key::of(&pod.metadata)).is_some_and(|now| uid(&now) == uid(&pod) && pod_is_ready(&now)) {
+                    self.admit(pod);
+                }
+            }
+        };
+        self.0.recalled.get_or_init(|| Box::pin(confirm())).await;
     }
 
     fn is_awaited(&self, pod: &Pod) -> bool {
@@ -115,7 +132,7 @@ impl Arrivals {
 
 pub(crate) async fn run(cluster: &Cluster, arrivals: &Arrivals) {
     let pods = cluster.cache::<Pod>().await;
-    arrivals.listings(cluster).await;
+    arrivals.recall(cluster).await;
     let (mut changes, mut waits) = (pods.subscribe(), FuturesUnordered::new());
     let mut waiting = HashMap::<String, AbortHandle>::new();
     loop {

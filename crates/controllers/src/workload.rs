@@ -28,7 +28,7 @@ impl<K: Owner> Workloads<K> {
     /// Waits until there is a `K`. Events are recorded in the name of `component`.
     pub(crate) async fn once_needed(cluster: &Cluster, arrivals: &Arrivals, component: &str) -> Self {
         let (owners, pods) = tokio::join!(runner::once_any::<K>(cluster), cluster.cache::<Pod>());
-        arrivals.listings(cluster).await;
+        arrivals.recall(cluster).await;
         let (queue, known) = (Queue::default(), owners.clone());
         let concerned = move |change: &Change<Pod>| ownership::concerned(change, &known);
         let changes = [trigger(&owners, &queue, itself), trigger(&pods, &queue, concerned.clone())];

@@ -52,7 +52,7 @@ pub(crate) async fn run(cluster: &Cluster, arrivals: &Arrivals) {
         events: cluster.recorder("controllermanager"),
         queue: Queue::default(),
     };
-    arrivals.listings(cluster).await;
+    arrivals.recall(cluster).await;
     let budgets = this.budgets.clone();
     let of_pod = move |change: &Change<Pod>| concerned(change, &budgets);
     let _arrivals = arrivals.trigger(&this.queue, of_pod.clone());
