@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::Result;
 use evenkeel_e2e::platform::DATA;
 use evenkeel_e2e::process::Run;
-use evenkeel_e2e::sandbox;
+use evenkeel_e2e::{sandbox, wait};
 use serde_json::{Value, json};
 
 use crate::cluster::{STAY, holds, pod, same, with_cluster, with_evenkeel};
@@ -58,7 +58,9 @@ fn a_claim_just_works_outlives_its_pod_and_takes_its_data_along() -> Result<()> 
         cluster.run("oc delete pod keeper")?;
         cluster.await_none("pvc,pv")?;
         same(fs::read_dir(format!("{DATA}/node/volumes"))?.count(), 0)?;
-        cluster.await_field("node/node1", ".metadata.annotations", "")
+        wait::until("the requests to delete them to leave the Node", || {
+            same(cluster.field("node/node1", ".metadata.annotations")?.contains("pvc-"), false)
+        })
     })
 }
 

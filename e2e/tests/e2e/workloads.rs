@@ -82,6 +82,8 @@ fn every_kind_of_workload_is_counted_orphans_its_pods_and_takes_them_along() -> 
 fn a_drain_waits_for_the_disruption_budget() -> Result<()> {
     with_cluster(|cluster| {
         cluster.serve("web", 2)?;
+        // No pod of such a Deployment is replaced before it is evicted, so only the budget holds the drain up.
+        cluster.run(r#"oc patch deployment web -p {"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}"#)?;
         cluster.run("oc create pdb web --selector=app=web --max-unavailable=1")?;
         let figures = ".status['expectedPods','currentHealthy','disruptionsAllowed']";
         cluster.await_field("pdb/web", figures, "2 2 1")?;
