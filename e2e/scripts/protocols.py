@@ -10,7 +10,8 @@ settings = client.Configuration.get_default_copy()
 
 def messages(path: str, protocol: str) -> list:
     url = f"{settings.host.replace('https', 'wss', 1)}/api/v1/namespaces/default/pods/box/{path}"
-    socket = ws_client.create_websocket(settings, url, {"sec-websocket-protocol": protocol})
+    headers = {token["key"]: token["value"] for token in settings.auth_settings().values()}
+    socket = ws_client.create_websocket(settings, url, headers | {"sec-websocket-protocol": protocol})
     found = []
     while (frame := socket.recv_data())[0] != 8:
         found.append(frame[1])

@@ -82,7 +82,7 @@ fn a_cron_job_runs_on_its_schedule_and_by_hand() -> Result<()> {
             .apply(json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "tick"}, "spec": spec}))?;
         cluster.run(&format!("oc create cronjob yearly --schedule=@yearly --image={SHELL} -- echo by hand"))?;
         cluster.await_output("oc get cronjob/tick -o yaml", &["lastScheduleTime", "lastSuccessfulTime"])?;
-        holds(&cluster.run("oc logs -l app=tick")?, &["tick"])?;
+        cluster.await_output("oc logs --ignore-errors -l app=tick", &["tick"])?;
         holds(&cluster.field("jobs", ".items[*].metadata.annotations")?, &["cronjob-scheduled-timestamp", "+05:30"])?;
         cluster.await_output("oc describe cronjob/tick", &["SuccessfulCreate", "SawCompletedJob"])?;
         cluster.run(r#"oc patch cronjob tick -p {"spec":{"suspend":true,"successfulJobsHistoryLimit":0}}"#)?;
