@@ -1,11 +1,13 @@
 //! The files and names that a pod is given.
 
-use anyhow::Result;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
 use evenkeel_e2e::process::Run;
 use evenkeel_e2e::wait;
 use serde_json::json;
 
-use crate::cluster::{STAY, holds, pod, same, with_cluster, with_spec};
+use crate::cluster::{Cluster, STAY, holds, pod, same, with_cluster, with_spec};
 
 const POD: &str = "
 apiVersion: v1
@@ -45,6 +47,13 @@ spec:
         - {name: work, mountPath: /mine, subPathExpr: pods/$(POD)}
 ";
 
+fn is_good_for_the_vault(cluster: &Cluster, token: &str) -> Result<()> {
+    let spec = json!({"token": token, "audiences": ["vault"]});
+    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": spec});
+    let mut create = cluster.command("oc create -f - -o jsonpath={.status.user.username}");
+    same(create.input(&review.to_string())?.succeeds()?, "system:serviceaccount:default:default")
+}
+
 #[test]
 fn projected_files_arrive_late_and_stay_fresh() -> Result<()> {
     with_cluster(|cluster| {
@@ -59,13 +68,7 @@ fn projected_files_arrive_late_and_stay_fresh() -> Result<()> {
 
         let files = "echo $(awk 1 /all/deep/colour /all/word /self/labels /self/memory /etc/colour) $SHAPE";
         same(shell(files).succeeds()?, r#"red sesame tier="front" 64 red round"#)?;
-        let spec = json!({"token": shell("cat /all/token").succeeds()?, "audiences": ["vault"]});
-        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": spec});
-        let verdict = cluster
-            .command("oc create -f - -o jsonpath={.status.user.username}")
-            .input(&review.to_string())?
-            .succeeds()?;
-        same(verdict, "system:serviceaccount:default:default")?;
+        is_good_for_the_vault(cluster, &shell("cat /all/token").succeeds()?)?;
 
         same(
             shell("touch /mine/new; echo $(stat -L -c %g /work/pods/reader/new /all/word /fast) $(id -G)")
@@ -82,6 +85,28 @@ fn projected_files_arrive_late_and_stay_fresh() -> Result<()> {
         cluster.run("oc label pod reader --overwrite tier=back")?;
         wait::until("the files to change", || same(shell(files).succeeds()?, r#"blue open tier="back" 64 red round"#))?;
         same(shell("readlink /all/word").succeeds()?, "..data/word")
+    })
+}
+
+#[test]
+#[ignore = "`cargo xtask long` runs it"]
+fn long_a_token_is_replaced_before_it_expires() -> Result<()> {
+    /// The shortest that the API allows.
+    const LIFE: Duration = Duration::from_secs(600);
+    with_cluster(|cluster| {
+        let source =
+            json!({"serviceAccountToken": {"path": "token", "audience": "vault", "expirationSeconds": LIFE.as_secs()}});
+        let reader = pod("reader", STAY, json!({"volumeMounts": [{"name": "all", "mountPath": "/all"}]}));
+        cluster.start(&with_spec(reader, json!({"volumes": [{"name": "all", "projected": {"sources": [source]}}]})))?;
+        let read = || cluster.shell("reader", "cat /all/token").succeeds();
+        let (first, began) = (read()?, Instant::now());
+        while read()? == first {
+            ensure!(began.elapsed() < LIFE, "the token has expired, and is still there");
+            std::thread::sleep(Duration::from_secs(10));
+        }
+        is_good_for_the_vault(cluster, &first)?;
+        is_good_for_the_vault(cluster, &read()?)?;
+        same(cluster.field("pod/reader", ".status.containerStatuses[0].restartCount")?, "0")
     })
 }
 
