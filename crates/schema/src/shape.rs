@@ -51,6 +51,11 @@ impl Shape {
         }
     }
 
+    /// Whether this built-in type has a protobuf form. OpenShift's clients send its own kinds as JSON.
+    pub fn has_protobuf(&self) -> bool {
+        matches!(self, Self::Named(_)) && self.as_struct().is_some_and(|layout| !layout.name.starts_with("openshift/"))
+    }
+
     /// The shape of a list's items.
     pub fn item(&self) -> Option<&Shape> {
         match self {

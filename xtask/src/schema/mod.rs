@@ -23,16 +23,44 @@ const OTHER_PACKAGES: [&str; 3] = [
     "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1",
 ];
 
+const OPENSHIFT: &str = "github.com/openshift/api/";
+
+/// The folders of openshift/api that are read, and the kinds that are taken from each.
+const OPENSHIFT_KINDS: [(&str, &str); 9] = [
+    ("apps/v1", "DeploymentConfig DeploymentConfigRollback DeploymentLog DeploymentRequest"),
+    (
+        "authorization/v1",
+        "ClusterRole ClusterRoleBinding LocalResourceAccessReview LocalSubjectAccessReview ResourceAccessReview \
+         ResourceAccessReviewResponse Role RoleBinding SelfSubjectRulesReview SubjectAccessReview \
+         SubjectAccessReviewResponse SubjectRulesReview",
+    ),
+    ("config/v1", "ClusterVersion DNS Infrastructure Ingress Network OAuth Project Scheduler"),
+    ("oauth/v1", "OAuthAccessToken OAuthAuthorizeToken OAuthClient OAuthClientAuthorization"),
+    ("project/v1", "Project ProjectRequest"),
+    ("route/v1", "Route"),
+    (
+        "security/v1",
+        "PodSecurityPolicyReview PodSecurityPolicySelfSubjectReview PodSecurityPolicySubjectReview \
+         SecurityContextConstraints",
+    ),
+    ("template/v1", "Template TemplateInstance"),
+    ("user/v1", "Group Identity User UserIdentityMapping"),
+];
+
 /// Bodies that the server reads or writes, but that no kind refers to.
 const META_ROOTS: [&str; 3] = ["DeleteOptions", "Status", "PartialObjectMetadata"];
 
-/// `checkouts` are of kubernetes/api, apimachinery, apiextensions-apiserver and kube-aggregator, in any order.
+/// `checkouts` are of kubernetes/api, apimachinery, apiextensions-apiserver and kube-aggregator, and of openshift/api,
+/// in any order.
 pub(crate) fn generate(checkouts: &[PathBuf], table: &Path) -> Result<()> {
     let sources = Sources::read(checkouts)?;
     let mut wanted: Vec<(String, String)> = META_ROOTS.map(|name| (META.to_owned(), name.to_owned())).into();
-    for (path, package) in sources.0.iter().filter(|(path, _)| *path != META) {
+    for (path, package) in sources.0.iter().filter(|(path, _)| *path != META && !path.starts_with(OPENSHIFT)) {
         let kinds = package.types.iter().filter(|(_, declaration)| is_kind(declaration));
         wanted.extend(kinds.map(|(name, _)| (path.clone(), name.clone())));
+    }
+    for (folder, kinds) in OPENSHIFT_KINDS {
+        wanted.extend(kinds.split_whitespace().map(|name| (format!("{OPENSHIFT}{folder}"), name.to_owned())));
     }
     let mut written: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
     let mut seen = BTreeSet::new();
@@ -44,7 +72,8 @@ pub(crate) fn generate(checkouts: &[PathBuf], table: &Path) -> Result<()> {
     }
     let mut text = String::from("# Written by `cargo xtask schema`. The format is described in src/table.rs.\n");
     for (path, types) in written {
-        writeln!(text, "package {} {}", short_name(&path), path.replace("k8s.io", "io.k8s").replace('/', "."))?;
+        let prefix = path.replace("k8s.io", "io.k8s").replace("github.com", "com.github").replace('/', ".");
+        writeln!(text, "package {} {prefix}", short_name(&path))?;
         text.extend(types.into_values());
     }
     std::fs::write(table, text).with_context(|| format!("writing {}", table.display()))
@@ -54,9 +83,16 @@ fn is_kind(declaration: &Declaration) -> bool {
     matches!(&declaration.body, Body::Struct(fields) if fields.iter().any(|field| field.name.ends_with(".TypeMeta")))
 }
 
-/// The last two parts of an import path: `core/v1`.
-fn short_name(path: &str) -> &str {
-    path.rmatch_indices('/').nth(1).map_or(path, |(slash, _)| &path[slash + 1..])
+/// The last two parts of an import path, as in `core/v1`. OpenShift reuses some, so its own are `openshift/apps/v1`.
+fn short_name(path: &str) -> String {
+    let short = path.rmatch_indices('/').nth(1).map_or(path, |(slash, _)| &path[slash + 1..]);
+    if path.starts_with(OPENSHIFT) { format!("openshift/{short}") } else { short.to_owned() }
+}
+
+/// Whether "not set" differs from the zero value. A DeploymentConfig's triggers have a default unless they are `[]`.
+fn is_pointer(go_type: &GoType) -> bool {
+    matches!(go_type, GoType::Pointer(_))
+        || matches!(go_type, GoType::Named { name, .. } if name == "DeploymentTriggerPolicies")
 }
 
 /// The types whose JSON form isn't their Go layout.
@@ -66,12 +102,13 @@ fn special_shape(package: &str, name: &str) -> Option<&'static str> {
         "string" | "UID" => "string",
         "bool" => "bool",
         "int32" => "int32",
-        "int64" => "int64",
+        "int64" | "int" | "uint32" => "int64",
         "float64" => "float64",
         "Quantity" => "quantity",
         "IntOrString" => "int-or-string",
         "RawExtension" | "FieldsV1" | "JSON" => "raw",
         "ExtraValue" => "strings",
+        "Duration" if meta => "string",
         "Time" if meta => "time",
         "MicroTime" if meta => "micro-time",
         _ => return None,
@@ -91,7 +128,8 @@ impl Sources {
         }
         let paths = API_PACKAGES.split_whitespace().map(|folder| format!("k8s.io/api/{folder}"));
         let mut packages = BTreeMap::new();
-        for path in paths.chain(OTHER_PACKAGES.map(String::from)) {
+        let openshift = OPENSHIFT_KINDS.map(|(folder, _)| format!("{OPENSHIFT}{folder}"));
+        for path in paths.chain(OTHER_PACKAGES.map(String::from)).chain(openshift) {
             let folder = modules.iter().find_map(|(module, root)| Some(root.join(path.strip_prefix(module)?)));
             let folder = folder.with_context(|| format!("none of the checkouts holds {path}"))?;
             let package = Package::read(&folder, &path)?;
@@ -121,7 +159,7 @@ impl Sources {
             let name = json.first().map_or(field.name.as_str(), |name| if name.is_empty() { "~" } else { name });
             let number = field.tag("protobuf").get(1).copied().unwrap_or("0");
             let shape = self.shape(&field.go_type, path, wanted)?;
-            let pointer = if matches!(field.go_type, GoType::Pointer(_)) { "*" } else { "" };
+            let pointer = if is_pointer(&field.go_type) { "*" } else { "" };
             writeln!(text, " {name} {number} {pointer}{shape}{}", self.attributes(field, path)?)?;
         }
         Ok(text)
@@ -169,7 +207,8 @@ impl Sources {
         if let Some(default) = markers.get("default") {
             let constant = default.strip_prefix("ref(").and_then(|rest| rest.strip_suffix(')'));
             let value = constant.map_or(Some(default), |name| Some(self.0.get(path)?.constants.get(name)?.as_str()));
-            words.push(format!("default={}", value.with_context(|| format!("unknown constant in {default}"))?));
+            let value = value.with_context(|| format!("unknown constant in {default}"))?;
+            words.push(format!("default={}", value.replace("\": ", "\":")));
         }
         Ok(words.iter().flat_map(|word| [" ", word]).collect())
     }

@@ -81,11 +81,15 @@ fn codecs_round_trip() {
         let mut object = make(shape, 0, &mut rng);
         (object["apiVersion"], object["kind"]) = ("v1".into(), "Some".into());
         assert_eq!(conform(&mut object, shape), Ok(vec![]));
+        let through_protobuf =
+            || ("protobuf", Envelope::open(&write_protobuf(&object, shape)).unwrap().decode(shape).unwrap());
         for (codec, mut decoded) in [
             ("JSON", read_json(object.to_string().as_bytes()).unwrap().value),
             ("YAML", read_yaml(write_yaml(&object).unwrap().as_bytes()).unwrap().value),
-            ("protobuf", Envelope::open(&write_protobuf(&object, shape)).unwrap().decode(shape).unwrap()),
-        ] {
+        ]
+        .into_iter()
+        .chain(shape.has_protobuf().then(through_protobuf))
+        {
             assert_eq!(conform(&mut decoded, shape), Ok(vec![]));
             assert_eq!(decoded.to_string(), object.to_string(), "{codec} of {}", shape.as_struct().unwrap().name);
         }
