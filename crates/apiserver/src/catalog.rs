@@ -67,7 +67,7 @@ impl Resource {
         self.traits.computed && self.group == evenkeel_kinds::metrics::GROUP
     }
 
-    /// Whether the type table describes it, and so gives it a schema and a protobuf form.
+    /// Whether the type table describes it, and so gives it a schema.
     pub(crate) fn is_typed(&self) -> bool {
         self.custom.is_none() && !self.is_metrics()
     }

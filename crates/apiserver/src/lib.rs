@@ -43,5 +43,8 @@ pub use server::{ApiServer, Config, FrontProxy, StartError};
 /// The version of Kubernetes whose API is served.
 pub const KUBERNETES_VERSION: &str = "v1.34.3";
 
+/// The user that the controllers are. What a pod may do never follows from this user's rights.
+pub const CONTROLLERS_USER: &str = "system:kube-controller-manager";
+
 #[cfg(test)]
 mod tests;

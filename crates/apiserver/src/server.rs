@@ -41,6 +41,11 @@ pub struct Config {
     pub joining: crate::membership::Config,
     /// Where pods reach this server. Without it, the `kubernetes` Service has no endpoint.
     pub advertised: Option<SocketAddr>,
+    pub pod_range: Ipv4Net,
+    /// The size of each node's share of that.
+    pub node_prefix_len: u8,
+    /// The domain of Routes' hosts. Without it, the stored one stays.
+    pub route_domain: Option<String>,
     /// Its first address is that of the `kubernetes` Service.
     pub service_range: Ipv4Net,
     /// Addresses in that range that no Service may have.
@@ -83,7 +88,7 @@ pub(crate) struct Server {
     pub(crate) remotes: Remotes,
     pub(crate) outbound: Pool,
     pub(crate) acknowledgements: Acknowledgements,
-    /// Held from choosing a Service's address and ports until they are stored.
+    /// Held from choosing a Service's address and ports, or a namespace's user IDs, until they are stored.
     pub(crate) allocating: tokio::sync::Mutex<()>,
     /// Held from checking that a node can join until its object is stored.
     pub(crate) joining: tokio::sync::Mutex<()>,

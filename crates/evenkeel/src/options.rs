@@ -44,6 +44,9 @@ pub(crate) struct Options {
     /// Services' addresses, fixed at the first start [default: 172.30.0.0/16]
     #[arg(long, env = "EVENKEEL_SERVICE_RANGE", value_name = "CIDR")]
     pub(crate) service_range: Option<Ipv4Net>,
+    /// The domain of Routes' hosts [default: the last one set, or else apps.localhost]
+    #[arg(long, env = "EVENKEEL_ROUTE_DOMAIN", value_name = "DOMAIN")]
+    pub(crate) route_domain: Option<String>,
     /// The most pods on this node [default: 250]
     #[arg(long, env = "EVENKEEL_MAX_PODS", value_name = "COUNT")]
     pub(crate) max_pods: Option<u32>,
@@ -72,8 +75,17 @@ pub(crate) struct Options {
 }
 
 /// The settings that are the server's to choose, and that `join` refuses.
-pub(crate) const SERVERS_OWN: [&str; 8] =
-    ["demo", "only", "without", "api-port", "pod-range", "service-range", "node-grace-seconds", "acknowledge-seconds"];
+pub(crate) const SERVERS_OWN: [&str; 9] = [
+    "demo",
+    "only",
+    "without",
+    "api-port",
+    "pod-range",
+    "service-range",
+    "route-domain",
+    "node-grace-seconds",
+    "acknowledge-seconds",
+];
 
 impl Options {
     /// The first of [`SERVERS_OWN`] that is set.
@@ -108,6 +120,7 @@ impl Options {
             node_port: self.node_port.or(file.node_port),
             pod_range: self.pod_range.or(file.pod_range),
             service_range: self.service_range.or(file.service_range),
+            route_domain: self.route_domain.or(file.route_domain),
             max_pods: self.max_pods.or(file.max_pods),
             eviction_hard: self.eviction_hard.or(file.eviction_hard),
             pressure_seconds: self.pressure_seconds.or(file.pressure_seconds),

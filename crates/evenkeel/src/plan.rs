@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use evenkeel_acknowledge::DEFAULT_PATIENCE;
 use evenkeel_kinds::check::names;
+use evenkeel_kinds::openshift::config;
 use evenkeel_network::Ranges;
 use evenkeel_node::Thresholds;
 use ipnet::Ipv4Net;
@@ -42,6 +43,7 @@ pub(crate) struct Plan {
     pub(crate) bind_address: Ipv4Addr,
     pub(crate) api_port: u16,
     pub(crate) node_port: u16,
+    pub(crate) route_domain: Option<String>,
     pub(crate) max_pods: u32,
     pub(crate) thresholds: Thresholds,
     pub(crate) pressure_seconds: u32,
@@ -87,6 +89,7 @@ impl Plan {
             node_grace_seconds: options.node_grace_seconds.unwrap_or(40),
             api_port: options.api_port.unwrap_or(6443),
             node_port: options.node_port.unwrap_or(10250),
+            route_domain: options.route_domain.clone(),
             max_pods: options.max_pods.unwrap_or(fixed.addresses_for_pods().min(250)),
             parts,
             demo,
@@ -121,6 +124,7 @@ impl Plan {
 
     fn check(&self, host: &Host) -> Result<()> {
         ensure!((2..=86_400).contains(&self.node_grace_seconds), "--node-grace-seconds must be from 2 to 86400");
+        self.route_domain.as_deref().map_or(Ok(()), config::domain).map_err(|why| anyhow!("--route-domain {why}"))?;
         let (ip, bound, most) = (self.node_ip, self.bind_address, self.fixed.addresses_for_pods());
         ensure!((1..=most).contains(&self.max_pods), "--max-pods must be from 1 to {most}, the node's addresses");
         ensure!(bound.is_unspecified() || bound == ip, "--node-ip {ip} can't be reached with --bind-address {bound}");
@@ -258,6 +262,7 @@ mod tests {
             ("service-range: 10.0.0.0/29", "/12 to a /28"),
             ("{node-ip: 127.0.0.1, pod-range: 192.0.2.0/24}", "address 192.0.2.7 is in the cluster's ranges"),
             ("eviction-hard: memory<1Gi", "must be one of memory.available"),
+            ("route-domain: '*.example.com'", "--route-domain must be a lowercase"),
             ("node-name: a_b", "can't name a node"),
             ("node-ip: 192.0.2.8", "not an address of this machine"),
             ("node-ip: 172.30.0.10", "in the pod or Service range"),

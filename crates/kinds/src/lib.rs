@@ -28,6 +28,7 @@ pub mod meta;
 pub mod metrics;
 pub mod networking;
 pub mod node;
+pub mod openshift;
 pub mod pod_security;
 pub mod policy;
 pub mod rbac;
@@ -63,6 +64,7 @@ pub fn built_in() -> Vec<Kind> {
         discovery::kinds(),
         flow_control::kinds(),
         metrics::kinds(),
+        openshift::kinds(),
     ];
     groups.into_iter().flatten().collect()
 }

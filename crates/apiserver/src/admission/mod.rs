@@ -1,12 +1,16 @@
 //! The rules that depend on other objects, and so can't be a kind's pure functions.
 
+mod addresses;
 mod certificate;
 mod claim_resize;
+mod constraints;
 mod default_class;
 mod dynamic;
+mod id_range;
 mod limit_range;
 mod namespace;
 pub(crate) mod node_restriction;
+mod node_selector;
 mod pod;
 mod pod_security;
 mod priority;
@@ -14,14 +18,16 @@ mod protection;
 mod quota;
 mod runtime_class;
 mod service;
+mod singleton;
 
 use serde_json::Value;
+use tokio::sync::MutexGuard;
 
 pub(crate) use certificate::name_requester;
 pub(crate) use dynamic::{Configuration, admit_request};
 pub(crate) use namespace::{hold_back_creations, hold_namespace_open};
 pub(crate) use quota::charge;
-pub(crate) use service::{Allocated, allocate, delete_endpoints};
+pub(crate) use service::{Allocated, delete_endpoints};
 
 use crate::access::escalation;
 use crate::call::Call;
@@ -41,9 +47,18 @@ async fn complete(call: &Call, object: &mut Value, old: Option<&Value>) -> Resul
         default_class::give(call, object)?;
         protection::add_finalizer(call, object);
     }
+    if &*call.resource.collection == "pods" && call.subresource.is_none() {
+        pod::mutate(call, object, old).await?;
+    }
+    constraints::complete(call, object, old)
+}
+
+/// Gives a valid object its share of what is scarce. The guard must be held until it is stored.
+pub(crate) async fn allocate<'c>(call: &'c Call, object: &mut Value) -> Result<Option<MutexGuard<'c, ()>>, Failure> {
     match (&*call.resource.collection, call.subresource) {
-        ("pods", None) => pod::mutate(call, object, old).await,
-        _ => Ok(()),
+        ("services", None) => service::allocate(call, object).await,
+        ("namespaces", None) => id_range::allocate(call, object).await,
+        _ => Ok(None),
     }
 }
 
@@ -55,7 +70,10 @@ pub(crate) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -
     claim_resize::check(call, object, old)?;
     runtime_class::check_overhead(call, object, old)?;
     priority::check_one_default(call, object)?;
+    node_selector::check(call, object, old)?;
+    constraints::check(call, object, old)?;
     pod_security::check(call, object, old)?;
+    addresses::check(call, object, old)?;
     escalation::check(call, object, old)?;
     dynamic::check_access(call, object, old)?;
     dynamic::validate(call, object, old).await
@@ -66,11 +84,13 @@ pub(crate) async fn validate_deletion(call: &Call, object: &Value, options: &Val
     node_restriction::check_deletion(call, object)?;
     namespace::check_mortal(call, object)?;
     priority::check_mortal(call, object)?;
+    singleton::check_mortal(call)?;
     dynamic::admit_deletion(call, object, options).await
 }
 
 /// Runs before a stream or a proxy is opened. `options` has the fields of such as a `PodExecOptions`.
 pub(crate) async fn validate_connection(call: &Call, mut options: Value) -> Result<(), Failure> {
+    constraints::check_entry(call)?;
     (options["kind"], options["apiVersion"]) = (call.body_kind().kind.as_str().into(), "v1".into());
     dynamic::admit_connection(call, &options).await
 }

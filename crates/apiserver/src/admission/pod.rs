@@ -1,12 +1,13 @@
-//! What a new pod gets from its service account, its priority class and its runtime class.
+//! What a new pod gets from its service account, its priority class, its runtime class and its project.
 
 use std::time::Duration;
 
 use evenkeel_kinds::core::pod::{admission as rules, mirror};
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::service_ca;
 use serde_json::Value;
 
-use super::{priority, random_suffix, runtime_class};
+use super::{node_selector, priority, random_suffix, runtime_class};
 use crate::call::Call;
 use crate::failure::Failure;
 
@@ -28,13 +29,16 @@ pub(super) async fn mutate(call: &Call, pod: &mut Value, old: Option<&Value>) ->
             let why = format!("error looking up service account {}/{account_name}: it doesn't exist", call.namespace);
             return Err(call.forbidden(&name, why));
         };
-        rules::use_account(pod, &account, &random_suffix());
+        // Where no controller runs the authority, a pod would wait for its bundle for ever.
+        let has_service_ca = call.server.summary("secrets", service_ca::NAMESPACE, service_ca::SECRET).is_some();
+        rules::use_account(pod, &account, &random_suffix(), has_service_ca);
     } else if let Some(field) = mirror::reference(pod) {
         return Err(call.forbidden(&name, format!("a mirror pod may not refer to other objects, as {field} does")));
     }
     let class = priority::class_of(call, pod)?;
     rules::use_priority(pod, &class).map_err(|why| call.forbidden(&name, why))?;
-    runtime_class::apply(call, pod)
+    runtime_class::apply(call, pod)?;
+    node_selector::impose(call, pod)
 }
 
 async fn find_account(call: &Call, name: &str) -> Result<Option<Value>, Failure> {

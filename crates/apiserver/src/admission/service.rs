@@ -34,10 +34,7 @@ fn as_port(value: &Value) -> Option<u32> {
 }
 
 /// Gives a valid Service what it lacks, and checks what it asks for. The guard must be held until it is stored.
-pub(crate) async fn allocate<'c>(call: &'c Call, service: &mut Value) -> Result<Option<MutexGuard<'c, ()>>, Failure> {
-    if &*call.resource.collection != "services" || call.subresource.is_some() {
-        return Ok(None);
-    }
+pub(super) async fn allocate<'c>(call: &'c Call, service: &mut Value) -> Result<Option<MutexGuard<'c, ()>>, Failure> {
     let (guard, config) = (call.server.allocating.lock().await, &call.server.config);
     let range = config.service_range;
     let mut addresses =

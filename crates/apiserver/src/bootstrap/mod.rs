@@ -1,36 +1,53 @@
-//! The objects that every cluster has. They are made, or mended, at each start, through the ordinary write path.
+//! The objects that every cluster has. They are made, or mended, at each start.
 
+mod config;
 mod roles;
+mod seed;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::security::ranges;
+use evenkeel_kinds::openshift::service_ca;
 use evenkeel_kinds::scheduling::{SYSTEM_CLASSES, USER_CRITICAL_CLASS};
 use futures::future::join_all;
 use http::Request;
 use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
+use self::seed::Seeds;
 use crate::failure::Failure;
 use crate::own::{self, RETRY_PAUSE, send};
 use crate::server::{Server, StartError};
 use crate::{aggregation, stored};
 
-const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
+/// Each has the block of user IDs of its place here, so new ones go last.
+const NAMESPACES: [&str; 8] = [
+    "default",
+    "kube-node-lease",
+    "kube-public",
+    "kube-system",
+    "openshift",
+    "openshift-config",
+    "openshift-ingress",
+    service_ca::NAMESPACE,
+];
 
 /// An administrator sets this to `false` on a default role or binding to keep it as they left it.
 const AUTO_UPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
+
+const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// An object, with the name of its collection.
 type Wanted = (&'static str, Value);
 
 pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
-    let namespaces = NAMESPACES.map(|name| ("namespaces", json!({"metadata": {"name": name}})));
+    let namespaces: Vec<Wanted> = NAMESPACES.into_iter().zip(0..).map(namespace).collect();
     let classes = SYSTEM_CLASSES.into_iter().chain([USER_CRITICAL_CLASS]).map(|(name, value)| {
         ("priorityclasses.scheduling.k8s.io", json!({"metadata": {"name": name}, "value": value}))
     });
-    let changed_roles = roles::seed(server).await.map_err(|cause| StartError::Bootstrap(cause.into()))?;
+    let changed_roles = seed(server).await.map_err(|cause| StartError::Bootstrap(cause.into()))?;
     // Each stage's objects are written together, so that they share a commit.
     for stage in [
         namespaces.iter().cloned().chain(classes).collect(),
@@ -46,10 +63,37 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
             }
         }
     }
+    for name in without_ids(server).map_err(|cause| StartError::Bootstrap(cause.into()))? {
+        let touch = Request::patch(format!("/api/v1/namespaces/{name}")).header(CONTENT_TYPE, MERGE_PATCH);
+        if let Err(cause) = send(server, touch, &json!({})).await {
+            tracing::warn!("the namespace {name} can't be given its user IDs: {cause}");
+        }
+    }
     for wanted in namespaces.into_iter().chain(api_service(server)).chain([aggregation::trust(server)]) {
         server.spawn(keep(server.clone(), wanted));
     }
     Ok(())
+}
+
+fn namespace((name, block): (&str, i64)) -> Wanted {
+    ("namespaces", json!({"metadata": {"name": name, "annotations": ranges::annotations(block)}}))
+}
+
+/// Returns the roles that need mending.
+async fn seed(server: &Server) -> Result<Vec<Wanted>, Failure> {
+    let mut seeds = Seeds::default();
+    config::seed(server, &mut seeds)?;
+    let changed_roles = roles::seed(server, &mut seeds)?;
+    seeds.store(server).await.map(|()| changed_roles)
+}
+
+/// The namespaces that were stored by a version without SecurityContextConstraints. Any write gives them their IDs.
+fn without_ids(server: &Server) -> Result<Vec<String>, Failure> {
+    let lacking = server
+        .objects("namespaces", "")?
+        .into_iter()
+        .filter(|it| it["metadata"]["annotations"][ranges::USERS].is_null());
+    Ok(lacking.map(|it| it["metadata"]["name"].text().to_owned()).collect())
 }
 
 /// Mends the object whenever it is changed or deleted, as `oc delete all --all` does to the `kubernetes` Service.
@@ -111,8 +155,7 @@ async fn ensure(server: &Arc<Server>, (collection, object): &Wanted) -> Result<(
         if let Some(existing) = server.object(collection, namespace, name)? {
             let Some(patch) = patch_for(&existing, object) else { return Ok(()) };
             let item = format!("{path}/{name}");
-            match send(server, Request::patch(&item).header(CONTENT_TYPE, "application/merge-patch+json"), &patch).await
-            {
+            match send(server, Request::patch(&item).header(CONTENT_TYPE, MERGE_PATCH), &patch).await {
                 // It was changed in a way that no update can undo.
                 Err(Failure::Invalid(..)) => send(server, Request::delete(item), &json!({})).await?,
                 outcome => return outcome,

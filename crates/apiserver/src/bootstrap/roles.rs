@@ -1,39 +1,29 @@
-//! The default roles and their bindings, which `roles.txt` holds.
+//! The default roles and their bindings, in the format that `roles.txt` describes.
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::rbac::GROUP;
-use evenkeel_schema::time;
-use evenkeel_store::Write;
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::seed::Seeds;
 use super::{AUTO_UPDATE, Wanted};
 use crate::access::rbac::{BINDINGS, CLUSTER_BINDINGS, CLUSTER_ROLES, ROLES};
 use crate::failure::Failure;
 use crate::server::Server;
 use crate::stored;
 
-const TEXT: &str = include_str!("roles.txt");
+const TEXTS: &[&str] = &[include_str!("roles.txt"), include_str!("constraint_roles.txt")];
 const READ: [&str; 3] = ["get", "list", "watch"];
 const WRITE: [&str; 5] = ["create", "delete", "deletecollection", "patch", "update"];
 
-/// Stores those that are absent, and returns those that need mending.
-///
-/// They are many, and written in their final form, so they go straight to the store, in one commit.
-pub(super) async fn seed(server: &Server) -> Result<Vec<Wanted>, Failure> {
-    let (mut absent, mut changed, now) = (Vec::new(), Vec::new(), time::format(Timestamp::now()));
-    for (collection, mut object) in all() {
-        let key = stored::key(object["metadata"]["namespace"].text(), object["metadata"]["name"].text());
-        if let Some(existing) = server.store.get(collection, &key) {
-            changed.extend((!holds(&stored::decode(&existing)?, &object)).then_some((collection, object)));
-            continue;
+/// Adds those that are absent, and returns those that need mending.
+pub(super) fn seed(server: &Server, seeds: &mut Seeds) -> Result<Vec<Wanted>, Failure> {
+    let mut changed = Vec::new();
+    for (collection, object) in all() {
+        match server.object(collection, object["metadata"]["namespace"].text(), object["metadata"]["name"].text())? {
+            Some(existing) => changed.extend((!holds(&existing, &object)).then_some((collection, object))),
+            None => seeds.add(collection, object)?,
         }
-        object["metadata"].set("uid", uuid::Uuid::new_v4().to_string());
-        object["metadata"].set("creationTimestamp", now.as_str());
-        let value = stored::encode(&object)?;
-        absent.push(Write { collection: collection.into(), key: key.into(), expected: None, value, delete: false });
     }
-    server.store.write_together(absent).await.into_iter().try_for_each(|it| it.map(drop)).map_err(Failure::internal)?;
     Ok(changed)
 }
 
@@ -48,7 +38,8 @@ fn holds(existing: &Value, wanted: &Value) -> bool {
 }
 
 fn all() -> impl Iterator<Item = Wanted> {
-    let blocks = TEXT.split("\n\n").map(|block| block.lines().filter(|line| !line.starts_with('#')));
+    let blocks = TEXTS.iter().flat_map(|text| text.split("\n\n"));
+    let blocks = blocks.map(|block| block.lines().filter(|line| !line.starts_with('#')));
     blocks.filter_map(|mut lines| Some(read_role(lines.next()?, lines))).flatten()
 }
 

@@ -57,7 +57,7 @@ impl View {
                     && media.parameter("g") == Some(META_GROUP)
                     && matches!(media.parameter("v"), Some("v1" | "v1beta1"))
             });
-            let has_protobuf = || media.parameter("as").map_or(resource.is_typed(), |form| form != "Table");
+            let has_protobuf = || media.parameter("as").map_or(resource.shape.has_protobuf(), |form| form != "Table");
             known_form
                 && (media.is_json() || media.essence() == YAML || (media.essence() == PROTOBUF && has_protobuf()))
         };

@@ -3,6 +3,7 @@
 mod access;
 mod acknowledgements;
 mod certificates;
+mod constraints;
 mod definitions;
 mod eviction;
 mod extensions;
@@ -17,6 +18,7 @@ mod properties;
 mod proxy;
 mod quota;
 mod reads;
+mod tenancy;
 mod versions;
 mod webhooks;
 mod writes;
@@ -72,6 +74,9 @@ impl Api {
                 most_nodes: 3,
             },
             advertised: Some("192.0.2.1:6443".parse().unwrap()),
+            pod_range: "10.128.0.0/14".parse().unwrap(),
+            node_prefix_len: 23,
+            route_domain: None,
             service_range: "172.30.0.0/28".parse().unwrap(),
             reserved_addresses: vec!["172.30.0.10".parse().unwrap()],
             node_ports: 30000..=32767,

@@ -37,7 +37,7 @@ pub(super) fn decode(call: &Call, bytes: &[u8], shape: &Shape) -> Result<Documen
     match MediaType(call.header(CONTENT_TYPE)).essence() {
         "application/json" | "" => read_json(bytes).map_err(Failure::bad_request),
         "application/yaml" => read_yaml(bytes).map_err(Failure::bad_request),
-        _ if matches!(shape, Shape::Declared(_)) => Err(Failure::UnsupportedMediaType(TEXT_TYPES)),
+        _ if !shape.has_protobuf() => Err(Failure::UnsupportedMediaType(TEXT_TYPES)),
         "application/vnd.kubernetes.protobuf" => {
             let value =
                 Envelope::open(bytes).and_then(|envelope| envelope.decode(shape)).map_err(Failure::bad_request)?;

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use evenkeel_apiserver::{ApiServer, FrontProxy, membership};
-use evenkeel_cluster::{Cluster, Key};
+use evenkeel_apiserver::{ApiServer, CONTROLLERS_USER, FrontProxy, membership};
+use evenkeel_cluster::{Cluster, Key, Typed};
+use evenkeel_kinds::openshift::service_ca;
 use evenkeel_pki::{Authority, Clients, Credential, SigningKey, Usage, client_config, server_config};
 use evenkeel_supervisor::{Link, expose_folder};
-use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 use serde::{Deserialize, Serialize};
 
 use super::runner::{self, Parts};
@@ -80,6 +81,9 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
             most_nodes: 1 << (plan.fixed.node_prefix_len() - plan.fixed.pod_range.prefix_len()),
         },
         advertised: plan.advertised(),
+        pod_range: plan.fixed.pod_range,
+        node_prefix_len: plan.fixed.node_prefix_len(),
+        route_domain: plan.route_domain.clone(),
         service_range: plan.fixed.service_range,
         reserved_addresses: vec![plan.ranges().dns],
         node_ports: evenkeel_network::NODE_PORTS,
@@ -101,7 +105,7 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
                 Ok(())
             }
         });
-        let cluster = Cluster::new(kube::Client::new(api.local("system:kube-controller-manager"), "default"));
+        let cluster = Cluster::new(kube::Client::new(api.local(CONTROLLERS_USER), "default"));
         keep_clients(&mut parts, plan, &cluster, orders.authority, signer);
         let outcome = parts.run(takes_pods(plan, &cluster)).await;
         api.stop().await;
@@ -139,10 +143,18 @@ fn keep_clients(parts: &mut Parts, plan: &Plan, cluster: &Cluster, root_ca_pem: 
 /// A pod is refused until its service account exists, and a script may create one as soon as it has the kubeconfig.
 async fn takes_pods(plan: &Plan, cluster: &Cluster) {
     if plan.has(Part::Controllers) {
-        let accounts = cluster.cache_where::<ServiceAccount>("metadata.namespace=default,metadata.name=default").await;
-        let mut changes = accounts.subscribe();
-        while accounts.get(&Key::new("default", "default")).is_none() {
-            changes.next().await;
-        }
+        tokio::join!(
+            exists::<ServiceAccount>(cluster, "default"),
+            exists::<ConfigMap>(cluster, service_ca::BUNDLE_MAP)
+        );
+    }
+}
+
+/// Waits for an object in the `default` namespace.
+async fn exists<K: Typed>(cluster: &Cluster, name: &str) {
+    let objects = cluster.cache_where::<K>(&format!("metadata.namespace=default,metadata.name={name}")).await;
+    let mut changes = objects.subscribe();
+    while objects.get(&Key::new("default", name)).is_none() {
+        changes.next().await;
     }
 }

@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use crate::check::{At, names};
 use crate::json::Json;
+use crate::openshift::node_selector;
+use crate::openshift::security::ranges;
 use crate::table::Column;
 use crate::{Context, Rules, meta, pod_security};
 
@@ -36,6 +38,9 @@ impl Rules for Namespace {
 
     fn validate(&self, namespace: &At) {
         pod_security::validate_labels(&namespace.get("metadata.labels"));
+        let annotations = namespace.get("metadata.annotations");
+        ranges::validate(&annotations);
+        annotations.key(node_selector::ANNOTATION).check(node_selector::check);
         let finalizers = namespace.get("spec.finalizers");
         for name in finalizers.texts() {
             finalizers.check_text(name, |name| names::qualified(name).and(meta::finalizer_domain(name)));

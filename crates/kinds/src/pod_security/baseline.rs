@@ -27,6 +27,11 @@ const SYSCTLS: [(u32, &str); 5] = [
 const HANDLERS: [&str; 5] =
     ["/livenessProbe", "/readinessProbe", "/startupProbe", "/lifecycle/postStart", "/lifecycle/preStop"];
 
+/// Whether a pod can't harm another with this setting.
+pub(crate) fn is_safe_sysctl(name: &str) -> bool {
+    SYSCTLS.iter().any(|(_, names)| is_among(name, names))
+}
+
 pub(super) fn check(pod: &Pod) -> Vec<Finding> {
     let shared = ["hostNetwork", "hostPID", "hostIPC"].into_iter().filter(|field| pod.spec[field] == true);
     let host_paths = pod.spec["volumes"].items().iter().filter(|volume| !volume["hostPath"].is_null());

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::for_each_container;
 use crate::json::Json;
+use crate::openshift::service_ca;
 
 const TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const TOKEN_VOLUME_PREFIX: &str = "kube-api-access-";
@@ -17,7 +18,7 @@ pub fn account_name(pod: &Value) -> &str {
 }
 
 /// Gives the pod its account's name, pull secrets and token. `suffix` ends the name of the token's volume.
-pub fn use_account(pod: &mut Value, account: &Value, suffix: &str) {
+pub fn use_account(pod: &mut Value, account: &Value, suffix: &str, has_service_ca: bool) {
     let spec = &mut pod["spec"];
     for field in ["serviceAccountName", "serviceAccount"] {
         spec.set(field, account["metadata"]["name"].clone());
@@ -25,11 +26,11 @@ pub fn use_account(pod: &mut Value, account: &Value, suffix: &str) {
     spec.default_to("imagePullSecrets", account["imagePullSecrets"].clone());
     let asked = [&*spec, account].iter().find_map(|it| it["automountServiceAccountToken"].as_bool());
     if asked.unwrap_or(true) {
-        mount_token(spec, suffix);
+        mount_token(spec, suffix, has_service_ca);
     }
 }
 
-fn mount_token(spec: &mut Value, suffix: &str) {
+fn mount_token(spec: &mut Value, suffix: &str, has_service_ca: bool) {
     let mut names = spec["volumes"].items().iter().map(|volume| volume["name"].text());
     let existing = names.find(|name| name.starts_with(TOKEN_VOLUME_PREFIX)).map(String::from);
     let name = existing.clone().unwrap_or_else(|| format!("{TOKEN_VOLUME_PREFIX}{suffix}"));
@@ -43,11 +44,15 @@ fn mount_token(spec: &mut Value, suffix: &str) {
     if needed && existing.is_none() {
         let namespace =
             json!({"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}});
-        let sources = json!([
+        let mut sources = json!([
             {"serviceAccountToken": {"path": "token", "expirationSeconds": TOKEN_SECONDS}},
             {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
             {"downwardAPI": {"items": [namespace]}},
         ]);
+        if has_service_ca {
+            let items = json!([{"key": service_ca::BUNDLE_KEY, "path": service_ca::BUNDLE_KEY}]);
+            sources.push(json!({"configMap": {"name": service_ca::BUNDLE_MAP, "items": items}}));
+        }
         spec["volumes"].push(json!({"name": name, "projected": {"defaultMode": 0o644, "sources": sources}}));
     }
 }

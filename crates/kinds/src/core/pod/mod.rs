@@ -41,7 +41,7 @@ pub(super) const SELECTABLE: &[&str] = &[
     "status.nominatedNodeName",
 ];
 
-const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
+pub(crate) const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 
 pub(super) struct Pod;
 

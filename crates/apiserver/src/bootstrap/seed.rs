@@ -1,0 +1,31 @@
+//! Objects that go straight to the store, in one commit: they are many, and already in their final form.
+
+use evenkeel_kinds::json::Json;
+use evenkeel_schema::time;
+use evenkeel_store::Write;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::failure::Failure;
+use crate::server::Server;
+use crate::stored;
+
+#[derive(Default)]
+pub(super) struct Seeds(Vec<Write>);
+
+impl Seeds {
+    /// An object with a resource version replaces that version. Any other is new.
+    pub(super) fn add(&mut self, collection: &str, mut object: Value) -> Result<(), Failure> {
+        let metadata = &mut object["metadata"];
+        metadata.default_to("uid", uuid::Uuid::new_v4().to_string());
+        metadata.default_to("creationTimestamp", time::format(Timestamp::now()));
+        let key = stored::key(metadata["namespace"].text(), metadata["name"].text()).into();
+        let (expected, value) = (metadata["resourceVersion"].text().parse().ok(), stored::encode(&object)?);
+        self.0.push(Write { collection: collection.into(), key, expected, value, delete: false });
+        Ok(())
+    }
+
+    pub(super) async fn store(self, server: &Server) -> Result<(), Failure> {
+        server.store.write_together(self.0).await.into_iter().try_for_each(|it| it.map(drop)).map_err(Failure::internal)
+    }
+}

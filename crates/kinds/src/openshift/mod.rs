@@ -1,0 +1,17 @@
+//! The groups that OpenShift adds to Kubernetes.
+
+pub mod config;
+pub mod node_selector;
+pub mod security;
+pub mod service_ca;
+
+use crate::Kind;
+
+/// The version of OpenShift whose API is served.
+pub const VERSION: &str = "4.21.0";
+
+/// `config` is last, so that a bare `projects` or `ingresses` means the everyday kind of that name.
+pub(crate) fn kinds() -> Vec<Kind> {
+    let groups = [security::kinds(), config::kinds()];
+    groups.into_iter().flatten().collect()
+}
