@@ -59,7 +59,8 @@ impl Cluster {
         self.shared(self.api::<K>(), fields).filled().await
     }
 
-    /// As [`Self::cache`], for any kind, keeping only metadata and no annotations.
+    /// As [`Self::cache`], for any kind, keeping only metadata. Of annotations, only the one that asks
+    /// for the Services' authority stays.
     pub async fn metadata(&self, kind: Kind) -> Cache<Metadata> {
         self.shared(self.api_for(kind).metadata_only(), "").filled().await
     }

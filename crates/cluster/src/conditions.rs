@@ -1,7 +1,7 @@
 //! Reads and writes the `conditions` of a status, whatever its kind.
 
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1::{DeploymentCondition, ReplicaSetCondition};
+use k8s_openapi::api::apps::v1::{DaemonSetCondition, DeploymentCondition, ReplicaSetCondition};
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscalerCondition;
 use k8s_openapi::api::batch::v1::JobCondition;
 use k8s_openapi::api::core::v1::{NamespaceCondition, NodeCondition, Pod, PodCondition};
@@ -45,6 +45,7 @@ macro_rules! conditions {
 }
 
 conditions!(
+    DaemonSetCondition,
     DeploymentCondition,
     HorizontalPodAutoscalerCondition,
     JobCondition,

@@ -78,6 +78,34 @@ pub trait Typed: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned + Sen
 
 impl<K: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned + Send + Sync + 'static> Typed for K {}
 
+/// Makes a struct with a `metadata` field the [`Typed`] view of an OpenShift kind. It is named as the kind is, and
+/// needs only the fields that its part reads.
+#[macro_export]
+macro_rules! typed {
+    ($kind:ident, $group:literal, $plural:literal, $scope:ident) => {
+        impl k8s_openapi::Resource for $kind {
+            const API_VERSION: &'static str = concat!($group, "/v1");
+            const GROUP: &'static str = $group;
+            const KIND: &'static str = stringify!($kind);
+            const VERSION: &'static str = "v1";
+            const URL_PATH_SEGMENT: &'static str = $plural;
+            type Scope = k8s_openapi::$scope;
+        }
+
+        impl k8s_openapi::Metadata for $kind {
+            type Ty = k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+            fn metadata(&self) -> &Self::Ty {
+                &self.metadata
+            }
+
+            fn metadata_mut(&mut self) -> &mut Self::Ty {
+                &mut self.metadata
+            }
+        }
+    };
+}
+
 impl<K: Typed> Object for K {
     fn object_meta(&self) -> &ObjectMeta {
         self.metadata()
@@ -103,7 +131,10 @@ impl Object for Metadata {
     fn trim(&mut self) {
         self.metadata.managed_fields = None;
         // `kubectl apply` copies the whole object into an annotation, a Secret's data included.
-        self.metadata.annotations = None;
+        if let Some(annotations) = &mut self.metadata.annotations {
+            annotations.retain(|key, _| key.ends_with(".openshift.io/inject-cabundle"));
+        }
+        self.metadata.annotations.take_if(|it| it.is_empty());
     }
 }
 

@@ -32,6 +32,7 @@ mod replica_set;
 mod role_aggregation;
 mod runner;
 mod scale;
+mod service_ca;
 mod stateful_set;
 mod storage;
 #[cfg(test)]
@@ -72,6 +73,7 @@ pub struct Config {
 
 const CONTROLLERS: &[(&str, Start)] = &[
     ("namespace defaults", |cluster, config| namespace_defaults::run(cluster, config).boxed()),
+    ("service authority", |cluster, _| service_ca::run(cluster).boxed()),
     ("arrivals", |cluster, config| arrivals::run(cluster, &config.arrivals).boxed()),
     ("node taints", |cluster, config| nodes::taints::run(cluster, config).boxed()),
     ("node liveness", |cluster, config| nodes::liveness::run(cluster, config).boxed()),

@@ -36,10 +36,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate(name: &str) -> Result<Self, Error> {
-        let mut params = parameters(name, &[], AUTHORITY_LIFETIME)?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages.extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
-        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let (params, key) = (authority_parameters(name, AUTHORITY_LIFETIME)?, new_key()?);
         Self::load(Credential { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
@@ -56,6 +53,10 @@ impl Authority {
         self.issuer.key()
     }
 
+    pub(crate) fn issuer(&self) -> &Issuer<'static, KeyPair> {
+        &self.issuer
+    }
+
     /// What to trust, in PEM.
     pub fn certificate(&self) -> &str {
         &self.credential.certificate
@@ -63,7 +64,7 @@ impl Authority {
 
     /// A new key, with a certificate that is valid for a year.
     pub fn issue(&self, usage: &Usage) -> Result<Credential, Error> {
-        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let key = new_key()?;
         Ok(Credential { certificate: self.certify(&key, usage, None)?, key: key.serialize_pem() })
     }
 
@@ -91,7 +92,18 @@ impl Authority {
     }
 }
 
-fn parameters(name: &str, hosts: &[String], lifetime: Duration) -> Result<CertificateParams, Error> {
+pub(crate) fn new_key() -> Result<KeyPair, Error> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
+pub(crate) fn authority_parameters(name: &str, lifetime: Duration) -> Result<CertificateParams, Error> {
+    let mut params = parameters(name, &[], lifetime)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages.extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
+    Ok(params)
+}
+
+pub(crate) fn parameters(name: &str, hosts: &[String], lifetime: Duration) -> Result<CertificateParams, Error> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);

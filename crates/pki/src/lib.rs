@@ -5,6 +5,7 @@ mod join_token;
 mod node;
 mod peer;
 mod request;
+mod service;
 mod tls;
 mod token;
 
@@ -13,6 +14,7 @@ pub use join_token::{JoinToken, MalformedToken};
 pub use node::{Binding, NodeSet};
 pub use peer::Peer;
 pub use request::{Purpose, Request, RequestError, expiry};
+pub use service::ServiceAuthority;
 pub use tls::{Clients, client_config, server_config};
 pub use token::{SigningKey, TokenError};
 

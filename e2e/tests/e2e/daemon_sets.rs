@@ -4,7 +4,7 @@ use anyhow::Result;
 use evenkeel_e2e::process::Run;
 use serde_json::json;
 
-use crate::cluster::{STAY, pod, same, with_cluster};
+use crate::cluster::{STAY, holds, pod, same, with_cluster, with_nodes};
 use crate::workloads::workload;
 
 #[test]
@@ -60,5 +60,34 @@ fn a_daemon_whose_probes_fail_leaves_its_endpoints_and_is_restarted() -> Result<
             &["Unhealthy", "Readiness probe failed", "Liveness probe failed", "Killing"],
         )?;
         cluster.await_field("endpoints/broker", ready, "node1")
+    })
+}
+
+#[test]
+fn a_daemon_set_honours_its_projects_selector_and_makes_no_doomed_pod() -> Result<()> {
+    with_nodes(2, |cluster, _| {
+        cluster.run("oc label node node1 zone=a")?;
+        cluster.run("oc label node node2 zone=b")?;
+        cluster.run(r#"oc patch scheduler cluster --type=merge -p {"spec":{"defaultNodeSelector":"zone=a"}}"#)?;
+        cluster.enter_namespace("agents")?;
+        cluster.apply(workload("DaemonSet", &pod("agent", STAY, json!({})), json!({})))?;
+        let runs_on = |nodes: &str| {
+            cluster.await_field("pods --sort-by=.spec.nodeName", ".items[*].spec.nodeName", nodes)?;
+            cluster.await_field("ds/agent", ".status.numberReady", &nodes.split_whitespace().count().to_string())
+        };
+        runs_on("node1")?;
+        for (selector, nodes) in [("", "node1 node2"), ("zone=b", "node2")] {
+            cluster.run(&format!("oc annotate --overwrite namespace agents openshift.io/node-selector={selector}"))?;
+            runs_on(nodes)?;
+        }
+
+        cluster.run(r#"oc patch ds agent -p {"spec":{"template":{"spec":{"nodeSelector":{"zone":"a"}}}}}"#)?;
+        runs_on("")?;
+        holds(&cluster.field("ds/agent", ".status.conditions")?, &["NodeSelectorConflict", "zone=a", "zone=b"])?;
+        cluster.run("oc annotate namespace agents openshift.io/node-selector-")?;
+        runs_on("node1")?;
+        same(cluster.field("ds/agent", ".status.conditions")?, "")?;
+        same(cluster.run("oc get events -o name --field-selector=reason=FailedCreate")?, "")?;
+        same(cluster.run("oc get events -o name --field-selector=reason=FailedScheduling")?, "")
     })
 }

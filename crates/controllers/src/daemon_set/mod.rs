@@ -2,10 +2,11 @@
 
 mod plan;
 mod pod;
+mod project;
 #[cfg(test)]
 mod tests;
 
-use evenkeel_cluster::{Cache, Cluster, Error, Key, selector};
+use evenkeel_cluster::{Cache, Cluster, Error, Key, conditions, selector};
 use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet, DaemonSetStatus};
@@ -14,6 +15,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use self::plan::{Failures, Observed, Step};
 use self::pod::Blueprint;
+use self::project::Projects;
 use crate::arrivals::Arrivals;
 use crate::history::{self, History, REVISION_LABEL};
 use crate::memory::Memory;
@@ -27,6 +29,7 @@ struct Controller {
     sets: Workloads<DaemonSet>,
     history: History,
     nodes: Cache<Node>,
+    projects: Projects,
     failures: Memory<Failures>,
 }
 
@@ -39,7 +42,8 @@ pub(crate) async fn run(cluster: &Cluster, arrivals: &Arrivals) {
         let sets = if old == new { Vec::new() } else { known.list() };
         sets.into_iter().map(|set| Key::of(&set.metadata))
     });
-    let this = Controller { sets, history, nodes, failures: Memory::default() };
+    let projects = Projects::follow(cluster, &sets.owners, &sets.queue).await;
+    let this = Controller { sets, history, nodes, projects, failures: Memory::default() };
     runner::work(&this.sets.queue, &|key| this.reconcile(key).boxed()).await;
 }
 
@@ -61,15 +65,20 @@ impl Controller {
             return Ok(None);
         };
         let latest = hash(&revisions.latest.metadata).unwrap_or(history::name(&revisions.latest));
-        let (blueprint, nodes, pods) =
+        let (mut blueprint, nodes, pods) =
             (Blueprint::new(&set.metadata, &spec.template, latest), self.nodes.list(), borrowed(&pods));
+        let mut conditions = set.status.as_ref().and_then(|status| status.conditions.clone());
+        match blueprint.confine(|own| self.projects.selector(&key.namespace, own)) {
+            Ok(()) => conditions::remove(&mut conditions, project::CONFLICT),
+            Err(why) => drop(conditions::set(&mut conditions, project::conflict(&why), evenkeel_cluster::now())),
+        }
         let observed = Observed::new(spec, &blueprint, &borrowed(&nodes), &pods, Timestamp::now());
         let step = self.failures.with(&set.metadata, |failures| observed.step(failures));
         let acted = self.act(&set, &blueprint, &step).await;
         let status = DaemonSetStatus {
             observed_generation: set.metadata.generation,
             collision_count: count(revisions.collisions),
-            conditions: set.status.as_ref().and_then(|status| status.conditions.clone()),
+            conditions,
             ..observed.counts()
         };
         patch::status(&self.sets.api, &set.metadata, set.status.as_ref(), &status).await?;

@@ -1,6 +1,7 @@
 //! A DaemonSet's pod, and the nodes that it belongs on.
 
 use evenkeel_cluster::{Kind, selector};
+use evenkeel_kinds::openshift::node_selector::Labels;
 use evenkeel_placement::{Demand, Load, Misfit, misfits};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{
@@ -52,6 +53,14 @@ impl Blueprint {
             tolerations.push(Toleration { key, effect, operator: Some("Exists".into()), ..Toleration::default() });
         }
         Self(pod)
+    }
+
+    /// Replaces the node selector with what admission will make of it. If that is a refusal, no node fits.
+    pub(super) fn confine<E>(&mut self, admit: impl FnOnce(Labels) -> Result<Labels, E>) -> Result<(), E> {
+        let mut spec = self.0.spec.take().unwrap_or_default();
+        spec.node_selector = Some(admit(spec.node_selector.take().unwrap_or_default())?);
+        self.0.spec = Some(spec);
+        Ok(())
     }
 
     pub(super) fn is_followed_by(&self, pod: &Pod) -> bool {
