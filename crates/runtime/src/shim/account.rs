@@ -1,5 +1,11 @@
 //! Turns a user's and a group's names into numbers, by the image's own account files.
 
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::rootfs::MAX_TABLE_BYTES;
 use crate::error::{Error, Result};
 use crate::spec::User;
 
@@ -10,6 +16,29 @@ pub(super) struct Account {
     /// Never empty: given no groups, libcontainer would leave the process with ours.
     pub(super) groups: Vec<u32>,
     pub(super) home: String,
+    /// Whether the image's `/etc/passwd` has it.
+    is_listed: bool,
+}
+
+impl Account {
+    /// Gives a user that the image doesn't know an entry in `passwd`, since many programs fail without a name.
+    ///
+    /// An image that lets the user write that file adds an entry of its own, which ours would hide.
+    pub(super) fn enrol(&self, passwd: &Path, env: &[String]) -> std::io::Result<()> {
+        let Some(file) = passwd.metadata().ok().filter(|it| it.is_file() && it.len() < MAX_TABLE_BYTES) else {
+            return Ok(());
+        };
+        let rights = [(file.uid() == self.uid, 0o200), (self.groups.contains(&file.gid()), 0o020), (true, 0o002)];
+        if self.is_listed || self.uid == 0 || rights.iter().any(|(applies, bit)| *applies && file.mode() & bit != 0) {
+            return Ok(());
+        }
+        let home = env.iter().rev().find_map(|entry| entry.strip_prefix("HOME="));
+        let home = home.filter(|it| it.starts_with('/') && !it.contains(|c: char| c == ':' || c.is_control()));
+        let (Self { uid, gid, .. }, home) = (self, home.unwrap_or(&self.home));
+        let gap = if std::fs::read(passwd)?.last().is_none_or(|last| *last == b'\n') { "" } else { "\n" };
+        let entry = format!("{gap}{uid}:x:{uid}:{gid}:{uid} user:{home}:/sbin/nologin\n");
+        File::options().append(true).open(passwd)?.write_all(entry.as_bytes())
+    }
 }
 
 /// The kernel reads -1 as "stay as you are", which here is root.
@@ -33,6 +62,7 @@ pub(super) fn resolve(user: &User, passwd: &str, group: &str) -> Result<Account>
         return Err(Error::UnusableUser(user.user.clone()));
     }
     let entry = entries(passwd).find(|(name, uid, _)| number.map_or(*name == user.user, |number| number == *uid));
+    let is_listed = entry.is_some();
     let (name, uid, fields) = match entry {
         Some(entry) => entry,
         None => ("", number.or((user.user == "root").then_some(0)).ok_or(unknown("/etc/passwd", &user.user))?, vec![]),
@@ -51,7 +81,7 @@ pub(super) fn resolve(user: &User, passwd: &str, group: &str) -> Result<Account>
     groups.sort_unstable();
     groups.dedup();
     let home = fields.get(2).filter(|home| !home.is_empty()).unwrap_or(if uid == 0 { &"/root" } else { &"/" });
-    Ok(Account { uid, gid, groups, home: (*home).to_owned() })
+    Ok(Account { uid, gid, groups, home: (*home).to_owned(), is_listed })
 }
 
 #[cfg(test)]
@@ -81,5 +111,24 @@ mod tests {
         }
         let strict = User { user: "web".into(), extra_groups: vec![9], ignore_image_groups: true, group: None };
         assert_eq!(resolve(&strict, passwd, group).unwrap().groups, [9, 102]);
+    }
+
+    #[test]
+    fn only_an_unknown_user_who_cant_add_itself_is_enrolled() {
+        use std::os::unix::fs::PermissionsExt;
+        let (folder, known) = (tempfile::tempdir().unwrap(), "web:x:101:0::/:");
+        let passwd = folder.path().join("passwd");
+        for (user, mode, home, added) in [
+            ("70000", 0o644, "HOME=/opt", "\n70000:x:70000:0:70000 user:/opt:/sbin/nologin\n"),
+            ("70000", 0o644, "HOME=/\nroot::0:0::/", "\n70000:x:70000:0:70000 user:/:/sbin/nologin\n"),
+            ("70000", 0o666, "", ""),
+            ("101", 0o644, "", ""),
+        ] {
+            std::fs::write(&passwd, known).unwrap();
+            std::fs::set_permissions(&passwd, PermissionsExt::from_mode(mode)).unwrap();
+            let account = resolve(&User { user: user.into(), ..User::default() }, known, "").unwrap();
+            account.enrol(&passwd, &[home.into()]).unwrap();
+            assert_eq!(std::fs::read_to_string(&passwd).unwrap(), format!("{known}{added}"), "{user} {mode:o}");
+        }
     }
 }

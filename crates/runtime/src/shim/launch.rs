@@ -1,6 +1,7 @@
 //! Starts a container's process from a short-lived child of the shim.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
 use libcontainer::container::builder::ContainerBuilder;
 use libcontainer::syscall::syscall::SyscallType;
@@ -48,6 +49,7 @@ fn start(folder: &Folder, cgroup: &Cgroup) -> Result<(i32, Vec<OwnedFd>)> {
     let (passwd, group) =
         rootfs::within(&root, || (rootfs::read_table("/etc/passwd"), rootfs::read_table("/etc/group")))?;
     let account = account::resolve(&spec.user, &passwd, &group)?;
+    rootfs::within(&root, || account.enrol(Path::new("/etc/passwd"), &spec.env))?.to("add the user to /etc/passwd")?;
     cgroup.create(&spec)?;
     let joined = processes::namespace(folder, &spec.processes)?;
     folder.write(oci::CONFIG, &oci::config(&spec, &account, &root, cgroup, joined.as_ref())?)?;

@@ -20,7 +20,7 @@ use crate::{mounts, sys};
 
 /// What the container has written over its image.
 pub(super) const CHANGES: &str = "changes";
-const MAX_TABLE_BYTES: u64 = 4 << 20;
+pub(super) const MAX_TABLE_BYTES: u64 = 4 << 20;
 
 /// Mounts the image and returns where. Leaves the spec's mounts in order, with their sub-paths resolved.
 pub(super) fn assemble(folder: &Folder, spec: &mut Spec) -> Result<PathBuf> {
