@@ -13,27 +13,32 @@ use crate::{parity, tools};
 
 const E2E_PROGRAMS: &[&str] = &["oc", "kubectl", "dbus-daemon", "etcd", "iptables-nft", "nft", "openssl", "script"];
 
-/// Unit tests that read files from beside the checkout: the start of their names, and what they read.
-const SAMPLE_TESTS: &[(&str, &str)] =
-    &[("schema::codec::protobuf::tests::upstream_samples", "../shared/samples/protobuf")];
+/// Tests that read files from beside the checkout: the start of their names, and what they read.
+const SAMPLE_TESTS: &[(&str, &str)] = &[
+    ("schema::codec::protobuf::tests::upstream_samples", "../shared/samples/protobuf"),
+    ("e2e::published_templates::", "../shared/samples/templates"),
+];
 
 /// What a test needs of the machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Needs {
     Nothing,
-    Samples(&'static str),
+    /// A folder of samples that isn't there.
+    Absent(&'static str),
     Root,
     Sandbox,
 }
 
 fn needs(name: &str) -> Needs {
-    if name.starts_with("e2e::") {
+    let samples = SAMPLE_TESTS.iter().find(|(start, _)| name.starts_with(start));
+    if let Some((_, folder)) = samples.filter(|(_, folder)| !evenkeel_e2e::root().join(folder).exists()) {
+        Needs::Absent(folder)
+    } else if name.starts_with("e2e::") {
         Needs::Sandbox
     } else if name.contains("::privileged::") {
         Needs::Root
     } else {
-        let samples = SAMPLE_TESTS.iter().find(|(start, _)| name.starts_with(start));
-        samples.map_or(Needs::Nothing, |(_, folder)| Needs::Samples(folder))
+        Needs::Nothing
     }
 }
 
@@ -106,11 +111,10 @@ impl Runner<'_> {
         for (needs, tests) in groups {
             let (label, mut command) = match needs {
                 Needs::Nothing => ("", Ok(Command::new(&executable.path))),
-                Needs::Samples(folder) if !evenkeel_e2e::root().join(folder).exists() => {
+                Needs::Absent(folder) => {
                     self.report.without_input.push(format!("{package}, samples: {folder} is absent"));
                     continue;
                 }
-                Needs::Samples(_) => (", samples", Ok(Command::new(&executable.path))),
                 Needs::Root => (", privileged", self.as_root(&executable.path, &[])),
                 Needs::Sandbox => ("", self.as_root(&executable.path, e2e)),
             };

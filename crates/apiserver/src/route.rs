@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_kinds::openshift::{deployment_config, template};
 use evenkeel_kinds::{Subresource, devices};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -140,6 +141,14 @@ fn resolve(server: &Server, verb: Verb, target: &Target) -> Result<(Arc<Resource
 
 async fn dispatch(call: &Call, verb: Verb, mut parts: Parts, body: Body) -> Result<Response, Failure> {
     match (call.subresource, verb) {
+        (Some(Subresource::Instantiate), _) => Box::pin(special::rollout::instantiate(call, body)).await,
+        (Some(Subresource::Rollback), _) => Box::pin(special::rollout::rollback(call, body)).await,
+        (Some(Subresource::Log), _) if call.resource.group == deployment_config::GROUP => {
+            Box::pin(special::rollout::log::read(call)).await
+        }
+        _ if &*call.resource.collection == template::PROCESSED => {
+            Box::pin(special::template::process(call, body)).await
+        }
         (Some(Subresource::Log), _) => Box::pin(special::streams::logs(call, parts.extensions.remove())).await,
         (Some(Subresource::Attach | Subresource::Exec), _) => {
             Box::pin(special::streams::command(call, parts.extensions.remove())).await

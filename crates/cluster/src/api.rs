@@ -1,9 +1,11 @@
 //! Requests for one kind. Nothing here is generic over the kind, so a new kind adds no code.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use http::Method;
 use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use k8s_openapi::api::authentication::v1::UserInfo;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -30,6 +32,7 @@ pub struct Api {
     metadata_only: bool,
     /// What lists and watches ask for with `view=`, unless it is empty.
     view: &'static str,
+    impersonation: Option<Arc<HeaderMap>>,
 }
 
 /// The body of a successful answer.
@@ -66,7 +69,7 @@ impl Page {
 
 impl Api {
     pub(crate) fn new(cluster: Cluster, kind: Kind) -> Self {
-        Self { cluster, kind, metadata_only: false, view: "" }
+        Self { cluster, kind, metadata_only: false, view: "", impersonation: None }
     }
 
     pub(crate) fn viewing(self, view: &'static str) -> Self {
@@ -79,6 +82,24 @@ impl Api {
         Self { metadata_only: true, ..self }
     }
 
+    /// Makes every call with the rights of `user`, and no others.
+    pub fn acting_as(self, user: &UserInfo) -> Result<Self, Error> {
+        let mut parts = vec![("user".to_owned(), user.username.as_deref().unwrap_or_default())];
+        parts.extend(user.uid.iter().map(|uid| ("uid".to_owned(), uid.as_str())));
+        parts.extend(user.groups.iter().flatten().map(|group| ("group".to_owned(), group.as_str())));
+        for (key, values) in user.extra.iter().flatten() {
+            let part = format!("extra-{}", utf8_percent_encode(key, NON_ALPHANUMERIC));
+            parts.extend(values.iter().map(|value| (part.clone(), value.as_str())));
+        }
+        let mut headers = HeaderMap::new();
+        for (part, value) in parts {
+            let name = HeaderName::try_from(format!("impersonate-{part}")).map_err(http::Error::from)?;
+            let value = HeaderValue::from_bytes(value.as_bytes()).map_err(http::Error::from)?;
+            headers.try_append(name, value).map_err(http::Error::from)?;
+        }
+        Ok(Self { impersonation: Some(Arc::new(headers)), ..self })
+    }
+
     pub fn kind(&self) -> &Kind {
         &self.kind
     }
@@ -86,7 +107,7 @@ impl Api {
     /// Reads the live object, or `None` if there is none.
     pub async fn get(&self, key: &Key) -> Result<Option<Reply>, Error> {
         let request = http::Request::get(self.path(key, "")).header(ACCEPT, self.accept(METADATA)).body(Vec::new())?;
-        match self.cluster.send(request).await {
+        match self.send(request).await {
             Ok(body) => Ok(Some(Reply(body))),
             Err(error) if error.is_not_found() => Ok(None),
             Err(error) => Err(error),
@@ -96,14 +117,14 @@ impl Api {
     /// Reads a subresource, such as `scale`.
     pub async fn get_subresource(&self, key: &Key, subresource: &str) -> Result<Reply, Error> {
         let request = http::Request::get(self.path(key, subresource)).header(ACCEPT, JSON).body(Vec::new())?;
-        Ok(Reply(self.cluster.send(request).await?))
+        Ok(Reply(self.send(request).await?))
     }
 
     /// Reads a page of live objects. An empty `namespace`, `fields` or `page` means all, all and the first.
     pub async fn list(&self, namespace: &str, fields: &str, page: &str) -> Result<Page, Error> {
         let query = [("limit", PAGE_SIZE), ("fieldSelector", fields), ("continue", page)];
         let request = self.read_request(namespace, &query, METADATA_LIST)?;
-        Reply(self.cluster.send(request).await?).decode()
+        Reply(self.send(request).await?).decode()
     }
 
     pub async fn create(&self, namespace: &str, object: &Value) -> Result<Reply, Error> {
@@ -162,11 +183,16 @@ impl Api {
         self.cluster.client()
     }
 
+    async fn send(&self, mut request: http::Request<Vec<u8>>) -> Result<String, Error> {
+        request.headers_mut().extend(self.impersonation.as_deref().cloned().unwrap_or_default());
+        self.cluster.send(request).await
+    }
+
     async fn write(&self, method: Method, path: String, content_type: &str, body: &Value) -> Result<Reply, Error> {
         let request = http::Request::builder().method(method).uri(path);
         let request =
             request.header(CONTENT_TYPE, content_type).header(ACCEPT, JSON).body(serde_json::to_vec(body)?)?;
-        let reply = Reply(self.cluster.send(request).await?);
+        let reply = Reply(self.send(request).await?);
         if let Ok(written) = reply.decode::<Written>()
             && written.kind == self.kind.kind
             && let Ok(revision) = written.metadata.resource_version.parse()

@@ -66,7 +66,8 @@ pub(crate) async fn resolve(cluster: &Cluster, api_version: &str, kind: &str) ->
     for (root, version) in versions {
         let mut served = Served::default();
         served.add(&version, get(cluster, &format!("/{root}/{version}")).await?, &[]);
-        if let Some(found) = served.kinds.into_iter().find(|it| it.kind == kind) {
+        // Templates come after `processedtemplates`, which has the same kind.
+        if let Some(found) = served.kinds.into_iter().rfind(|it| it.kind == kind) {
             return Ok(Some(found));
         }
     }

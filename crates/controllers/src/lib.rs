@@ -10,6 +10,7 @@ mod certificates;
 mod cron_job;
 mod daemon_set;
 mod deployment;
+mod deployment_config;
 mod discovery;
 mod disruption;
 mod endpoints;
@@ -35,6 +36,7 @@ mod scale;
 mod service_ca;
 mod stateful_set;
 mod storage;
+mod template_instance;
 #[cfg(test)]
 mod testing;
 mod workload;
@@ -83,6 +85,8 @@ const CONTROLLERS: &[(&str, Start)] = &[
     ("replication controllers", |cluster, config| {
         replica_set::run::<ReplicationController>(cluster, &config.arrivals).boxed()
     }),
+    ("deployment configs", |cluster, _| deployment_config::run(cluster).boxed()),
+    ("template instances", |cluster, _| template_instance::run(cluster).boxed()),
     ("stateful sets", |cluster, config| stateful_set::run(cluster, &config.arrivals).boxed()),
     ("daemon sets", |cluster, config| daemon_set::run(cluster, &config.arrivals).boxed()),
     ("cron jobs", |cluster, _| cron_job::run(cluster).boxed()),

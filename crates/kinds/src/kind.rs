@@ -73,10 +73,12 @@ pub enum Subresource {
     Eviction,
     Exec,
     Finalize,
+    Instantiate,
     Log,
     PortForward,
     Proxy,
     Resize,
+    Rollback,
     Scale,
     Status,
     Token,
@@ -116,6 +118,11 @@ pub trait Rules: Send + Sync {
     fn fill(&self, object: &mut Value, _nulls: Nulls) -> Result<(), Mismatch> {
         self.defaults(object);
         Ok(())
+    }
+
+    /// For a kind with the `status` subresource: undoes what a write to the object itself did to its status.
+    fn keep_status(&self, object: &mut Value, old: &Value) {
+        object.copy_from(old, "status");
     }
 
     /// Sets what the server decides and drops what can't be asked for, before validation.
@@ -259,6 +266,8 @@ impl Kind {
             Subresource::Exec => Some(crate::core::connect_options(self, "Exec")),
             Subresource::PortForward => Some(crate::core::connect_options(self, "PortForward")),
             Subresource::Proxy => Some(crate::core::connect_options(self, "Proxy")),
+            Subresource::Instantiate => Some(crate::openshift::deployment_config::requests::instantiation()),
+            Subresource::Rollback => Some(crate::openshift::deployment_config::requests::rollback()),
             Subresource::Scale => Some(autoscaling::scale()),
             Subresource::Token => Some(crate::authentication::token_request()),
             Subresource::Finalize | Subresource::Log | Subresource::Status => None,
@@ -319,10 +328,12 @@ impl Subresource {
             Self::Eviction => "eviction",
             Self::Exec => "exec",
             Self::Finalize => "finalize",
+            Self::Instantiate => "instantiate",
             Self::Log => "log",
             Self::PortForward => "portforward",
             Self::Proxy => "proxy",
             Self::Resize => "resize",
+            Self::Rollback => "rollback",
             Self::Scale => "scale",
             Self::Status => "status",
             Self::Token => "token",
@@ -334,7 +345,7 @@ impl Subresource {
             Self::Approval => &["get", "patch", "update"],
             Self::Binding | Self::Token => &["create"],
             Self::EphemeralContainers | Self::Resize => &["get", "patch", "update"],
-            Self::Eviction => &["create"],
+            Self::Eviction | Self::Instantiate | Self::Rollback => &["create"],
             Self::Attach | Self::Exec | Self::PortForward => &["create", "get"],
             Self::Proxy => &["create", "delete", "get", "patch", "update"],
             Self::Finalize => &["update"],

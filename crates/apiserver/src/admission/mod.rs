@@ -19,6 +19,7 @@ mod quota;
 mod runtime_class;
 mod service;
 mod singleton;
+mod template_instance;
 
 use serde_json::Value;
 use tokio::sync::MutexGuard;
@@ -28,6 +29,7 @@ pub(crate) use dynamic::{Configuration, admit_request};
 pub(crate) use namespace::{hold_back_creations, hold_namespace_open};
 pub(crate) use quota::charge;
 pub(crate) use service::{Allocated, delete_endpoints};
+pub(crate) use template_instance::check_requester;
 
 use crate::access::escalation;
 use crate::call::Call;

@@ -11,7 +11,8 @@ use crate::failure::Failure;
 use crate::server::Server;
 use crate::stored;
 
-const TEXTS: &[&str] = &[include_str!("roles.txt"), include_str!("constraint_roles.txt")];
+const TEXTS: &[&str] =
+    &[include_str!("roles.txt"), include_str!("constraint_roles.txt"), include_str!("template_roles.txt")];
 const READ: [&str; 3] = ["get", "list", "watch"];
 const WRITE: [&str; 5] = ["create", "delete", "deletecollection", "patch", "update"];
 

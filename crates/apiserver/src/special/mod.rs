@@ -7,8 +7,10 @@ mod node;
 pub(crate) mod proxy;
 mod replacement;
 pub(crate) mod review;
+pub(crate) mod rollout;
 pub(crate) mod scale;
 pub(crate) mod streams;
+pub(crate) mod template;
 pub(crate) mod token;
 pub(crate) mod usage;
 

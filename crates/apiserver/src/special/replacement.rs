@@ -2,6 +2,7 @@
 
 use evenkeel_acknowledge::replacement::{CONDITION, REQUESTED, STARTING};
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::deployment_config;
 use evenkeel_schema::time;
 use http::Request;
 use http::header::CONTENT_TYPE;
@@ -72,10 +73,8 @@ fn is_replaceable(server: &Server, pod: &Value) -> Result<bool, Failure> {
     if !serves || node["spec"]["unschedulable"] != true || has_host_port(spec) {
         return Ok(false);
     }
-    let set = controller(server, pod, "replicasets.apps")?;
-    let strategy = &controller(server, &set, "deployments.apps")?["spec"]["strategy"];
-    let surge = &strategy["rollingUpdate"]["maxSurge"];
-    if strategy["type"] != "RollingUpdate" || *surge == 0 || *surge == "0%" {
+    let surge = surge(server, pod)?;
+    if surge.is_null() || surge == 0 || surge == "0%" {
         return Ok(false);
     }
     for name in spec["volumes"].items().iter().filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str()) {
@@ -85,6 +84,20 @@ fn is_replaceable(server: &Server, pod: &Value) -> Result<bool, Failure> {
         }
     }
     Ok(true)
+}
+
+/// The `maxSurge` of the pod's Deployment or DeploymentConfig, if that is rolling, or else null.
+fn surge(server: &Server, pod: &Value) -> Result<Value, Failure> {
+    for (sets, workloads, rolling, parameters) in [
+        ("replicasets.apps", "deployments.apps", "RollingUpdate", "rollingUpdate"),
+        ("replicationcontrollers", deployment_config::COLLECTION, "Rolling", "rollingParams"),
+    ] {
+        let workload = controller(server, &controller(server, pod, sets)?, workloads)?;
+        if workload["spec"]["strategy"]["type"] == rolling {
+            return Ok(workload["spec"]["strategy"][parameters]["maxSurge"].clone());
+        }
+    }
+    Ok(Value::Null)
 }
 
 fn has_host_port(spec: &Value) -> bool {

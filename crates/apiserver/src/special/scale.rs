@@ -1,6 +1,7 @@
 //! `scale`: any workload's replica count, seen as an object of its own.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::deployment_config;
 use evenkeel_kinds::selector::Selector;
 use evenkeel_schema::apply::Managers;
 use http::StatusCode;
@@ -73,7 +74,8 @@ pub(crate) fn set_replicas(resource: &Resource, workload: &mut Value, scale: &Va
 }
 
 pub(crate) fn scale_of(resource: &Resource, workload: &Value) -> Value {
-    let read = if resource.group.is_empty() { Selector::from_map } else { Selector::from_object };
+    let selects_by_map = matches!(resource.group.as_str(), "" | deployment_config::GROUP);
+    let read = if selects_by_map { Selector::from_map } else { Selector::from_object };
     let (present, selector) = match resource.rules.scale_paths() {
         Some(paths) => {
             (find(workload, &paths.present), paths.selector.as_ref().map(|it| find(workload, it).text().into()))

@@ -18,6 +18,7 @@ mod properties;
 mod proxy;
 mod quota;
 mod reads;
+mod templates;
 mod tenancy;
 mod versions;
 mod webhooks;

@@ -62,7 +62,7 @@ pub(super) fn prepare(call: &Call, object: &mut Value, old: Option<&Value>) -> R
         (Some(Subresource::Finalize), Some(old)) => object.copy_from(old, "status"),
         _ => {
             if let Some(old) = old.filter(|_| kind.has(Subresource::Status)) {
-                object.copy_from(old, "status");
+                kind.rules.keep_status(object, old);
             }
             kind.rules.prepare(object, old, &mut context);
         }

@@ -52,6 +52,7 @@ pub(super) async fn insert(call: &Call, options: &Options, mut object: Value) ->
     object["metadata"]["name"].text().clone_into(&mut call.notes.created.lock());
     admitted?;
     admission::name_requester(call, &mut object);
+    admission::check_requester(call, &mut object)?;
     let metadata = &mut object["metadata"];
     for field in ["resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
         metadata.unset(field);

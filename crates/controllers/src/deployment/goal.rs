@@ -5,11 +5,11 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 /// Counts of pods are `i64` throughout, so that no sum of the API's `i32`s overflows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Goal {
-    pub(super) replicas: i64,
-    pub(super) surge: i64,
-    pub(super) unavailable: i64,
-    pub(super) recreate: bool,
+pub(crate) struct Goal {
+    pub(crate) replicas: i64,
+    pub(crate) surge: i64,
+    pub(crate) unavailable: i64,
+    pub(crate) recreate: bool,
 }
 
 impl Goal {
@@ -17,21 +17,29 @@ impl Goal {
         let replicas = i64::from(spec.replicas.unwrap_or(1)).max(0);
         let strategy = spec.strategy.as_ref();
         if strategy.is_some_and(|strategy| strategy.type_.as_deref() == Some("Recreate")) {
-            return Self { replicas, surge: 0, unavailable: 0, recreate: true };
+            return Self::recreating(replicas);
         }
         let rolling = strategy.and_then(|strategy| strategy.rolling_update.as_ref());
-        let surge = (hundredths(rolling.and_then(|it| it.max_surge.as_ref()), replicas) + 99) / 100;
-        let unavailable = hundredths(rolling.and_then(|it| it.max_unavailable.as_ref()), replicas) / 100;
+        let surge = rolling.and_then(|it| it.max_surge.as_ref());
+        Self::rolling(replicas, surge, rolling.and_then(|it| it.max_unavailable.as_ref()))
+    }
+
+    pub(crate) fn recreating(replicas: i64) -> Self {
+        Self { replicas, surge: 0, unavailable: 0, recreate: true }
+    }
+
+    pub(crate) fn rolling(replicas: i64, surge: Option<&IntOrString>, unavailable: Option<&IntOrString>) -> Self {
+        let (surge, unavailable) = ((hundredths(surge, replicas) + 99) / 100, hundredths(unavailable, replicas) / 100);
         // Rounding may leave both at zero, and then nothing could move.
         let unavailable = if surge == 0 { unavailable.max(1) } else { unavailable };
         Self { replicas, surge: surge.min(i32::MAX.into()), unavailable: unavailable.min(replicas), recreate: false }
     }
 
-    pub(super) fn most(self) -> i64 {
+    pub(crate) fn most(self) -> i64 {
         self.replicas + self.surge
     }
 
-    pub(super) fn least_available(self) -> i64 {
+    pub(crate) fn least_available(self) -> i64 {
         self.replicas - self.unavailable
     }
 }

@@ -1,11 +1,11 @@
 //! Rolls Deployments out through ReplicaSets.
 
-mod goal;
+pub(crate) mod goal;
 mod plan;
 mod revision;
 #[cfg(test)]
 mod simulation;
-mod sizing;
+pub(crate) mod sizing;
 mod status;
 #[cfg(test)]
 mod tests;

@@ -10,11 +10,11 @@ use crate::replica_set::plan::replicas;
 
 /// One ReplicaSet's numbers. Slices of these run from the oldest revision to the latest.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Size {
+pub(crate) struct Size {
     /// Its `spec.replicas`: all that this module changes.
-    pub(super) wanted: i64,
-    pub(super) present: i64,
-    pub(super) available: i64,
+    pub(crate) wanted: i64,
+    pub(crate) present: i64,
+    pub(crate) available: i64,
     /// The Deployment's replicas when it was last sized.
     pub(super) sized_for: Option<i64>,
     /// The same, with the surge.
@@ -22,7 +22,7 @@ pub(super) struct Size {
 }
 
 impl Size {
-    pub(super) fn of(set: &ReplicaSet) -> Self {
+    pub(crate) fn of(set: &ReplicaSet) -> Self {
         let status = set.status.as_ref();
         Self {
             wanted: replicas(set).into(),
@@ -34,7 +34,7 @@ impl Size {
     }
 
     /// Available pods that aren't about to be removed.
-    fn serving(&self) -> i64 {
+    pub(crate) fn serving(&self) -> i64 {
         self.available.min(self.wanted)
     }
 }
@@ -45,7 +45,7 @@ pub(super) fn was_scaled(goal: Goal, sizes: &[Size]) -> bool {
 }
 
 /// One step of a rolling update: the new set grows into the surge, and the old shrink as availability allows.
-pub(super) fn roll(goal: Goal, old: &mut [Size], new: &mut Size) {
+pub(crate) fn roll(goal: Goal, old: &mut [Size], new: &mut Size) {
     let occupied: i64 = old.iter().chain([&*new]).map(|size| size.wanted.max(size.present)).sum();
     new.wanted = goal.replicas.min(new.wanted + (goal.most() - occupied).max(0));
 

@@ -10,6 +10,7 @@ use evenkeel_cluster::conditions::pod_is_ready;
 use evenkeel_cluster::{
     Cache, Change, Cluster, Error, Key, Observer, Queue, Recorder, Typed, now, reference, selector,
 };
+use evenkeel_kinds::openshift::deployment_config;
 use futures::FutureExt;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1::{Pod, ReplicationController};
@@ -148,6 +149,8 @@ impl Controller<'_> {
             pods.iter().filter_map(|pod| controller(&pod.metadata)).map(|it| (&it.uid, it)).collect();
         let mut sizes = BTreeMap::new();
         for owner in owners.into_values() {
+            let config = self.config_above(namespace, owner);
+            let owner = config.as_ref().unwrap_or(owner);
             let (uid, size) = match self.built_in_size(namespace, owner) {
                 Some((uid, size)) => (uid, size.unwrap_or(1)),
                 None => {
@@ -162,6 +165,12 @@ impl Controller<'_> {
             sizes.insert(uid, i64::from(size));
         }
         Ok(sizes.values().sum())
+    }
+
+    /// All ReplicationControllers of a DeploymentConfig are one workload.
+    fn config_above(&self, namespace: &str, owner: &OwnerReference) -> Option<OwnerReference> {
+        let rollout = cached(&self.replication_controllers, namespace, owner)?;
+        controller(&rollout.metadata).filter(|parent| parent.kind == deployment_config::KIND).cloned()
     }
 
     /// The uid and size of a workload that the caches know. All ReplicaSets of a Deployment are one workload.

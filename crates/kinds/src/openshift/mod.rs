@@ -1,9 +1,11 @@
 //! The groups that OpenShift adds to Kubernetes.
 
 pub mod config;
+pub mod deployment_config;
 pub mod node_selector;
 pub mod security;
 pub mod service_ca;
+pub mod template;
 
 use crate::Kind;
 
@@ -12,6 +14,6 @@ pub const VERSION: &str = "4.21.0";
 
 /// `config` is last, so that a bare `projects` or `ingresses` means the everyday kind of that name.
 pub(crate) fn kinds() -> Vec<Kind> {
-    let groups = [security::kinds(), config::kinds()];
+    let groups = [deployment_config::kinds(), security::kinds(), template::kinds(), config::kinds()];
     groups.into_iter().flatten().collect()
 }

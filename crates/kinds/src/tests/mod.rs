@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{Context, Kind, built_in};
 
+mod deployment_configs;
 mod networking;
 mod policy;
 mod storage;

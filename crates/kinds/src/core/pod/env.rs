@@ -29,7 +29,7 @@ const RESOURCES: &[&str] = &[
 
 const BYTE_DIVISORS: &[&str] = &["1", "1k", "1M", "1G", "1T", "1P", "1E", "1Ki", "1Mi", "1Gi", "1Ti", "1Pi", "1Ei"];
 
-pub(super) fn validate(container: &At) {
+pub(crate) fn validate(container: &At) {
     for variable in container.each("env") {
         variable.get("name").must(names::env_name);
         if let Some(from) = variable.some("valueFrom") {

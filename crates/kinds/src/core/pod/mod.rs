@@ -22,6 +22,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub(crate) use advice::{advise as advise_template, node_label as advise_on_node_label};
+pub(crate) use env::validate as validate_env;
 pub(crate) use probe::port_or_name;
 pub(crate) use scheduling::{node_selector, tolerations};
 

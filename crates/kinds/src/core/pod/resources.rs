@@ -80,7 +80,7 @@ fn list(list: &At) {
 }
 
 /// A `ResourceRequirements`.
-pub(super) fn validate(resources: &At, spec: &At) {
+pub(crate) fn validate(resources: &At, spec: &At) {
     let (limits, requests) = (resources.get("limits"), resources.get("requests"));
     list(&limits);
     list(&requests);
