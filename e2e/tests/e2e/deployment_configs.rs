@@ -40,7 +40,10 @@ fn rolling_out_back_and_off_a_node_fails_no_request() -> Result<()> {
             cluster.run("oc rollout status dc/web")?;
             same(cluster.run("oc logs dc/web")?, format!("serving {word}"))
         };
+        cluster.run("oc rollout pause dc/web")?;
         cluster.run("oc set env dc/web WORD=two")?;
+        holds(&cluster.refused("oc rollout status dc/web")?, &["is paused"])?;
+        cluster.run("oc rollout resume dc/web")?;
         serves("two")?;
         cluster.run("oc scale dc/web --replicas=1")?;
         // Without a trigger, only what is asked for is rolled out.
