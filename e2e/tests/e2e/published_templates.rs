@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, holds, same, with_evenkeel};
 
 const NOT_YET_SERVED: [&str; 2] = ["BuildConfig", "ImageStream"];
+/// Its Deployment has a DeploymentConfig's form of selector, which leaves an empty one. Kubernetes refuses that too.
+const FAULTY: (&str, &str) = ("dancer-mysql-example.json", r#"The Deployment "database" is invalid: spec.selector"#);
 
 fn folder() -> PathBuf {
     evenkeel_e2e::root().join("../shared/samples/templates")
@@ -60,8 +62,10 @@ fn each_gives_what_oc_gives_and_its_objects_are_accepted() -> Result<()> {
                 let namespace = format!("sample-{index}");
                 objects.insert(0, json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
                 let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
-                let created = cluster.command(&format!("oc create -n {namespace} -f -")).input(&list)?.succeeds()?;
-                same(created.lines().count(), objects.len())
+                let created = cluster.command(&format!("oc create -n {namespace} -f -")).input(&list)?.outcome()?;
+                let refusals = usize::from(path.ends_with(FAULTY.0));
+                holds(&created.stderr, &[FAULTY.1][..refusals])?;
+                same(created.stdout.lines().count(), objects.len() - refusals).context(created.stderr)
             };
             check().with_context(|| path.display().to_string())?;
         }

@@ -1,6 +1,6 @@
 //! Templates and their instances, in the hands of an ordinary user.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use evenkeel_e2e::backend;
 use evenkeel_e2e::process::Run;
 use serde_json::{Value, json};
@@ -76,12 +76,12 @@ fn a_shared_template_becomes_an_application_that_oc_can_describe() -> Result<()>
         let listed = cluster.run("oc get all --as=ada")?;
         holds(&listed, &all)?;
         holds(&listed, &["route.route.openshift.io/web", "REVISION", "TRIGGERED BY"])?;
-        let status = cluster.run("oc status --as=ada")?;
+        let status = cluster.run("oc status --suggest --as=ada")?;
         holds(
             &status,
             &["In project shop", "http://web-shop.apps.localhost", "dc/web deploys", "#1 deployed", "2 pods"],
         )?;
-        same(status.contains("Unable to list"), false)?;
+        ensure!(!status.contains("Warnings:") && !status.contains("Errors:"), "{status}");
         holds(&cluster.run("oc describe dc/web --as=ada")?, &["Deployment #1 (latest)", "Complete"])?;
         holds(&cluster.run("oc version")?, &["Server Version: 4.21", "Kubernetes Version: v1.34"])?;
 
