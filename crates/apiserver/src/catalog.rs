@@ -38,11 +38,7 @@ pub(crate) struct Custom {
 
 impl Resource {
     pub(crate) fn new(kind: Kind) -> Self {
-        let collection = match kind.conversion.map(|conversion| conversion.group) {
-            None => kind.resource(),
-            Some("") => kind.plural.clone(),
-            Some(group) => format!("{}.{group}", kind.plural),
-        };
+        let collection = kind.conversion.map_or_else(|| kind.resource(), |conversion| conversion.collection.into());
         Self { api_version: kind.api_version(), collection: collection.into(), kind, custom: None }
     }
 
@@ -51,7 +47,9 @@ impl Resource {
     }
 
     pub(crate) fn verbs(&self) -> &'static [&'static str] {
-        if self.traits.review {
+        if let Some(verbs) = self.traits.verbs {
+            verbs
+        } else if self.traits.review {
             &["create"]
         } else if self.traits.computed {
             &["get", "list"]

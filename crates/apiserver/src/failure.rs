@@ -210,7 +210,7 @@ impl fmt::Display for Subject {
     }
 }
 
-fn describe_faults(faults: &[Fault]) -> String {
+pub(crate) fn describe_faults(faults: &[Fault]) -> String {
     match faults {
         [only] => only.to_string(),
         _ => format!("[{}]", faults.iter().map(Fault::to_string).collect::<Vec<_>>().join(", ")),

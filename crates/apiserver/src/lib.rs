@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `http` | Connections, URLs, bodies and responses |
 //! | `access` | Who is asking, and whether they may |
+//! | `login` | The OAuth server, which gives users their tokens |
 //! | `route` | Which code answers |
 //! | `read`, `write` | The verbs, once for every kind |
 //! | `admission` | The rules that depend on other objects |
@@ -26,6 +27,7 @@ mod definitions;
 mod discovery;
 mod failure;
 mod http;
+mod login;
 pub mod membership;
 mod operations;
 mod outbound;

@@ -10,6 +10,7 @@ use http::Request;
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use http_body_util::Full;
 use jiff::Timestamp;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::access::{Caller, User};
@@ -35,10 +36,40 @@ pub(crate) fn send(
     })
 }
 
+pub(crate) async fn merge(server: &Arc<Server>, path: &str, patch: &Value) -> Result<(), Failure> {
+    send(server, Request::patch(path).header(CONTENT_TYPE, "application/merge-patch+json"), patch).await
+}
+
+/// Creates a cluster-scoped object or, if it has a resource version, replaces that version.
+pub(crate) async fn save(server: &Arc<Server>, collection: &str, object: &Value) -> Result<(), Failure> {
+    let request = match object["metadata"].get("resourceVersion") {
+        Some(_) => Request::put(path_of(server, collection, object["metadata"]["name"].text())?),
+        None => Request::post(path_of(server, collection, "")?),
+    };
+    send(server, request, object).await
+}
+
+/// Deletes a cluster-scoped object.
+pub(crate) async fn delete(server: &Arc<Server>, collection: &str, name: &str) -> Result<(), Failure> {
+    let request = Request::delete(path_of(server, collection, name)?);
+    send(server, request, &json!({})).await
+}
+
+fn path_of(server: &Server, collection: &str, name: &str) -> Result<String, Failure> {
+    let resource = server.catalog.collection(collection).ok_or(Failure::NoSuchPath)?;
+    Ok(format!("{}/{}{}{}", resource.root(), resource.plural, if name.is_empty() { "" } else { "/" }, escaped(name)))
+}
+
+/// Text as one segment of a path.
+pub(crate) fn escaped(text: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
 /// Merges `patch` into the object at `path`, if that is still as `seen`. If it isn't, its change brings another look.
 pub(crate) async fn amend(server: &Arc<Server>, path: &str, seen: &Value, mut patch: Value) -> Result<(), Failure> {
     patch["metadata"].copy_from(&seen["metadata"], "resourceVersion");
-    match send(server, Request::patch(path).header(CONTENT_TYPE, "application/merge-patch+json"), &patch).await {
+    match merge(server, path, &patch).await {
         Err(Failure::Conflict(..) | Failure::NotFound(_)) => Ok(()),
         outcome => outcome,
     }

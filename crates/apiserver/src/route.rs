@@ -19,7 +19,7 @@ use crate::failure::Failure;
 use crate::http::{Body, Query, Request, Response, Target, respond};
 use crate::operations::{self, Exchange};
 use crate::server::Server;
-use crate::{acknowledgements, aggregation, discovery, membership, read, special, write};
+use crate::{acknowledgements, aggregation, discovery, login, membership, read, special, write};
 
 /// The longest that a request may take until its answer begins. Watches and streams go on after that.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -74,6 +74,10 @@ async fn answer(
     notes: Arc<Notes>,
 ) -> Result<Response, Failure> {
     let (mut parts, body) = request.into_parts();
+    if login::serves(parts.uri.path()) {
+        let address = exchange.admit_stranger().await?;
+        return login::answer(&server, &parts, address, &notes, body).boxed().await;
+    }
     let user = exchange.identify(&parts.headers)?;
     let query = Query::parse(parts.uri.query().unwrap_or_default());
     let Some(target) = Target::parse(parts.uri.path())? else {
@@ -140,6 +144,9 @@ fn resolve(server: &Server, verb: Verb, target: &Target) -> Result<(Arc<Resource
 }
 
 async fn dispatch(call: &Call, verb: Verb, mut parts: Parts, body: Body) -> Result<Response, Failure> {
+    if let Some(handler) = special::openshift::Handler::of(call, verb) {
+        return handler.answer(call, verb, body).boxed().await;
+    }
     match (call.subresource, verb) {
         (Some(Subresource::Instantiate), _) => Box::pin(special::rollout::instantiate(call, body)).await,
         (Some(Subresource::Rollback), _) => Box::pin(special::rollout::rollback(call, body)).await,

@@ -21,6 +21,7 @@ use crate::catalog::Catalog;
 use crate::definitions::{self, Definitions};
 use crate::discovery::Documents;
 use crate::http::{LocalService, listener};
+use crate::login::{Logins, inactivity};
 use crate::operations::Operations;
 use crate::outbound::Pool;
 use crate::stored::Summary;
@@ -87,6 +88,7 @@ pub(crate) struct Server {
     pub(crate) definitions: Definitions,
     pub(crate) remotes: Remotes,
     pub(crate) outbound: Pool,
+    pub(crate) logins: Logins,
     pub(crate) acknowledgements: Acknowledgements,
     /// Held from choosing a Service's address and ports, or a namespace's user IDs, until they are stored.
     pub(crate) allocating: tokio::sync::Mutex<()>,
@@ -125,6 +127,7 @@ impl ApiServer {
             definitions: Definitions::default(),
             remotes: Remotes::default(),
             outbound: Pool::default(),
+            logins: Logins::default(),
             acknowledgements: Acknowledgements::default(),
             allocating: tokio::sync::Mutex::default(),
             joining: tokio::sync::Mutex::default(),
@@ -138,6 +141,7 @@ impl ApiServer {
         tokio::join!(bootstrap::run(&server), aggregation::register(&server)).0?;
         server.started.store(true, Ordering::Relaxed);
         server.spawn(definitions::run(server.clone()));
+        server.spawn(inactivity::run(server.clone()));
         aggregation::start(&server);
         acknowledgements::start(&server);
 

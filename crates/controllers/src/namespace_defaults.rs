@@ -1,7 +1,9 @@
-//! Keeps the `default` ServiceAccount and the cluster's authority in every namespace.
+//! Keeps the default ServiceAccounts and the cluster's authority in every namespace.
 
 use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Queue};
+use evenkeel_kinds::openshift::project::ACCOUNTS;
 use futures::FutureExt;
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ServiceAccount};
 use serde_json::{Value, json};
 
@@ -9,28 +11,27 @@ use crate::ownership::is_deleting;
 use crate::runner::{self, Outcome, itself, trigger};
 use crate::{Config, patch};
 
-const ACCOUNT: &str = "default";
 const AUTHORITY: &str = "kube-root-ca.crt";
 
 struct Controller<'a> {
     cluster: &'a Cluster,
     pem: &'a str,
     namespaces: Cache<Namespace>,
-    accounts: Cache<ServiceAccount>,
+    /// One for each of [`ACCOUNTS`].
+    accounts: Vec<Cache<ServiceAccount>>,
     authorities: Cache<ConfigMap>,
 }
 
 pub(crate) async fn run(cluster: &Cluster, config: &Config) {
-    let [account, authority] = [ACCOUNT, AUTHORITY].map(|name| format!("metadata.name={name}"));
+    let named = |name: &str| format!("metadata.name={name}");
+    let (accounts, authority) = (ACCOUNTS.map(named), named(AUTHORITY));
+    let accounts: Vec<_> = accounts.iter().map(|fields| cluster.cache_where(fields)).collect();
     let (namespaces, accounts, authorities) =
-        tokio::join!(cluster.cache(), cluster.cache_where(&account), cluster.cache_where(&authority));
+        tokio::join!(cluster.cache(), join_all(accounts), cluster.cache_where(&authority));
     let this = Controller { cluster, pem: &config.root_ca_pem, namespaces, accounts, authorities };
     let queue = Queue::default();
-    let _triggers = [
-        trigger(&this.namespaces, &queue, itself),
-        trigger(&this.accounts, &queue, its_namespace),
-        trigger(&this.authorities, &queue, its_namespace),
-    ];
+    let _triggers = [trigger(&this.namespaces, &queue, itself), trigger(&this.authorities, &queue, its_namespace)];
+    let _of_accounts: Vec<_> = this.accounts.iter().map(|cache| trigger(cache, &queue, its_namespace)).collect();
     runner::work(&queue, &|key| this.reconcile(key).boxed()).await;
 }
 
@@ -43,15 +44,17 @@ impl Controller<'_> {
         if self.namespaces.get(&key).is_none_or(|namespace| is_deleting(&namespace.metadata)) {
             return Ok(None);
         }
-        let (account, authority) = tokio::join!(self.keep_account(&key.name), self.keep_authority(&key.name));
-        account.and(authority).map(|()| None)
+        let accounts = ACCOUNTS.into_iter().zip(&self.accounts);
+        let accounts: Vec<_> = accounts.map(|(name, cache)| self.keep_account(&key.name, name, cache)).collect();
+        let (accounts, authority) = tokio::join!(join_all(accounts), self.keep_authority(&key.name));
+        accounts.into_iter().collect::<Result<(), _>>().and(authority).map(|()| None)
     }
 
-    async fn keep_account(&self, namespace: &str) -> Result<(), Error> {
-        if self.accounts.get(&Key::new(namespace, ACCOUNT)).is_some() {
+    async fn keep_account(&self, namespace: &str, name: &str, cache: &Cache<ServiceAccount>) -> Result<(), Error> {
+        if cache.get(&Key::new(namespace, name)).is_some() {
             return Ok(());
         }
-        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": ACCOUNT}});
+        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}});
         self.cluster.api::<ServiceAccount>().create(namespace, &account).await.map(drop)
     }
 

@@ -18,10 +18,12 @@ mod pki;
 mod plan;
 mod process;
 mod status;
+mod target;
 #[cfg(test)]
 mod timing;
 mod token;
 mod up;
+mod user;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -68,6 +70,9 @@ enum Command {
     },
     /// Show the platform's processes
     Status,
+    /// Manage the users who log in with a password
+    #[command(subcommand)]
+    User(user::Command),
     /// Manage this node's images
     #[command(subcommand)]
     Image(image::Command),
@@ -110,6 +115,10 @@ fn run(cli: Cli) -> Result<ExitCode> {
             down::reset(&dir)?;
         }
         Command::Status => return status::run(&configured()?.0),
+        Command::User(command) => {
+            let (dir, file) = configured()?;
+            user::run(&dir, cli.data_dir.is_some() || file.data_dir.is_some(), &command)?;
+        }
         Command::Image(command) => image::run(&configured()?.0, command)?,
         Command::Process { .. } => return process::run(),
         Command::ServeDemo => demo::serve()?,

@@ -1,18 +1,16 @@
 //! `evenkeel token`.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, bail, ensure};
 use evenkeel_apiserver::membership::{self, token};
 use evenkeel_cluster::{Api, Cluster, Key, Metadata};
 use evenkeel_pki::JoinToken;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::json;
 
-use crate::data_dir::{DataDir, Found};
-use crate::{access, block_on, say};
+use crate::data_dir::DataDir;
+use crate::target::Target;
+use crate::{block_on, say};
 
 /// For this long after its end, a token is refused as expired rather than as unknown.
 const REMEMBERED: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -25,12 +23,8 @@ pub(crate) struct Flags {
     /// End a token instead. Its id is its second part
     #[arg(long, value_name = "TOKEN-OR-ID", conflicts_with = "ttl")]
     revoke: Option<String>,
-    /// The cluster to ask [default: that of --data-dir, of KUBECONFIG, or of this machine]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    target: Target,
     #[arg(long, hide = true)]
     server: bool,
 }
@@ -44,30 +38,13 @@ fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {
 pub(crate) fn run(dir: &DataDir, named: bool, flags: &Flags) -> Result<()> {
     ensure!(!flags.server, "--server is not supported: a cluster of this version has one server");
     let expires = Timestamp::now().checked_add(flags.ttl).context("--ttl is too long")?;
-    let kubeconfig = kubeconfig(dir, named, flags)?;
-    access::choose_cryptography();
     block_on(async {
-        let choice = KubeConfigOptions { context: flags.context.clone(), ..Default::default() };
-        let cluster = Cluster::new(kube::Config::from_custom_kubeconfig(kubeconfig, &choice).await?.try_into()?);
+        let cluster = flags.target.connect(dir, named).await?;
         match &flags.revoke {
             Some(token) => revoke(&cluster.api::<Secret>(), token).await,
             None => create(&cluster, expires).await.map(say).context("cannot make a token"),
         }
     })
-}
-
-fn kubeconfig(dir: &DataDir, named: bool, flags: &Flags) -> Result<Kubeconfig> {
-    if let Some(path) = &flags.kubeconfig {
-        return Ok(Kubeconfig::read_from(path)?);
-    }
-    let inherited = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
-    if !named && (inherited || flags.context.is_some() || !dir.path().exists()) {
-        return Kubeconfig::read().context("no cluster to ask: run this on the server, or set KUBECONFIG");
-    }
-    ensure!(dir.inspect()? == Found::Cluster, "there is no cluster in {dir}");
-    ensure!(!dir.membership().exists(), "{dir} is a worker's: run this on the server, or set --kubeconfig");
-    ensure!(dir.kubeconfig().exists(), "the cluster in {dir} is not running");
-    Ok(Kubeconfig::read_from(dir.kubeconfig())?)
 }
 
 async fn create(cluster: &Cluster, expires: Timestamp) -> Result<JoinToken> {

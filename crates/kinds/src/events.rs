@@ -37,7 +37,7 @@ pub(crate) fn kinds() -> Vec<Kind> {
         .short("ev")
         .traits(Traits { create_on_update: true, ..Traits::default() })
         .selectable(SELECTABLE);
-    vec![Kind { conversion: Some(Conversion { group: "", to_stored, from_stored }), ..kind }]
+    vec![Kind { conversion: Some(Conversion { collection: "events", to_stored, from_stored }), ..kind }]
 }
 
 fn to_stored(event: Value) -> Value {

@@ -37,8 +37,8 @@ pub struct Kind {
 /// canonical form.
 #[derive(Clone, Copy)]
 pub struct Conversion {
-    /// The stored kind's group.
-    pub group: &'static str,
+    /// The stored kind's resource, such as `events` or `roles.rbac.authorization.k8s.io`.
+    pub collection: &'static str,
     pub to_stored: fn(Value) -> Value,
     pub from_stored: fn(Value) -> Value,
 }
@@ -62,6 +62,8 @@ pub struct Traits {
     pub orphans_by_default: bool,
     /// It can only be got and listed. Nothing is stored.
     pub computed: bool,
+    /// Its verbs, where they don't follow from the above.
+    pub verbs: Option<&'static [&'static str]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -226,6 +228,10 @@ impl Kind {
 
     pub(crate) fn traits(self, traits: Traits) -> Self {
         Self { traits, ..self }
+    }
+
+    pub(crate) fn verbs(self, verbs: &'static [&'static str]) -> Self {
+        Self { traits: Traits { verbs: Some(verbs), ..self.traits }, ..self }
     }
 
     pub(crate) fn subresources(self, subresources: &[Subresource]) -> Self {

@@ -22,8 +22,8 @@ pub(crate) fn kinds() -> Vec<Kind> {
     ]
 }
 
-struct Role {
-    namespaced: bool,
+pub(crate) struct Role {
+    pub(crate) namespaced: bool,
 }
 
 impl Rules for Role {
@@ -50,8 +50,8 @@ impl Rules for Role {
     }
 }
 
-struct Binding {
-    namespaced: bool,
+pub(crate) struct Binding {
+    pub(crate) namespaced: bool,
 }
 
 impl Rules for Binding {

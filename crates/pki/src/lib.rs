@@ -1,10 +1,12 @@
-//! Authorities, certificates and signing keys. Every key is ECDSA P-256, which takes microseconds to make.
+//! Authorities, certificates, signing keys and passwords. Every key is ECDSA P-256, which takes microseconds to make.
 
 mod authority;
 mod join_token;
 mod node;
+pub mod password;
 mod peer;
 mod request;
+pub mod secret;
 mod service;
 mod tls;
 mod token;

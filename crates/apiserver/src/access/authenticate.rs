@@ -3,14 +3,15 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use evenkeel_kinds::openshift::oauth;
 use evenkeel_pki::{Binding, Peer};
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, HeaderValue};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::User;
 use super::token::{self, Token};
+use super::{User, login};
 use crate::failure::Failure;
 use crate::server::Server;
 
@@ -58,7 +59,10 @@ impl Caller {
             return if now.as_second() <= *expires { Ok(user.clone()) } else { Err(Failure::Unauthorized) };
         }
         let Some(header) = headers.get(AUTHORIZATION) else { return Ok(Arc::new(User::anonymous())) };
-        let checked = self.token(server, header).and_then(|it| it.user(server, &[token::ISSUER], now));
+        let checked = match oauth::object_name(bearer(header)) {
+            Some(name) => login::user(server, name, now),
+            None => self.token(server, header).and_then(|it| it.user(server, &[token::ISSUER], now)),
+        };
         checked.map_err(|why| {
             tracing::debug!("a token was refused: {why}");
             Failure::Unauthorized
@@ -69,10 +73,13 @@ impl Caller {
         if let Some((_, token)) = self.last_token.lock().as_ref().filter(|(last, _)| last == header) {
             return Ok(token.clone());
         }
-        let (scheme, text) = header.to_str().unwrap_or_default().split_once(' ').unwrap_or_default();
-        let text = if scheme.eq_ignore_ascii_case("bearer") { text.trim() } else { "" };
-        let token = Arc::new(Token::verify(server, text)?);
+        let token = Arc::new(Token::verify(server, bearer(header))?);
         *self.last_token.lock() = Some((header.clone(), token.clone()));
         Ok(token)
     }
+}
+
+fn bearer(header: &HeaderValue) -> &str {
+    let (scheme, text) = header.to_str().unwrap_or_default().split_once(' ').unwrap_or_default();
+    if scheme.eq_ignore_ascii_case("bearer") { text.trim() } else { "" }
 }

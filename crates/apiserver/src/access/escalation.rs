@@ -1,6 +1,8 @@
 //! Nobody can give, through a role or a binding, a right that they don't have.
 
+use evenkeel_kinds::Conversion;
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::authorization;
 use evenkeel_kinds::rbac::GROUP;
 use serde_json::Value;
 
@@ -14,12 +16,22 @@ const MAX_RIGHTS: usize = 100_000;
 const MAX_NAMED: usize = 10;
 
 pub(crate) fn check(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
+    match (call.resource.group.as_str(), call.resource.conversion) {
+        (GROUP, _) => check_stored(call, object, old),
+        (authorization::GROUP, Some(Conversion { to_stored, .. })) => {
+            check_stored(call, &to_stored(object.clone()), old.cloned().map(to_stored).as_ref())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_stored(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
     let grants_the_same = |old: &Value| {
         ["rules", "aggregationRule", "subjects", "roleRef"].iter().all(|field| object[field] == old[field])
             // Labels decide which roles a role is aggregated into.
             && object["metadata"]["labels"] == old["metadata"]["labels"]
     };
-    if call.resource.group != GROUP || old.is_some_and(grants_the_same) {
+    if old.is_some_and(grants_the_same) {
         return Ok(());
     }
     let (name, namespace) = (object["metadata"]["name"].text(), call.namespace.as_str());
@@ -51,6 +63,10 @@ pub(crate) fn check(call: &Call, object: &Value, old: Option<&Value>) -> Result<
             format!("user {user:?} is attempting to grant RBAC permissions not currently held: {lacking}"),
         )
     })
+}
+
+pub(super) fn is_covered(wanted: &Rule, held: &[Rule]) -> bool {
+    covered(std::slice::from_ref(wanted), held).is_ok()
 }
 
 /// Otherwise, what is lacking, in words. A `*` that is wanted is covered only by a `*` that is held.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use evenkeel_kinds::openshift::scope;
 use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 
@@ -49,5 +50,7 @@ pub(crate) fn apply(server: &Server, real: Arc<User>, headers: &HeaderMap) -> Re
         require(server, &real, &Action { name, subresource: &key, ..Action::on(VERB, AUTHENTICATION, "userextras") })?;
         user.extra.entry(key.into_owned()).or_default().push(name.clone());
     }
+    // A token's scopes limit whomever it acts as.
+    user.extra.extend(real.scopes().map(|scopes| (scope::EXTRA.to_owned(), scopes.clone())));
     Ok(Arc::new(user))
 }

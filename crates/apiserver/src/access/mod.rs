@@ -4,19 +4,24 @@ mod action;
 mod authenticate;
 pub(crate) mod escalation;
 pub(crate) mod impersonate;
+pub(crate) mod login;
 pub(crate) mod node;
 mod policy;
 pub(crate) mod rbac;
+mod scope;
+pub(crate) mod sight;
 pub(crate) mod token;
 mod user;
 
+use evenkeel_kinds::openshift::{authorization, project};
 use evenkeel_kinds::selector::Selector;
 
 pub(crate) use action::{Action, Verb};
 pub(crate) use authenticate::Caller;
 pub(crate) use policy::Policy;
-pub(crate) use user::User;
+pub(crate) use user::{User, account_of};
 
+use self::policy::Rule;
 use crate::failure::{Failure, Subject};
 use crate::http::{Query, Target};
 use crate::read::network;
@@ -24,10 +29,23 @@ use crate::server::Server;
 
 /// What allows `user` to do this, if anything does.
 pub(crate) fn grant(server: &Server, user: &User, action: &Action) -> Option<String> {
+    if login::is_logout(user, action) {
+        return Some(String::new());
+    }
+    if !scope::allows(server, user, action) {
+        return None;
+    }
     if user.is_administrator() || user.node().is_some_and(|name| node::allows(server, name, action)) {
         return Some(String::new());
     }
     rbac::grant(server, user, action)
+}
+
+/// The rules that `user` has in `namespace`. With scopes, only those of the scopes' rules that they hold in full.
+pub(crate) fn rules(server: &Server, user: &User, namespace: &str) -> Vec<Rule> {
+    let held = rbac::rules_of(server, user, namespace);
+    let Some(scopes) = user.scopes() else { return held };
+    scope::listed_rules(server, scopes, namespace).filter(|rule| escalation::is_covered(rule, &held)).collect()
 }
 
 pub(crate) fn require(server: &Server, user: &User, action: &Action) -> Result<(), Failure> {
@@ -41,7 +59,9 @@ pub(crate) fn authorize(server: &Server, user: &User, action: &Action) -> Result
     }
     let kind = action.url.unwrap_or(action.resource).to_owned();
     let subject = Subject { group: action.group.into(), kind, name: action.name.into() };
-    Err(Failure::Forbidden(subject, format!("User {:?} cannot {action}", user.name)))
+    let scopes = user.scopes().filter(|_| !scope::allows(server, user, action));
+    let because = scopes.map(|scopes| format!(": the token's scopes are {}", scopes.join(", "))).unwrap_or_default();
+    Err(Failure::Forbidden(subject, format!("User {:?} cannot {action}{because}", user.name)))
 }
 
 /// Authorizes a request for a resource. It need not exist: a user without the right must not learn whether it does.
@@ -68,12 +88,20 @@ pub(crate) fn require_for(
         action.subresource = network::VIEW;
     }
     // A namespace counts as being within itself.
-    if target.group.is_empty() && target.plural == "namespaces" && target.namespace.is_empty() {
+    let resource = (target.group.as_str(), target.plural.as_str());
+    if matches!(resource, ("", "namespaces") | (project::GROUP, "projects")) && target.namespace.is_empty() {
         action.namespace = &target.name;
     }
     // A WebSocket opens with GET, but the right to read everything must not be enough to enter a pod.
     if target.group.is_empty() && matches!(&*target.subresource, "attach" | "exec" | "portforward") {
         action.verb = Verb::Create.name();
+    }
+    // Such a review is about its author unless its body names somebody, for which its handler asks for the full right.
+    if matches!(resource, (authorization::GROUP, "subjectaccessreviews" | "localsubjectaccessreviews")) {
+        let personal = Action { group: "authorization.k8s.io", resource: "selfsubjectaccessreviews", ..action };
+        if let Some(reason) = grant(server, user, &personal) {
+            return Ok(reason);
+        }
     }
     authorize(server, user, &action)
 }

@@ -1,10 +1,15 @@
-//! Roles and bindings, parsed once.
+//! Roles, bindings, groups and logins, parsed once.
+
+use std::collections::HashSet;
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::oauth::{ACCESS_TOKENS, CODES};
+use evenkeel_kinds::openshift::user::GROUPS;
 use evenkeel_kinds::rbac::GROUP;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::login::Login;
 use super::user::{account_of, account_user_name};
 use super::{Action, User};
 use crate::catalog::Resource;
@@ -14,18 +19,23 @@ const ANY: &str = "*";
 pub(crate) enum Policy {
     Role(Vec<Rule>),
     Binding(Binding),
+    Members(HashSet<String>),
+    Login(Login),
 }
 
 impl Policy {
     pub(crate) fn of(object: &Value, resource: &Resource) -> Option<Self> {
-        (resource.group == GROUP).then(|| match object.get("roleRef") {
-            Some(_) => Self::Binding(Binding::of(object)),
-            None => Self::Role(Rule::list(&object["rules"])),
+        Some(match &*resource.collection {
+            GROUPS => Self::Members(object["users"].texts().map(String::from).collect()),
+            ACCESS_TOKENS | CODES => Self::Login(Login::new(object)),
+            _ if resource.group != GROUP => return None,
+            _ if object.get("roleRef").is_some() => Self::Binding(Binding::of(object)),
+            _ => Self::Role(Rule::list(&object["rules"])),
         })
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Rule {
     pub(crate) verbs: Vec<String>,
@@ -70,8 +80,8 @@ pub(crate) struct Binding {
     pub(crate) role: String,
     pub(crate) cluster_role: bool,
     /// Service accounts are here, by their user names.
-    users: Vec<String>,
-    groups: Vec<String>,
+    pub(super) users: Vec<String>,
+    pub(super) groups: Vec<String>,
 }
 
 impl Binding {

@@ -1,6 +1,9 @@
 //! Role-based access control. It reads the store itself, so a change of rights holds as soon as it is acknowledged.
 
+use std::collections::BTreeSet;
+
 use super::policy::{Binding, Rule};
+use super::user::ADMINISTRATORS;
 use super::{Action, Policy, User};
 use crate::server::Server;
 use crate::stored::{Summarized, Summary, split_key};
@@ -24,8 +27,23 @@ pub(super) fn grant(server: &Server, user: &User, action: &Action) -> Option<Str
 }
 
 /// Every rule that `user` has in `namespace`, or across the cluster if that is empty.
-pub(crate) fn rules_of(server: &Server, user: &User, namespace: &str) -> Vec<Rule> {
+pub(super) fn rules_of(server: &Server, user: &User, namespace: &str) -> Vec<Rule> {
     roles_of(server, user, namespace).flat_map(|(_, role)| rules_in(&role).to_vec()).collect()
+}
+
+/// The users and the groups whose roles allow the action.
+pub(crate) fn who_may(server: &Server, action: &Action) -> (BTreeSet<String>, BTreeSet<String>) {
+    let (mut users, mut groups) = (BTreeSet::new(), BTreeSet::from([ADMINISTRATORS.to_owned()]));
+    let local = (!action.namespace.is_empty()).then(|| server.summaries(BINDINGS, action.namespace));
+    for stored in server.summaries(CLUSTER_BINDINGS, "").chain(local.into_iter().flatten()) {
+        let Some(Policy::Binding(binding)) = stored.policy.as_deref() else { continue };
+        let role = role_of(server, binding, action.namespace);
+        if role.is_some_and(|role| rules_in(&role).iter().any(|rule| rule.allows(action))) {
+            users.extend(binding.users.iter().cloned());
+            groups.extend(binding.groups.iter().cloned());
+        }
+    }
+    (users, groups)
 }
 
 /// The role that a binding in `namespace` refers to.

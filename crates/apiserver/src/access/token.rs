@@ -25,6 +25,8 @@ pub(crate) enum Refusal {
     Signature(#[from] evenkeel_pki::TokenError),
     #[error("the token has expired, or is not valid yet")]
     Time,
+    #[error("the token is unknown, or has been ended")]
+    Unknown,
     #[error("the token is meant for another audience")]
     Audience,
     #[error("the {0} that the token is bound to no longer exists")]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use evenkeel_kinds::check::names;
+use evenkeel_kinds::openshift::scope;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -10,7 +11,7 @@ const ANONYMOUS: &str = "system:anonymous";
 pub(super) const AUTHENTICATED: &str = "system:authenticated";
 pub(super) const UNAUTHENTICATED: &str = "system:unauthenticated";
 /// Its members may do anything, whatever the roles say.
-const ADMINISTRATORS: &str = "system:masters";
+pub(super) const ADMINISTRATORS: &str = "system:masters";
 const ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 const NODES: &str = "system:nodes";
 const NODE_PREFIX: &str = "system:node:";
@@ -26,6 +27,9 @@ pub(crate) struct User {
     pub(crate) groups: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) extra: BTreeMap<String, Vec<String>>,
+    /// The name of the OAuth access token that they came with.
+    #[serde(skip)]
+    pub(crate) login: Option<String>,
 }
 
 impl User {
@@ -58,6 +62,11 @@ impl User {
         self.groups.iter().any(|group| group == ADMINISTRATORS)
     }
 
+    /// The scopes that limit their rights, if any do.
+    pub(crate) fn scopes(&self) -> Option<&Vec<String>> {
+        self.extra.get(scope::EXTRA).filter(|scopes| !scopes.is_empty() && scopes.iter().all(|it| it != scope::FULL))
+    }
+
     /// The name of the node that this user is.
     pub(crate) fn node(&self) -> Option<&str> {
         let name = self.name.strip_prefix(NODE_PREFIX)?;
@@ -75,7 +84,7 @@ pub(super) fn account_user_name(namespace: &str, name: &str) -> String {
 }
 
 /// The namespace and name of the service account that a user name stands for.
-pub(super) fn account_of(user_name: &str) -> Option<(&str, &str)> {
+pub(crate) fn account_of(user_name: &str) -> Option<(&str, &str)> {
     let parts = user_name.strip_prefix(ACCOUNT_PREFIX)?.split_once(':');
     parts.filter(|(namespace, name)| names::label(namespace).and(names::subdomain(name)).is_ok())
 }

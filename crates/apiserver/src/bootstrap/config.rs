@@ -1,8 +1,8 @@
-//! OpenShift's cluster-wide objects: the default constraints, and what `config.openshift.io` says of this cluster.
+//! OpenShift's cluster-wide objects: the default constraints and OAuth clients, and those of `config.openshift.io`.
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::config::{self, DEFAULT_DOMAIN, GROUP, NAME, VERSION_NAME};
-use evenkeel_kinds::openshift::{VERSION, security};
+use evenkeel_kinds::openshift::{VERSION, oauth, security};
 use evenkeel_schema::{patch, time};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -14,12 +14,13 @@ use crate::server::{Config, Server};
 /// Adds those that are absent, and corrects the facts that have changed. Settings stay as their owner left them.
 pub(super) fn seed(server: &Server, seeds: &mut Seeds) -> Result<(), Failure> {
     let constraints = security::defaults::all().into_iter().map(|it| (security::COLLECTION.to_owned(), it, json!({})));
+    let clients = oauth::default_clients().map(|it| (oauth::CLIENTS.to_owned(), it, json!({})));
     let stored_domain = server.object(config::INGRESSES, "", NAME)?.unwrap_or_default()["spec"].unset("domain");
     let domain = server.config.route_domain.as_deref().or(stored_domain.as_str()).unwrap_or(DEFAULT_DOMAIN);
     let described = facts(&server.config, domain)
         .map(|(plural, facts)| (format!("{plural}.{GROUP}"), json!({"metadata": {"name": NAME}}), facts));
     let version = (format!("clusterversions.{GROUP}"), first_version(), json!({}));
-    for (collection, first, facts) in constraints.chain(described).chain([version]) {
+    for (collection, first, facts) in constraints.chain(clients).chain(described).chain([version]) {
         let resource = server.catalog.collection(&collection).ok_or(Failure::NoSuchPath)?;
         let existing = server.object(&collection, "", first["metadata"]["name"].text())?;
         let mut object = existing.clone().unwrap_or(first);

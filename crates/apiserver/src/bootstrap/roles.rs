@@ -11,8 +11,12 @@ use crate::failure::Failure;
 use crate::server::Server;
 use crate::stored;
 
-const TEXTS: &[&str] =
-    &[include_str!("roles.txt"), include_str!("constraint_roles.txt"), include_str!("template_roles.txt")];
+const TEXTS: &[&str] = &[
+    include_str!("roles.txt"),
+    include_str!("constraint_roles.txt"),
+    include_str!("project_roles.txt"),
+    include_str!("template_roles.txt"),
+];
 const READ: [&str; 3] = ["get", "list", "watch"];
 const WRITE: [&str; 5] = ["create", "delete", "deletecollection", "patch", "update"];
 
@@ -53,9 +57,14 @@ fn read_role<'t>(key: &str, lines: impl Iterator<Item = &'t str>) -> Vec<Wanted>
     let label = |role: &str| format!("{GROUP}/aggregate-to-{role}");
     for line in lines {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
-            ["aggregates"] => {
-                role.set("aggregationRule", json!({"clusterRoleSelectors": [{"matchLabels": {label(name): "true"}}]}))
+            ["aggregates", ref others @ ..] => {
+                let selectors = [name]
+                    .into_iter()
+                    .chain(others.iter().copied())
+                    .map(|it| json!({"matchLabels": {label(it): "true"}}));
+                role.set("aggregationRule", json!({"clusterRoleSelectors": selectors.collect::<Value>()}));
             }
+            ["defined-elsewhere"] => role = Value::Null,
             ["part-of", other] => role["metadata"]["labels"].set(&label(other), "true"),
             ["binding", own] => binding_name = Some(own),
             ["given-to", kind, ref names @ ..] => names.iter().for_each(|name| subjects.push(subject(kind, name))),
@@ -72,7 +81,7 @@ fn read_role<'t>(key: &str, lines: impl Iterator<Item = &'t str>) -> Vec<Wanted>
         binding.set("subjects", subjects);
         (bindings, binding)
     });
-    [(roles, role)].into_iter().chain(binding).collect()
+    (!role.is_null()).then_some((roles, role)).into_iter().chain(binding).collect()
 }
 
 fn blank(kind: &str, namespace: &str, name: &str) -> Value {

@@ -18,6 +18,7 @@ use crate::http::{Response, accepted, respond};
 use crate::server::Server;
 
 const PATHS: &[&str] = &[
+    "/.well-known/oauth-authorization-server",
     "/.well-known/openid-configuration",
     "/api",
     "/apis",

@@ -13,6 +13,7 @@ use super::Exchange;
 use crate::access::{User, Verb};
 use crate::call::Notes;
 use crate::http::Target;
+use crate::login;
 
 pub(super) const FILE_BYTES: u64 = 20 << 20;
 pub(super) const ANONYMOUS_FILE_BYTES: u64 = 5 << 20;
@@ -91,7 +92,7 @@ pub(super) fn record(exchange: &Exchange, notes: &Notes, code: StatusCode) -> Op
         level: "Metadata",
         id: &id,
         stage: if exchange.lasts() && code.as_u16() < 300 { "ResponseStarted" } else { "ResponseComplete" },
-        uri: cut(exchange.uri.path_and_query().map_or("", |it| it.as_str())),
+        uri: cut(uri(exchange)),
         verb: exchange.verb.map_or(cut(&method), |verb| verb.name()),
         user: exchange.user.as_deref().unwrap_or(&nobody),
         impersonated_user: exchange.impersonated.as_deref(),
@@ -111,9 +112,16 @@ pub(super) fn record(exchange: &Exchange, notes: &Notes, code: StatusCode) -> Op
     serde_json::to_writer(&mut line, &event).ok()?;
     let operations = &exchange.server.operations;
     let is_stranger = exchange.allowed_by.is_none() && exchange.user.as_ref().is_none_or(|user| user.is_anonymous());
-    let log = if is_stranger { &operations.anonymous_audit } else { &operations.audit };
+    let has_logged_in = noted.get(login::DECISION).is_some_and(|decision| decision == "allow");
+    let log = if is_stranger && !has_logged_in { &operations.anonymous_audit } else { &operations.audit };
     log.add(&line);
     id.try_into().ok()
+}
+
+/// A login's query can hold a code.
+fn uri<'e>(exchange: &'e Exchange) -> &'e str {
+    let path = exchange.uri.path();
+    exchange.uri.path_and_query().filter(|_| !login::serves(path)).map_or(path, |it| it.as_str())
 }
 
 fn object_reference<'t>(target: &'t Target, created: &'t str) -> BTreeMap<&'t str, &'t str> {

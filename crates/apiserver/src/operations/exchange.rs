@@ -1,5 +1,6 @@
 //! One request, from its arrival to the end of its answer.
 
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -107,6 +108,14 @@ impl<'e> Exchange<'e> {
             seat.turn().await;
         }
         Ok(())
+    }
+
+    /// Lets in a request to log in, which needs no right and so stays a stranger's. Returns where it comes from.
+    pub(crate) async fn admit_stranger(&mut self) -> Result<Option<IpAddr>, Failure> {
+        let user = self.user.insert(Arc::new(User::anonymous())).clone();
+        self.admit(&user, String::new()).await?;
+        self.allowed_by = None;
+        Ok(self.caller.address)
     }
 
     /// Counts and records the outcome, and makes the answer's body ready to send.

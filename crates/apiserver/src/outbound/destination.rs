@@ -31,7 +31,7 @@ pub(crate) struct Destination {
 impl Destination {
     /// From a `WebhookClientConfig`, which also gives the path.
     pub(super) fn of_webhook(config: &Value) -> Result<(Self, String), Error> {
-        let mut destination = Self::of_service(config);
+        let destination = Self::of_service(config);
         let Some(url) = config["url"].as_str() else {
             return Ok((
                 destination,
@@ -39,10 +39,17 @@ impl Destination {
             ));
         };
         let url: http::Uri = url.parse().map_err(http::Error::from)?;
-        destination.service = None;
-        destination.host = url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        destination.port = url.port_u16().unwrap_or(HTTPS_PORT);
-        Ok((destination, url.path().to_owned()))
+        Ok((Self::of_url(&url, destination.authorities.unwrap_or_default()), url.path().to_owned()))
+    }
+
+    pub(super) fn of_url(url: &http::Uri, authorities: Vec<u8>) -> Self {
+        Self {
+            service: None,
+            host: url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned(),
+            port: url.port_u16().unwrap_or(HTTPS_PORT),
+            authorities: Some(authorities),
+            as_front_proxy: false,
+        }
     }
 
     /// From the `spec` of an APIService.
@@ -68,11 +75,9 @@ impl Destination {
     }
 
     pub(super) fn authority(&self) -> String {
-        if self.host.contains(':') {
-            format!("[{}]:{}", self.host, self.port)
-        } else {
-            format!("{}:{}", self.host, self.port)
-        }
+        let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
+        // An identity provider may take its own name from this, and its URL has no default port.
+        if self.port == HTTPS_PORT && !self.is_service() { host } else { format!("{host}:{}", self.port) }
     }
 
     /// In the order in which to try them.

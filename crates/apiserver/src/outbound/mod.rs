@@ -1,4 +1,4 @@
-//! Requests that the server itself makes, to webhooks, aggregated API servers, nodes and pods.
+//! Requests that the server itself makes, to webhooks, aggregated API servers, identity providers, nodes and pods.
 //!
 //! A Service is reached at its ready endpoints, not through its cluster IP, so this works on a machine without a proxy.
 //! A request that could not be sent to one endpoint is tried on the next; one that was sent is never repeated.
@@ -70,6 +70,20 @@ pub(crate) async fn post_json(
     let request =
         Request::post(format!("{path}?timeout={}s", timeout.as_secs())).header(CONTENT_TYPE, JSON).header(ACCEPT, JSON);
     fetch_json(server, &destination, request.body(body.to_string().into())?, timeout).await
+}
+
+/// Sends `request` to `url`. `authorities` is the PEM of those to trust, or is empty for the system's.
+pub(crate) async fn fetch_url(
+    server: &Server,
+    url: &str,
+    authorities: &str,
+    request: http::request::Builder,
+    body: String,
+    timeout: Duration,
+) -> Result<Value, Error> {
+    let url: http::Uri = url.parse().map_err(http::Error::from)?;
+    let request = request.uri(url.path_and_query().map_or("/", |it| it.as_str())).header(ACCEPT, JSON);
+    fetch_json(server, &Destination::of_url(&url, authorities.into()), request.body(body.into())?, timeout).await
 }
 
 pub(crate) async fn fetch_json(

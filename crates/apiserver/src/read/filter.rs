@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+use evenkeel_kinds::openshift::oauth;
 use evenkeel_kinds::selector::Selector;
 
 use crate::call::Call;
@@ -20,6 +21,8 @@ pub(crate) struct Filter {
     /// Whether it looks at fields that an object has only once it is in the version asked for.
     pub(super) needs_presented: bool,
     name: String,
+    /// The user whose tokens alone are shown.
+    owner: Option<String>,
     labels: Selector,
     fields: Selector,
 }
@@ -38,11 +41,13 @@ impl Filter {
         let needs_presented = (call.resource.conversion.is_some() || call.resource.custom.is_some())
             && fields.keys().any(|key| key != NAME && key != NAMESPACE);
         let stored = call.server.catalog.collection(&call.resource.collection).filter(|_| !needs_presented);
+        let is_own = call.resource.group == oauth::GROUP && call.resource.kind == oauth::OWN_TOKEN;
         Ok(Self {
             resource: stored.unwrap_or_else(|| call.resource.clone()),
             needs_presented,
             prefix,
             name: call.name.clone(),
+            owner: is_own.then(|| call.user.name.clone()),
             labels,
             fields,
         })
@@ -63,6 +68,7 @@ impl Filter {
         };
         entry.key.starts_with(&self.prefix)
             && (self.name.is_empty() || self.name == name)
+            && self.owner.as_deref().is_none_or(|it| fields().field("userName", &self.resource) == Some(it))
             && self.fields.matches(|field| match field {
                 NAME => Some(name),
                 NAMESPACE => Some(namespace),

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::view::Encoding;
 use super::{Filter, View, asked_revision};
+use crate::access::sight;
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::http::{Response, respond};
@@ -77,6 +78,9 @@ pub(crate) async fn page(call: &Call) -> Result<(Value, Vec<Arc<Entry>>), Failur
     let start = continuation.map_or(0, |it| snapshot.entries.partition_point(|entry| *entry.key <= *it.after));
     let mut entries = snapshot.entries;
     entries.drain(..start);
+    if sight::is_limited(call) {
+        entries.retain(|entry| sight::sees(&call.server, &call.user, &entry.key));
+    }
     if filter.needs_presented {
         entries = call.present(entries).await?;
     }

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use evenkeel_kinds::check::{Fault, Problem};
 use evenkeel_store::{Change, Watcher};
+use futures::future::OptionFuture;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::list::CHUNK_BYTES;
 use super::view::Encoding;
 use super::{Filter, View, asked_revision};
+use crate::access::sight::{self, Sight};
 use crate::call::Call;
 use crate::catalog::Resource;
 use crate::convert;
@@ -45,11 +47,17 @@ pub(crate) fn watch(call: &Call) -> Result<Response, Failure> {
     let seconds = call.query.number::<u64>("timeoutSeconds")?.filter(|seconds| *seconds > 0);
     let seconds = seconds.unwrap_or_else(|| fastrand::u64(DEFAULT_SECONDS..2 * DEFAULT_SECONDS)).min(MAX_SECONDS);
     let bookmarks = call.query.flag("allowWatchBookmarks");
+    let sight = match sight::is_limited(call) {
+        true if existing.is_empty() => Some(Box::new(Sight::resumed(call, revision)?)),
+        true => Some(Box::new(Sight::new(call, revision))),
+        false => None,
+    };
     let events = Events {
         server: call.server.clone(),
         resource: call.resource.clone(),
         view,
         filter,
+        sight,
         existing: existing.into_iter(),
         mark_existing: bookmarks && streamed_list == Some(true),
         watcher: store.watch(collection, revision),
@@ -86,6 +94,8 @@ struct Events {
     resource: Arc<Resource>,
     view: View,
     filter: Filter,
+    /// For projects, which come and go with the user's rights too.
+    sight: Option<Box<Sight>>,
     /// What was there when the watch began, and is still to be sent.
     existing: std::vec::IntoIter<Arc<Entry>>,
     /// Whether a bookmark is still to mark the end of those.
@@ -146,6 +156,11 @@ impl Events {
             biased;
             () = self.server.stopping.cancelled() => false,
             () = sleep_until(self.deadline) => false,
+            Some(changed) = OptionFuture::from(self.sight.as_deref_mut().map(Sight::changed)) => {
+                changed?;
+                let differences = self.sight.as_ref().map(|sight| sight.differences(self.watcher.revision()));
+                return self.queue(differences.transpose()?.unwrap_or_default()).await;
+            }
             () = sleep_until(self.next_bookmark.unwrap_or(self.deadline)) => true,
             changes = self.watcher.next() => return self.queue(changes?).await,
             () = ending.cancelled() => false,
@@ -167,6 +182,9 @@ impl Events {
 
     async fn queue(&mut self, mut changes: Vec<Change<Summary>>) -> Result<(), Failure> {
         changes.retain(|change| change.entry.key.starts_with(&self.filter.prefix));
+        if let Some(sight) = &mut self.sight {
+            changes = changes.into_iter().filter_map(|change| sight.sift(change)).collect();
+        }
         if self.filter.needs_presented {
             let entries = changes.iter_mut().flat_map(|change| change.previous.iter_mut().chain([&mut change.entry]));
             self.present(entries.collect()).await?;

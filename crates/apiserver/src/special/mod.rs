@@ -4,6 +4,7 @@ pub(crate) mod binding;
 pub(crate) mod component;
 pub(crate) mod eviction;
 mod node;
+pub(crate) mod openshift;
 pub(crate) mod proxy;
 mod replacement;
 pub(crate) mod review;

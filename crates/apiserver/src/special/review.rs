@@ -1,13 +1,14 @@
 //! Reviews: questions about identity and access that are asked by creating an object.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::oauth;
 use evenkeel_schema::conform;
 use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::access::token::{self, Token};
-use crate::access::{self, Action, User, rbac};
+use crate::access::{self, Action, User, login};
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::http::{Body, Response};
@@ -24,7 +25,9 @@ pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure>
         "SelfSubjectAccessReview" => review_access(call, &call.user, spec),
         _ => {
             let groups = spec["groups"].texts().map(String::from).collect();
-            review_access(call, &User { name: spec["user"].text().to_owned(), groups, ..User::default() }, spec)
+            let extra = spec["extra"].entries().map(|(key, it)| (key.clone(), it.texts().map(String::from).collect()));
+            let user = User { name: spec["user"].text().to_owned(), groups, extra: extra.collect(), ..User::default() };
+            review_access(call, &user, spec)
         }
     };
     review.set("status", status);
@@ -43,10 +46,16 @@ fn review_token(call: &Call, spec: &Value) -> Result<Value, Failure> {
     }
     let asked: Vec<&str> = spec["audiences"].texts().collect();
     let audiences = if asked.is_empty() { &[token::ISSUER] } else { &asked[..] };
-    let reviewed = Token::verify(&call.server, spec["token"].text()).and_then(|token| {
-        let user = token.user(&call.server, audiences, Timestamp::now())?;
-        Ok(json!({"authenticated": true, "user": user.to_json(), "audiences": token.audiences(audiences)}))
-    });
+    let (server, text, now) = (&call.server, spec["token"].text(), Timestamp::now());
+    let reviewed = match oauth::object_name(text) {
+        Some(_) if !audiences.contains(&token::ISSUER) => Err(token::Refusal::Audience),
+        Some(name) => login::user(server, name, now).map(|user| (user, vec![token::ISSUER])),
+        None => {
+            Token::verify(server, text).and_then(|it| Ok((it.user(server, audiences, now)?, it.audiences(audiences))))
+        }
+    };
+    let reviewed = reviewed
+        .map(|(user, audiences)| json!({"authenticated": true, "user": user.to_json(), "audiences": audiences}));
     Ok(reviewed.unwrap_or_else(|refusal| json!({"error": format!("invalid bearer token: {refusal}")})))
 }
 
@@ -54,9 +63,9 @@ fn review_rules(call: &Call, namespace: &str) -> Result<Value, Failure> {
     if namespace.is_empty() {
         return Err(Failure::bad_request("spec.namespace is required"));
     }
-    let rules = rbac::rules_of(&call.server, &call.user, namespace);
+    let rules = access::rules(&call.server, &call.user, namespace);
     let (on_resources, on_urls): (Vec<_>, Vec<_>) = rules.into_iter().partition(|rule| rule.urls.is_empty());
-    Ok(json!({"resourceRules": on_resources, "nonResourceRules": on_urls}))
+    Ok(json!({"resourceRules": on_resources, "nonResourceRules": on_urls, "incomplete": call.user.scopes().is_some()}))
 }
 
 fn review_access(call: &Call, user: &User, spec: &Value) -> Value {

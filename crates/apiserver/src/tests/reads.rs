@@ -9,7 +9,7 @@ pub(super) async fn events(response: &mut Response, count: usize) -> Vec<Value> 
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn summary(events: &[Value]) -> Vec<String> {
+pub(super) fn summary(events: &[Value]) -> Vec<String> {
     let describe = |it: &Value| {
         format!("{} {}", it["type"].as_str().unwrap(), it["object"]["metadata"]["name"].as_str().unwrap_or("-"))
     };
@@ -94,7 +94,9 @@ async fn a_watch_from_before_a_restart_is_told_to_list_again() {
 #[tokio::test]
 async fn every_stored_kind_lists_in_every_form_and_is_in_openapi() {
     let api = Api::start().await;
-    for resource in api.server.0.catalog.all().iter().filter(|resource| !resource.traits.review) {
+    for resource in
+        api.server.0.catalog.all().iter().filter(|it| it.verbs().contains(&"list") && it.kind != "ProjectRequest")
+    {
         let line = format!("GET {}/{}", resource.root(), resource.plural);
         for (form, kind) in
             [("Table", "Table"), ("PartialObjectMetadataList", "PartialObjectMetadataList"), ("Unknown", "")]
@@ -107,7 +109,9 @@ async fn every_stored_kind_lists_in_every_form_and_is_in_openapi() {
         let untyped = format!("io.k8s.metrics.v1beta1.{}", resource.kind);
         let name = resource.shape.as_struct().map_or(&untyped, |layout| &layout.openapi_name);
         let schema = &document["components"]["schemas"][name];
-        assert_eq!(schema["x-kubernetes-group-version-kind"][0]["kind"], resource.kind);
+        assert!(
+            schema["x-kubernetes-group-version-kind"].as_array().unwrap().iter().any(|it| it["kind"] == resource.kind)
+        );
     }
 }
 

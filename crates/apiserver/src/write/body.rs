@@ -20,13 +20,17 @@ const MEDIA_TYPES: &str = "application/json, application/yaml, application/vnd.k
 const TEXT_TYPES: &str = "application/json, application/yaml";
 const MAX_NAMED_FIELDS: usize = 100;
 
-pub(crate) async fn read_bytes(mut body: Body) -> Result<Vec<u8>, Failure> {
+pub(crate) async fn read_bytes(body: Body) -> Result<Vec<u8>, Failure> {
+    read_up_to(MAX_BYTES, body).await
+}
+
+pub(crate) async fn read_up_to(most: usize, mut body: Body) -> Result<Vec<u8>, Failure> {
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|cause| Failure::BadRequest(format!("reading the body: {cause}")))?;
         bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
-        if bytes.len() > MAX_BYTES {
-            return Err(Failure::TooLarge(format!("limit is {MAX_BYTES} bytes")));
+        if bytes.len() > most {
+            return Err(Failure::TooLarge(format!("limit is {most} bytes")));
         }
     }
     Ok(bytes)

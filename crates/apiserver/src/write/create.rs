@@ -21,7 +21,12 @@ const NAME_TRIES: usize = 8;
 const MAX_PREFIX_BYTES: usize = 58;
 
 pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure> {
-    let (view, options) = (View::negotiate(call, call.resource.clone())?, Options::of(call, "CreateOptions")?);
+    let view = View::negotiate(call, call.resource.clone())?;
+    create_one(call, body).await?.respond(&view, StatusCode::CREATED)
+}
+
+pub(crate) async fn create_one(call: &Call, body: Body) -> Result<Written, Failure> {
+    let options = Options::of(call, "CreateOptions")?;
     let mut object = read_object(call, &options, &call.resource, body).await?;
     if !matches!(object["metadata"]["resourceVersion"].text(), "" | "0") && !options.dry_run {
         return Err(Failure::bad_request("resourceVersion should not be set on objects to be created"));
@@ -29,11 +34,11 @@ pub(crate) async fn create(call: &Call, body: Body) -> Result<Response, Failure>
     Ownership::new(call, &call.resource, &options).update(None, &mut object);
     for _ in 1..name_prefix(&object).map_or(0, |_| NAME_TRIES) {
         if let Some(written) = insert(call, &options, object.clone()).await? {
-            return written.respond(&view, StatusCode::CREATED);
+            return Ok(written);
         }
     }
     let taken = || Failure::AlreadyExists(call.subject(&call.notes.created.lock()));
-    insert(call, &options, object).await?.ok_or_else(taken)?.respond(&view, StatusCode::CREATED)
+    insert(call, &options, object).await?.ok_or_else(taken)
 }
 
 /// For an object whose name is to be generated.

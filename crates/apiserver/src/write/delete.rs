@@ -130,7 +130,7 @@ fn mark(call: &Call, old: &Value, options: &Options, now: Timestamp) -> Value {
 
 impl Options {
     /// They come in the body or, failing that, in the query.
-    async fn read(call: &Call, body: Body) -> Result<Self, Failure> {
+    pub(crate) async fn read(call: &Call, body: Body) -> Result<Self, Failure> {
         let bytes = body::read_bytes(body).await?;
         let shape = shape_of("meta/v1.DeleteOptions").unwrap_or(Shape::Raw);
         let mut sent = if bytes.is_empty() { json!({}) } else { body::decode(call, &bytes, &shape)?.value };

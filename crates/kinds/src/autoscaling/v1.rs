@@ -21,7 +21,8 @@ const KEY_ORDER: &str = "type status lastTransitionTime reason message target ki
     currentAverageValue selector averageValue container matchLabels ScaleUp ScaleDown StabilizationWindowSeconds \
     SelectPolicy Policies Tolerance Type Value PeriodSeconds";
 
-pub(super) const CONVERSION: Conversion = Conversion { group: "autoscaling", to_stored, from_stored };
+pub(super) const CONVERSION: Conversion =
+    Conversion { collection: "horizontalpodautoscalers.autoscaling", to_stored, from_stored };
 
 pub(super) struct AutoscalerV1;
 

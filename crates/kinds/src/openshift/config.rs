@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::node_selector;
+use super::{node_selector, providers};
 use crate::check::{At, names};
 use crate::json::Json;
 use crate::table::{Column, since};
@@ -12,6 +12,8 @@ pub const GROUP: &str = "config.openshift.io";
 /// The name of every object here but the ClusterVersion.
 pub const NAME: &str = "cluster";
 pub const VERSION_NAME: &str = "version";
+/// Holds the Secrets, ConfigMaps and Templates that they name.
+pub const NAMESPACE: &str = "openshift-config";
 
 pub const INGRESSES: &str = "ingresses.config.openshift.io";
 pub const NETWORKS: &str = "networks.config.openshift.io";
@@ -31,8 +33,8 @@ pub(super) fn kinds() -> Vec<Kind> {
         kind("Infrastructure", "infrastructures", Settings { fixed: &["spec"], ..settings(&["platformSpec"], |_| {}) }),
         kind("Ingress", "ingresses", settings(&["domain", "appsDomain"], ingress)),
         kind("Network", "networks", Settings { fixed: ranges, ..settings(of_network, network) }),
-        kind("OAuth", "oauths", settings(&[], |_| {})),
-        kind("Project", "projects", settings(&[], |_| {})),
+        kind("OAuth", "oauths", settings(&["identityProviders", "tokenConfig"], providers::validate)),
+        kind("Project", "projects", settings(&["projectRequestMessage", "projectRequestTemplate"], |_| {})),
         kind("Scheduler", "schedulers", settings(&["defaultNodeSelector", "mastersSchedulable"], scheduler)),
     ]
 }

@@ -1,11 +1,17 @@
 //! The groups that OpenShift adds to Kubernetes.
 
+pub mod authorization;
 pub mod config;
 pub mod deployment_config;
 pub mod node_selector;
+pub mod oauth;
+pub mod project;
+pub mod providers;
+pub mod scope;
 pub mod security;
 pub mod service_ca;
 pub mod template;
+pub mod user;
 
 use crate::Kind;
 
@@ -14,6 +20,15 @@ pub const VERSION: &str = "4.21.0";
 
 /// `config` is last, so that a bare `projects` or `ingresses` means the everyday kind of that name.
 pub(crate) fn kinds() -> Vec<Kind> {
-    let groups = [deployment_config::kinds(), security::kinds(), template::kinds(), config::kinds()];
+    let groups = [
+        deployment_config::kinds(),
+        authorization::kinds(),
+        oauth::kinds(),
+        project::kinds(),
+        security::kinds(),
+        template::kinds(),
+        user::kinds(),
+        config::kinds(),
+    ];
     groups.into_iter().flatten().collect()
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::{Context, Kind, built_in};
 
 mod deployment_configs;
+mod login;
 mod networking;
 mod policy;
 mod storage;

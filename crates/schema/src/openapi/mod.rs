@@ -66,8 +66,13 @@ impl Components {
     pub fn mark_kind(&mut self, reference: &Value, group_version_kind: Value) {
         let name = reference["$ref"].as_str().and_then(|reference| reference.rsplit('/').next());
         if let Some(Value::Object(schema)) = name.and_then(|name| self.schemas.get_mut(name)) {
-            // A custom kind can have a built-in one's name, and must not take its place.
-            schema.entry("x-kubernetes-group-version-kind").or_insert_with(|| json!([group_version_kind]));
+            // Two kinds of a group can share a type. A custom kind can have a built-in one's name, and is no such pair.
+            let is_sibling = |it: &Value| *it != group_version_kind && it["group"] == group_version_kind["group"];
+            if let Value::Array(known) = schema.entry("x-kubernetes-group-version-kind").or_insert_with(|| json!([]))
+                && known.iter().all(is_sibling)
+            {
+                known.push(group_version_kind);
+            }
         }
     }
 
