@@ -65,6 +65,7 @@ fn roles_and_groups_share_a_project() -> Result<()> {
         let (ada, bo) = (cluster.person("ada", "")?, cluster.person("bo", "")?);
         let mut watch = Running::start(&mut bo.command("oc get projects --watch --output-watch-events"))?;
         ada.run("oc new-project shop --display-name=Shop")?;
+        holds(&ada.run("oc status")?, &["In project Shop (shop)"])?;
         holds(&ada.run("oc get projects")?, &["DISPLAY NAME", "shop", "Shop", "Active"])?;
         holds(&ada.run("oc describe project shop")?, &["openshift.io/requester=ada"])?;
         wait::until("the accounts", || {
