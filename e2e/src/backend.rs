@@ -14,6 +14,15 @@ pub fn deployment(name: &str, replicas: u32) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
 }
 
+/// The same, but its pods keep their connections open, and take this long to answer.
+pub fn keeping_alive(name: &str, replicas: u32, millis: u32) -> Value {
+    let mut deployment = deployment(name, replicas);
+    let container = &mut deployment["spec"]["template"]["spec"]["containers"][0];
+    container["image"] = json!(format!("{}/web:1", registry::ADDRESS));
+    container["command"] = json!(["web", millis.to_string()]);
+    deployment
+}
+
 /// Port 80, for the pods with the label `app`.
 pub fn service(name: &str, app: &str) -> Value {
     let spec = json!({"selector": {"app": app}, "ports": [{"port": 80, "targetPort": 8080}]});

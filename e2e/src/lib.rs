@@ -11,6 +11,7 @@ pub mod registry;
 pub mod relay;
 pub mod sandbox;
 pub mod upstream;
+pub mod visitor;
 pub mod wait;
 pub mod worker;
 

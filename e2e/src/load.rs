@@ -1,4 +1,4 @@
-//! A steady client that makes a new connection for each request, and counts every failure.
+//! A steady client that counts every failure.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 
 use crate::machine::Machine;
+use crate::visitor::Visitor;
 
 const THREADS: usize = 32;
 /// A request that takes longer has failed.
-const TIME_LIMIT: Duration = Duration::from_secs(10);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// A load that nobody stops ends by itself.
 const LONGEST: Duration = Duration::from_secs(3600);
 /// With the default range, a port would come round again while the kernel still tracks its last connection.
@@ -24,6 +25,14 @@ const PORTS: &str = "11000 65000";
 pub struct Load {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<Tally>>,
+}
+
+/// Which connections a load through a Route uses.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Connections {
+    New,
+    /// New and kept-alive ones, in turns.
+    Both,
 }
 
 struct Shared {
@@ -54,16 +63,40 @@ impl Tally {
 }
 
 impl Load {
-    /// Asks `IP:PORT` for `path`, `rate` times a second, from the host network of `machine`.
+    /// Asks `IP:PORT` for `path`, `rate` times a second, from the host network of `machine`. Each request has a new
+    /// connection.
     pub fn start(machine: &Machine, address: &str, path: &str, rate: u32) -> Result<Self> {
         let (address, request) = (address.parse()?, format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n"));
+        Self::repeat(machine, rate, || {
+            let request = request.clone();
+            move |_| ask(address, &request)
+        })
+    }
+
+    /// Asks the router of `machine` for `host`, with GET and POST in turns.
+    pub fn through_route(machine: &Machine, host: &str, connections: Connections, rate: u32) -> Result<Self> {
+        let router = format!("{}:80", machine.address).parse()?;
+        Self::repeat(machine, rate, || {
+            let mut visitor = Visitor::new(router, host);
+            move |number: u32| {
+                let body = if number.is_multiple_of(2) { String::new() } else { format!("request {number}") };
+                visitor.ask(&body, connections == Connections::Both && number % 4 < 2)
+            }
+        })
+    }
+
+    /// Each thread has a `client`, which makes the request of a number.
+    fn repeat<C>(machine: &Machine, rate: u32, client: impl Fn() -> C + Sync) -> Result<Self>
+    where
+        C: FnMut(u32) -> Result<()> + Send + 'static,
+    {
         let end = AtomicU32::new(rate * u32::try_from(LONGEST.as_secs())?);
         let shared = Arc::new(Shared { began: Instant::now(), rate, next: 0.into(), end, failed: 0.into() });
         let threads = machine.on(|| {
             std::fs::write("/proc/sys/net/ipv4/ip_local_port_range", PORTS)?;
             let thread = |_| {
-                let (shared, request) = (shared.clone(), request.clone());
-                spawn(move || shared.work(address, &request))
+                let (shared, client) = (shared.clone(), client());
+                spawn(move || shared.work(client))
             };
             Ok((0..THREADS).map(thread).collect())
         })?;
@@ -100,7 +133,7 @@ impl Drop for Load {
 }
 
 impl Shared {
-    fn work(&self, address: SocketAddr, request: &str) -> Tally {
+    fn work(&self, mut client: impl FnMut(u32) -> Result<()>) -> Tally {
         let mut tally = Tally::default();
         loop {
             let number = self.next.fetch_add(1, Relaxed);
@@ -108,7 +141,7 @@ impl Shared {
             if number >= self.end.load(Relaxed) {
                 return tally;
             }
-            match ask(address, request) {
+            match client(number) {
                 Ok(()) => tally.answered += 1,
                 Err(cause) => {
                     self.failed.fetch_add(1, Relaxed);

@@ -57,7 +57,7 @@ pub fn start_with(address: &str, mut settings: Value) -> Result<Running> {
 /// Named after the images' sources, so that a change to them builds anew.
 pub fn storage() -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
-    for source in ["build", "app.c", "pause.c"] {
+    for source in ["build", "app.c", "pause.c", "web.c"] {
         fs::read(crate::root().join("e2e/images").join(source))?.hash(&mut hasher);
     }
     Ok(crate::tools().join(format!("images/{:016x}", hasher.finish())))

@@ -16,6 +16,7 @@ const DEBIAN: &[(&str, &str)] = &[
     ("dbus-daemon", "dbus-daemon"),
     ("docker-registry", "docker-registry"),
     ("etcd", "etcd-server"),
+    ("haproxy", "haproxy"),
     ("hey", "hey"),
     ("ip", "iproute2"),
     ("iptables-nft", "iptables"),
@@ -30,6 +31,7 @@ const DEBIAN: &[(&str, &str)] = &[
     ("setpriv", "util-linux"),
     ("skopeo", "skopeo"),
     ("umoci", "umoci"),
+    ("wrk", "wrk"),
 ];
 
 /// The clients and upstream Kubernetes, from conda-forge.

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 /// Where nodes POST `?revision=N`, and where `GET ?revision=N` asks who hasn't yet. Both answer with a [`Standing`].
 /// With `waitMillis`, a report is held until there is a newer revision, and a question until nobody is late.
+/// A router adds `busy=IP,IP`: the withdrawn pods that have yet to answer it.
 pub const PATH: &str = "/evenkeel/acknowledgements";
 /// On a Node: what reports for it. A node without this isn't waited for.
 pub const ANNOTATION: &str = "evenkeel.io/acknowledges";

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use evenkeel_acknowledge::{ANNOTATION, Ledger, Standing};
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::router;
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Notify;
 
-use crate::access::User;
+use crate::access::{User, edge};
 use crate::failure::{Failure, Subject};
 use crate::http::{Query, Response, respond};
 use crate::operations::{Histogram, Page};
@@ -27,7 +28,7 @@ const LONGEST_HOLD: Duration = Duration::from_secs(30);
 const MOST_TIMED: usize = 4096;
 const MOST_NAMED: usize = 20;
 /// How the server names itself among the late.
-const ITSELF: &str = "the API server, which has a request to the pod under way";
+const ITSELF: &str = "the API server";
 
 #[derive(Default)]
 pub(crate) struct Acknowledgements {
@@ -41,6 +42,9 @@ struct State {
     ledger: Ledger,
     /// How many of the server's own requests await an answer from each address.
     calls: HashMap<IpAddr, usize>,
+    /// For each router, the withdrawn addresses that it still has requests to. They hold up only those pods, so that
+    /// one slow request delays nobody else's rollout.
+    busy: HashMap<String, HashSet<IpAddr>>,
     /// The changes that not all nodes have acknowledged, and when they were made.
     timed: VecDeque<(u64, Instant)>,
     durations: Histogram,
@@ -70,7 +74,7 @@ impl Acknowledgements {
 
     fn change(&self, change: impl FnOnce(&mut State)) {
         let state = &mut *self.state.lock();
-        let before = state.ledger.floor();
+        let (before, was_busy) = (state.ledger.floor(), !state.busy.is_empty());
         change(state);
         let floor = state.ledger.floor();
         while let Some((_, made)) = state.timed.pop_front_if(|(revision, _)| floor.is_none_or(|it| it >= *revision)) {
@@ -78,7 +82,7 @@ impl Acknowledgements {
                 state.durations.observe(made.elapsed());
             }
         }
-        if floor != before {
+        if floor != before || was_busy {
             self.progress.notify_waiters();
         }
     }
@@ -86,7 +90,10 @@ impl Acknowledgements {
     fn late(&self, revision: u64, address: Option<IpAddr>) -> Vec<String> {
         let state = self.state.lock();
         let itself = address.is_some_and(|address| state.calls.contains_key(&address)).then_some(ITSELF);
-        state.ledger.late(revision).take(MOST_NAMED).chain(itself).map(String::from).collect()
+        let routers = state.busy.iter().filter(|(_, busy)| address.is_some_and(|address| busy.contains(&address)));
+        let callers = itself.into_iter().chain(routers.map(|(router, _)| router.as_str()));
+        let callers = callers.map(|caller| format!("{caller}, which has a request to the pod under way"));
+        state.ledger.late(revision).take(MOST_NAMED).map(String::from).chain(callers).collect()
     }
 
     async fn all_in(&self, revision: u64, address: Option<IpAddr>) {
@@ -100,6 +107,28 @@ impl Acknowledgements {
     }
 }
 
+impl State {
+    fn enrol(&mut self, reporter: &str, awaited: bool) {
+        self.ledger.enrol(reporter, awaited);
+        if !awaited {
+            self.busy.remove(reporter);
+        }
+    }
+
+    fn forget(&mut self, reporter: &str) {
+        self.ledger.forget(reporter);
+        self.busy.remove(reporter);
+    }
+
+    fn report(&mut self, reporter: &str, revision: u64, busy: HashSet<IpAddr>) {
+        self.ledger.report(reporter, revision);
+        match busy.is_empty() {
+            true => self.busy.remove(reporter),
+            false => self.busy.insert(reporter.into(), busy),
+        };
+    }
+}
+
 /// Learns which nodes to wait for before it returns, so that a server that has just started doesn't wait for none.
 pub(crate) fn start(server: &Arc<Server>) {
     server.spawn(follow_nodes(server.clone(), enrol_all(server)));
@@ -108,21 +137,29 @@ pub(crate) fn start(server: &Arc<Server>) {
 
 fn enrol_all(server: &Server) -> u64 {
     let nodes = server.store.list(NODES, "");
-    let present: HashSet<&str> = nodes.entries.iter().map(|node| &*node.key).collect();
-    let awaited: Vec<_> = nodes.entries.iter().map(|node| (&node.key, is_awaited(node))).collect();
-    server.acknowledgements.change(|State { ledger, .. }| {
-        let gone: Vec<_> = ledger.nodes().filter(|node| !present.contains(node)).map(String::from).collect();
-        gone.iter().for_each(|node| ledger.forget(node));
-        awaited.into_iter().for_each(|(node, awaited)| ledger.enrol(node, awaited));
+    let present: HashMap<_, _> = nodes.entries.iter().flat_map(|node| reporters(node)).collect();
+    server.acknowledgements.change(|state| {
+        let gone: Vec<_> = state.ledger.nodes().filter(|it| !present.contains_key(*it)).map(String::from).collect();
+        gone.iter().for_each(|reporter| state.forget(reporter));
+        present.iter().for_each(|(reporter, awaited)| state.enrol(reporter, *awaited));
     });
     nodes.revision
 }
 
-fn is_awaited(node: &Entry) -> bool {
-    let node = stored::decode(node).unwrap_or_default();
+/// No node has a name with a space in it.
+fn router_of(node: &str) -> String {
+    format!("the router of {node}")
+}
+
+/// A node's proxy and its router, each with whether it is waited for.
+fn reporters(entry: &Entry) -> [(String, bool); 2] {
+    let node = stored::decode(entry).unwrap_or_default();
     let is_ready =
         node["status"]["conditions"].items().iter().any(|it| it["type"] == "Ready" && it["status"] == "True");
-    is_ready && node["metadata"]["annotations"][ANNOTATION].is_string()
+    let annotation = |key: &str| node["metadata"]["annotations"][key].as_str();
+    let has_router = router::ports(node["metadata"]["labels"][router::LABEL].is_string(), annotation).is_some();
+    let has_proxy = annotation(ANNOTATION).is_some();
+    [(entry.key.to_string(), is_ready && has_proxy), (router_of(&entry.key), is_ready && has_router)]
 }
 
 async fn follow_nodes(server: Arc<Server>, mut revision: u64) {
@@ -130,11 +167,12 @@ async fn follow_nodes(server: Arc<Server>, mut revision: u64) {
         let mut watcher = server.store.watch(&NODES.into(), revision);
         while let Ok(changes) = watcher.next().await {
             for change in changes {
-                let (node, awaited) = (&change.entry.key, is_awaited(&change.entry));
-                server.acknowledgements.change(|State { ledger, .. }| match change.deleted {
-                    true => ledger.forget(node),
-                    false => ledger.enrol(node, awaited),
-                });
+                for (reporter, awaited) in reporters(&change.entry) {
+                    server.acknowledgements.change(|state| match change.deleted {
+                        true => state.forget(&reporter),
+                        false => state.enrol(&reporter, awaited),
+                    });
+                }
             }
         }
         revision = enrol_all(&server);
@@ -167,8 +205,10 @@ pub(crate) async fn answer(server: &Server, user: &User, method: &Method, query:
     };
     if is_report {
         let refusal = || Failure::Forbidden(Subject::default(), "only a node may report, and only for itself".into());
-        let node = user.node().ok_or_else(refusal)?;
-        all.change(|state| state.ledger.report(node, revision));
+        let reporter = user.node().map(String::from).or(edge::node_of(user).map(router_of)).ok_or_else(refusal)?;
+        let busy = query.text("busy").split_terminator(',').map(str::parse).collect::<Result<_, _>>();
+        let busy = busy.map_err(Failure::bad_request)?;
+        all.change(|state| state.report(&reporter, revision, busy));
     }
     tokio::select! {
         biased;
@@ -191,6 +231,6 @@ pub(crate) fn write_metrics(server: &Server, page: &mut Page) {
     let state = server.acknowledgements.state.lock();
     let help = "The time from a change to an EndpointSlice until every ready node has reported it.";
     page.family("evenkeel_endpoint_acknowledgement_seconds", "histogram", help).histogram("", &state.durations);
-    let help = "Ready nodes that have not reported the latest change to the EndpointSlices.";
+    let help = "Ready nodes, and their routers, that have not reported the latest change to the EndpointSlices.";
     page.family("evenkeel_endpoint_acknowledgement_late_nodes", "gauge", help).value(state.ledger.late(latest).count());
 }

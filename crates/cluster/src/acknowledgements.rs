@@ -1,5 +1,6 @@
 //! Telling the API server how far this node's routing has come, and waiting for that of all nodes.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -15,6 +16,10 @@ use crate::{Backoff, Cluster, Error};
 const LONGEST_HOLD: Duration = Duration::from_secs(25);
 /// Beyond the end of a wait, for the answer that names the late nodes to come back.
 const WAY_BACK: Duration = Duration::from_millis(500);
+/// More than this would not fit a request's line.
+const MOST_BUSY: usize = 1000;
+/// A router that is busy with a withdrawn pod says so again this often, in case the server has restarted.
+const REMINDER: Duration = Duration::from_secs(1);
 /// Stricter than for a watch: pods are waiting for this.
 const RETRY: Backoff = Backoff { first: Duration::from_millis(10), limit: Duration::from_millis(500) };
 
@@ -31,6 +36,15 @@ impl Default for Programmed {
     fn default() -> Self {
         Self { revision: 0, patience: DEFAULT_PATIENCE }
     }
+}
+
+/// How far a router has come.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Routed {
+    /// The revision of the EndpointSlices that its table follows.
+    pub revision: u64,
+    /// The addresses that have left its table, and that it still has a request or a connection to.
+    pub busy: BTreeSet<Ipv4Addr>,
 }
 
 /// Why a wait ran out. It completes the sentence "… after 5 s, although …".
@@ -70,6 +84,28 @@ pub async fn report(cluster: &Cluster, programmed: &watch::Sender<Programmed>) -
                 failures = 0;
                 if standing.is_none_or(|standing| standing.latest > revision) {
                     let _ = timeout(LONGEST_HOLD, progress.wait_for(|now| now.revision > revision)).await;
+                }
+            }
+            Err(_) => {
+                sleep(RETRY.delay(failures)).await;
+                failures = failures.saturating_add(1);
+            }
+        }
+    }
+}
+
+/// As [`report`], for a router. A report that names pods isn't held, so that the next can follow as each is let go.
+pub async fn report_routed(cluster: &Cluster, mut routed: watch::Receiver<Routed>) -> Infallible {
+    let mut failures = 0;
+    loop {
+        let told = routed.borrow_and_update().clone();
+        let busy = Vec::from_iter(told.busy.iter().take(MOST_BUSY).map(ToString::to_string)).join(",");
+        let hold = if failures == 0 && busy.is_empty() { LONGEST_HOLD } else { Duration::ZERO };
+        match call(cluster, Method::POST, &format!("revision={}&busy={busy}", told.revision), hold).await {
+            Ok(standing) => {
+                failures = 0;
+                if !busy.is_empty() || standing.is_none_or(|standing| standing.latest > told.revision) {
+                    let _ = timeout(REMINDER, routed.changed()).await;
                 }
             }
             Err(_) => {

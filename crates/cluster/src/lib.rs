@@ -40,6 +40,7 @@ mod index;
 mod listings;
 mod object;
 mod queue;
+pub mod routes;
 #[cfg(test)]
 mod tests;
 mod watch;

@@ -17,6 +17,7 @@ mod endpoints;
 mod event_expiry;
 mod garbage;
 mod history;
+mod ingress;
 mod job;
 mod load_balancers;
 mod memory;
@@ -31,6 +32,7 @@ mod pods;
 mod quota;
 mod replica_set;
 mod role_aggregation;
+mod routes;
 mod runner;
 mod scale;
 mod service_ca;
@@ -96,6 +98,8 @@ const CONTROLLERS: &[(&str, Start)] = &[
     ("autoscalers", |cluster, _| autoscaler::run(cluster).boxed()),
     ("endpoints", |cluster, config| endpoints::run(cluster, &config.arrivals).boxed()),
     ("load balancers", |cluster, config| load_balancers::run(cluster, config).boxed()),
+    ("routes", |cluster, _| routes::run(cluster).boxed()),
+    ("ingresses", |cluster, _| ingress::run(cluster).boxed()),
     ("role aggregation", |cluster, _| role_aggregation::run(cluster).boxed()),
     ("account tokens", |cluster, config| account_tokens::run(cluster, config).boxed()),
     ("certificates", |cluster, config| certificates::run(cluster, config).boxed()),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use evenkeel_cluster::routes::FOR_ROUTER;
 use evenkeel_cluster::{Cache, Change, Cluster, Key, Queue, conditions, now, reference};
 use futures::FutureExt;
 use jiff::Timestamp;
@@ -130,6 +131,9 @@ fn plan<'a>(
     let changed = |service: &'a Service| {
         let obstacle = |(number, protocol): Port<'_>| {
             let purpose = u16::try_from(number).ok().and_then(|number| reserved.get(&number));
+            // The router speaks only TCP, and takes no port from a Service that was there before it.
+            let yields = protocol != "TCP" || holds(service, (number, protocol));
+            let purpose = purpose.filter(|purpose| !(yields && **purpose == FOR_ROUTER));
             let owner = owners.get(&(number, protocol)).filter(|owner| !std::ptr::eq(**owner, service));
             let why = purpose
                 .map(|it| format!("kept for {it}"))
@@ -242,6 +246,17 @@ mod tests {
             "nosy 0 On the nodes' addresses, port 31000/TCP is taken by the Service shop/elsewhere",
         ];
         assert_eq!(settle(&mut services), expected);
+    }
+
+    #[test]
+    fn the_routers_ports_stay_only_with_those_that_had_them() {
+        let mut services = [service("old", 1, &[80], json!({})), service("new", 2, &[443], json!({}))];
+        settle(&mut services[..1]);
+        let (addresses, reserved) =
+            ([Ipv4Addr::new(192, 0, 2, 1)].into(), [(80, FOR_ROUTER), (443, FOR_ROUTER)].into());
+        let statuses = plan(&services, &addresses, &reserved, at(10));
+        let said = Vec::from_iter(statuses.iter().map(|(_, status)| readiness(status).unwrap()));
+        assert!(said.len() == 2 && said[0].status == "True" && said[1].message.contains("kept for the router"));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each crate, with all that it may use of the others. A crate may name only those listed before it.
-const ALLOWED: [(&str, &str); 19] = [
+const ALLOWED: [(&str, &str); 20] = [
     // Data
     ("schema", ""),
     ("cel", "schema"),
@@ -26,11 +26,13 @@ const ALLOWED: [(&str, &str); 19] = [
     ("scheduler", "schema placement cluster"),
     ("node", "schema kinds streams placement acknowledge cluster images runtime netfilter"),
     ("network", "cluster netfilter"),
+    ("router", "pki kinds acknowledge cluster"),
     // Front
     ("supervisor", ""),
     (
         "evenkeel",
-        "store pki kinds acknowledge cluster images runtime apiserver controllers scheduler node network supervisor",
+        "store pki kinds acknowledge cluster images runtime apiserver controllers scheduler node network router \
+         supervisor",
     ),
 ];
 

@@ -29,7 +29,7 @@ pub(crate) struct Options {
     /// Run all parts but these
     #[arg(long, env = "EVENKEEL_WITHOUT", value_name = "PART,...", value_delimiter = ',')]
     pub(crate) without: Option<Vec<Part>>,
-    /// The address that the API and the node listen on [default: 0.0.0.0]
+    /// The address that the API, the node and the router listen on [default: 0.0.0.0]
     #[arg(long, env = "EVENKEEL_BIND_ADDRESS", value_name = "IP")]
     pub(crate) bind_address: Option<Ipv4Addr>,
     /// The API's port; 0 takes a free one [default: 6443]
@@ -38,6 +38,12 @@ pub(crate) struct Options {
     /// The node's port; 0 takes a free one [default: 10250]
     #[arg(long, env = "EVENKEEL_NODE_PORT", value_name = "PORT")]
     pub(crate) node_port: Option<u16>,
+    /// The router's port for HTTP [default: 80]
+    #[arg(long, env = "EVENKEEL_HTTP_PORT", value_name = "PORT")]
+    pub(crate) http_port: Option<u16>,
+    /// The router's port for HTTPS [default: 443]
+    #[arg(long, env = "EVENKEEL_HTTPS_PORT", value_name = "PORT")]
+    pub(crate) https_port: Option<u16>,
     /// Pods' addresses, fixed at the first start [default: 10.128.0.0/14]
     #[arg(long, env = "EVENKEEL_POD_RANGE", value_name = "CIDR")]
     pub(crate) pod_range: Option<Ipv4Net>,
@@ -118,6 +124,8 @@ impl Options {
             bind_address: self.bind_address.or(file.bind_address),
             api_port: self.api_port.or(file.api_port),
             node_port: self.node_port.or(file.node_port),
+            http_port: self.http_port.or(file.http_port),
+            https_port: self.https_port.or(file.https_port),
             pod_range: self.pod_range.or(file.pod_range),
             service_range: self.service_range.or(file.service_range),
             route_domain: self.route_domain.or(file.route_domain),

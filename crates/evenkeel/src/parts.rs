@@ -14,9 +14,8 @@ pub(crate) enum Part {
     Scheduler,
     Node,
     Network,
-    // These names are reserved, so that a script which leaves them out means the same in every version.
-    #[value(hide = true)]
     Router,
+    // These names are reserved, so that a script which leaves them out means the same in every version.
     #[value(hide = true)]
     Registry,
     #[value(hide = true)]
@@ -26,7 +25,8 @@ pub(crate) enum Part {
 }
 
 /// The parts that this version has.
-pub(crate) const BUILT: [Part; 5] = [Part::Api, Part::Controllers, Part::Scheduler, Part::Node, Part::Network];
+pub(crate) const BUILT: [Part; 6] =
+    [Part::Api, Part::Controllers, Part::Scheduler, Part::Node, Part::Network, Part::Router];
 
 /// The parts that only a server runs.
 pub(crate) const CONTROL: [Part; 3] = [Part::Api, Part::Controllers, Part::Scheduler];
@@ -40,11 +40,14 @@ impl fmt::Display for Part {
 pub(crate) fn select(only: Option<&[Part]>, without: Option<&[Part]>) -> Result<BTreeSet<Part>> {
     ensure!(only.is_none() || without.is_none(), "--only and --without can't be used together");
     let wanted = only.unwrap_or(&BUILT).iter().filter(|part| !without.unwrap_or_default().contains(part));
-    let parts: BTreeSet<_> = wanted.copied().collect();
+    let mut parts: BTreeSet<_> = wanted.copied().collect();
     if let Some(part) = parts.iter().find(|part| !BUILT.contains(part)) {
         bail!("this version of Evenkeel has no {part} part");
     }
     ensure!(parts.contains(&Part::Api), "the api part can't be left out: every other part works through it");
+    if !parts.contains(&Part::Network) && parts.remove(&Part::Router) {
+        ensure!(only.is_none(), "the router part needs the network part, to reach the pods");
+    }
     Ok(parts)
 }
 
@@ -59,10 +62,12 @@ mod tests {
             let shown = select(only, without).map_or_else(|error| error.to_string(), |parts| format!("{parts:?}"));
             assert!(shown.contains(expected), "{shown}");
         };
-        check(None, None, "{Api, Controllers, Scheduler, Node, Network}");
+        check(None, None, "{Api, Controllers, Scheduler, Node, Network, Router}");
+        check(None, Some(&[Network]), "{Api, Controllers, Scheduler, Node}");
         check(Some(&[Node, Api, Api]), None, "{Api, Node}");
         check(None, Some(&[Node, Router, Console]), "{Api, Controllers, Scheduler, Network}");
-        check(Some(&[Api, Router]), None, "has no router part");
+        check(Some(&[Api, Router]), None, "needs the network part");
+        check(Some(&[Api, Console]), None, "has no console part");
         check(Some(&[Node]), None, "api part can't be left out");
         check(None, Some(&[Api]), "api part can't be left out");
         check(Some(&[Api]), Some(&[Node]), "together");

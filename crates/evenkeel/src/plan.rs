@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use evenkeel_acknowledge::DEFAULT_PATIENCE;
+use evenkeel_cluster::routes::FOR_ROUTER;
 use evenkeel_kinds::check::names;
 use evenkeel_kinds::openshift::config;
 use evenkeel_network::Ranges;
@@ -43,6 +44,10 @@ pub(crate) struct Plan {
     pub(crate) bind_address: Ipv4Addr,
     pub(crate) api_port: u16,
     pub(crate) node_port: u16,
+    /// For HTTP and HTTPS.
+    pub(crate) router_ports: [u16; 2],
+    /// Whether the user named the router or its ports. Otherwise it gives way to a program that has them.
+    pub(crate) insists_on_router: bool,
     pub(crate) route_domain: Option<String>,
     pub(crate) max_pods: u32,
     pub(crate) thresholds: Thresholds,
@@ -56,7 +61,7 @@ impl Plan {
     pub(crate) fn new(options: &Options, host: &Host, earlier: Option<&Fixed>) -> Result<Self> {
         let parts = parts::select(options.only.as_deref(), options.without.as_deref())?;
         let demo = options.demo.unwrap_or(false);
-        if let Some(part) = parts::BUILT.iter().find(|part| demo && !parts.contains(part)) {
+        if let Some(part) = parts::BUILT.iter().find(|part| demo && **part != Part::Router && !parts.contains(part)) {
             bail!("--demo needs the {part} part");
         }
         let usual = Ranges::default();
@@ -89,6 +94,8 @@ impl Plan {
             node_grace_seconds: options.node_grace_seconds.unwrap_or(40),
             api_port: options.api_port.unwrap_or(6443),
             node_port: options.node_port.unwrap_or(10250),
+            router_ports: [options.http_port.unwrap_or(80), options.https_port.unwrap_or(443)],
+            insists_on_router: options.only.is_some() || options.http_port.or(options.https_port).is_some(),
             route_domain: options.route_domain.clone(),
             max_pods: options.max_pods.unwrap_or(fixed.addresses_for_pods().min(250)),
             parts,
@@ -125,6 +132,8 @@ impl Plan {
     fn check(&self, host: &Host) -> Result<()> {
         ensure!((2..=86_400).contains(&self.node_grace_seconds), "--node-grace-seconds must be from 2 to 86400");
         self.route_domain.as_deref().map_or(Ok(()), config::domain).map_err(|why| anyhow!("--route-domain {why}"))?;
+        let [http, https] = self.router_ports;
+        ensure!(http != 0 && https != 0 && http != https, "--http-port and --https-port must differ, and can't be 0");
         let (ip, bound, most) = (self.node_ip, self.bind_address, self.fixed.addresses_for_pods());
         ensure!((1..=most).contains(&self.max_pods), "--max-pods must be from 1 to {most}, the node's addresses");
         ensure!(bound.is_unspecified() || bound == ip, "--node-ip {ip} can't be reached with --bind-address {bound}");
@@ -150,19 +159,28 @@ impl Plan {
 
     /// What a Service must not take on the nodes' addresses. Losing SSH would lock the administrator out.
     pub(crate) fn reserved_ports(&self) -> BTreeMap<u16, &'static str> {
-        [
+        let own = [
             (22, "SSH"),
             (self.api_port, "the API"),
             (self.node_port, "the node's own server"),
             (evenkeel_network::TUNNEL_PORT, "the tunnel between nodes"),
-        ]
-        .into()
+        ];
+        self.router().into_iter().flatten().map(|port| (port, FOR_ROUTER)).chain(own).collect()
+    }
+
+    /// The router's ports, if this machine holds them.
+    pub(crate) fn router(&self) -> Option<[u16; 2]> {
+        self.has(Part::Router).then_some(self.router_ports)
+    }
+
+    /// Where this machine reaches its own ports.
+    pub(crate) fn local_address(&self) -> Ipv4Addr {
+        if self.bind_address.is_unspecified() { Ipv4Addr::LOCALHOST } else { self.bind_address }
     }
 
     /// Where this machine reaches the API.
     pub(crate) fn api_url(&self) -> String {
-        let ip = if self.bind_address.is_unspecified() { Ipv4Addr::LOCALHOST } else { self.bind_address };
-        format!("https://{ip}:{}", self.api_port)
+        format!("https://{}:{}", self.local_address(), self.api_port)
     }
 
     /// Where pods reach the API.
@@ -263,6 +281,7 @@ mod tests {
             ("{node-ip: 127.0.0.1, pod-range: 192.0.2.0/24}", "address 192.0.2.7 is in the cluster's ranges"),
             ("eviction-hard: memory<1Gi", "must be one of memory.available"),
             ("route-domain: '*.example.com'", "--route-domain must be a lowercase"),
+            ("https-port: 80", "must differ"),
             ("node-name: a_b", "can't name a node"),
             ("node-ip: 192.0.2.8", "not an address of this machine"),
             ("node-ip: 172.30.0.10", "in the pod or Service range"),

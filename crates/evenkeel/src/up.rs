@@ -62,7 +62,7 @@ pub(crate) fn run(dir: &DataDir, options: Options) -> Result<()> {
     let demo_failure = Arc::new(OnceLock::new());
     greet(dir, &plan);
     if plan.demo {
-        start_demo(dir.clone(), admin, demo_failure.clone())?;
+        start_demo(dir.clone(), &plan, admin, demo_failure.clone())?;
     }
     let outcome = supervisor.watch()?;
     drop(supervisor);
@@ -128,9 +128,13 @@ pub(crate) fn undo(dir: &DataDir, found: Found, claimed_network: bool) -> Result
     Ok(())
 }
 
-fn start_demo(dir: DataDir, admin: Access, failure: Arc<OnceLock<String>>) -> Result<()> {
-    let deploy = move || match demo::deploy(&dir, &admin) {
-        Ok(address) => say(format_args!("\nThe sample application answers:\n\n    curl http://{address}")),
+fn start_demo(dir: DataDir, plan: &Plan, admin: Access, failure: Arc<OnceLock<String>>) -> Result<()> {
+    let router = plan.router().map(|[http, _]| (plan.local_address(), http).into());
+    let deploy = move || match demo::deploy(&dir, &admin, router) {
+        Ok(demo::Sample { address, url }) => {
+            let browser = url.map(|url| format!("    {url}  (in a browser on this machine)\n")).unwrap_or_default();
+            say(format_args!("\nThe sample application answers:\n\n{browser}    curl http://{address}"));
+        }
         Err(error) => {
             failure.get_or_init(|| one_line(&error));
             if let Err(error) = remote::stop(dir.path()) {

@@ -69,6 +69,8 @@ pub struct Config {
     pub registered: watch::Sender<bool>,
     /// How far the Service proxy of this machine has come, if it has one.
     pub proxy: Option<watch::Sender<Programmed>>,
+    /// The ports for HTTP and HTTPS that this machine holds for the router, if it does.
+    pub router_ports: Option<[u16; 2]>,
 }
 
 impl Config {
@@ -93,6 +95,7 @@ impl Config {
             kubernetes_version: "v1.34.0".into(),
             registered: watch::Sender::default(),
             proxy: None,
+            router_ports: None,
         }
     }
 }

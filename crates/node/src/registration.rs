@@ -7,6 +7,7 @@ use std::time::Duration;
 use evenkeel_acknowledge::ANNOTATION;
 use evenkeel_cluster::conditions::{self, Condition};
 use evenkeel_cluster::{Backoff, Error, Key, acknowledgements, now, reference};
+use evenkeel_kinds::openshift::router;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
@@ -77,7 +78,9 @@ async fn report(context: &Context, port: u16, pressure: &Pressure) -> Result<Nod
         Some(found) => with_facts(context, found).await?,
         None => {
             let (labels, status) = (labels(context), status(context, port, pressure, None));
-            let metadata = json!({"name": name, "labels": labels, "annotations": annotations(context)});
+            // Only in a patch does a null mean none.
+            let set = BTreeMap::from_iter(annotations(context).into_iter().filter(|(_, value)| value.is_some()));
+            let metadata = json!({"name": name, "labels": labels, "annotations": set});
             let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status});
             let node = api.create("", &node).await?.decode()?;
             context.events.normal(reference(&node), "NodeReady", format!("Node {name} status is now: NodeReady"));
@@ -92,8 +95,9 @@ async fn report(context: &Context, port: u16, pressure: &Pressure) -> Result<Nod
     api.merge_status(&key, &json!({"metadata": metadata, "status": status})).await?.decode()
 }
 
-fn annotations(context: &Context) -> Value {
-    json!({ANNOTATION: context.config.proxy.as_ref().map(|_| "proxy")})
+fn annotations(context: &Context) -> BTreeMap<&'static str, Option<String>> {
+    let ports = context.config.router_ports.map(|[http, https]| format!("{http},{https}"));
+    [(ANNOTATION, context.config.proxy.as_ref().map(|_| "proxy".into())), (router::PORTS, ports)].into()
 }
 
 /// The object of a node that has joined was made by the server, which knows nothing of the machine.

@@ -1,6 +1,7 @@
 //! Authorities, certificates, signing keys and passwords. Every key is ECDSA P-256, which takes microseconds to make.
 
 mod authority;
+pub mod brought;
 mod join_token;
 mod node;
 pub mod password;

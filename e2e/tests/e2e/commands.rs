@@ -53,6 +53,8 @@ fn the_demo_answers_without_a_registry() -> Result<()> {
         let address = cluster.field("service/hello", ".spec.clusterIP")?;
         holds(&greeting, &[&format!("curl http://{address}"), &format!("{DATA}/kubeconfig")])?;
         holds(&http::get(&format!("{address}:80"))?, &["hello-"])?;
+        holds(&greeting, &["http://hello-default.apps.localhost "])?;
+        holds(&cluster.run("curl -sS http://hello-default.apps.localhost")?, &["the pod hello-"])?;
         same(fs::metadata(&cluster.platform.kubeconfig)?.mode() & 0o777, 0o600)?;
         holds(&evenkeel("status")?.succeeds()?, &["control", "machine", "edge"])
     })

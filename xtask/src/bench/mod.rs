@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: measures Evenkeel and upstream Kubernetes the same way, in turns, and prints the ratios.
 
 mod round;
+mod router;
 mod table;
 mod traffic;
 
@@ -20,7 +21,8 @@ pub(crate) const STEP: &str = "bench-step";
 pub(crate) fn run(options: &[&str]) -> Result<()> {
     let (rounds, groups) = parse(options)?;
     let root = Root::find()?;
-    let programs = [tools::SANDBOX, evenkeel_e2e::upstream::PROGRAMS, &["hey"]].concat();
+    let for_router = if groups.contains(&"router") { router::PROGRAMS } else { &[] };
+    let programs = [tools::SANDBOX, evenkeel_e2e::upstream::PROGRAMS, &["hey"], for_router].concat();
     tools::install(&programs, Some(root));
     tools::require(&programs)?;
     let binary = cargo::platform(&cargo::build(cargo::RELEASE)?)?;
@@ -35,7 +37,12 @@ pub(crate) fn run(options: &[&str]) -> Result<()> {
             samples.add(&String::from_utf8(output.stdout)?)?;
         }
     }
-    let (table, missed) = table::render(&ours, &theirs);
+    let (mut table, mut missed) = table::render(&ours, &theirs, "Upstream");
+    if groups.contains(&"router") {
+        let (more, more_missed) = table::render(&ours, &ours.of_rival(), "HAProxy");
+        table += &format!("\n{more}");
+        missed.extend(more_missed);
+    }
     println!(
         "\nMedians of {rounds} fresh clusters each, on {} cores.\n\n{table}",
         std::thread::available_parallelism()?

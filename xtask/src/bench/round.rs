@@ -16,7 +16,7 @@ use super::table::{self, Figures, Measure};
 use evenkeel_e2e::upstream;
 
 /// What a run can be limited to. Each needs a cluster, so the cold start is always measured.
-pub(super) const GROUPS: &[&str] = &["start", "idle", "pod", "pods", "api", "rollout", "routing"];
+pub(super) const GROUPS: &[&str] = &["start", "idle", "pod", "pods", "api", "rollout", "router", "routing"];
 
 pub(super) const PODS: &str = "/api/v1/namespaces/default/pods";
 pub(super) const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
@@ -78,12 +78,13 @@ pub(super) fn measure(subject: Subject, groups: &[&str]) -> Result<Figures> {
     round.note(&table::COLD_START, began.elapsed().as_secs_f64());
 
     type Step = fn(&mut Round) -> Result<()>;
-    let steps: [(&str, Step); 6] = [
+    let steps: [(&str, Step); 7] = [
         ("idle", Round::idle),
         ("pod", Round::one_pod),
         ("pods", Round::many_pods),
         ("api", Round::requests),
         ("rollout", Round::rollouts),
+        ("router", Round::router),
         ("routing", Round::routing),
     ];
     for (group, step) in steps {
@@ -96,8 +97,12 @@ pub(super) fn measure(subject: Subject, groups: &[&str]) -> Result<Figures> {
 
 impl Round {
     pub(super) fn note(&mut self, measure: &Measure, figure: f64) {
-        eprintln!("  {}: {figure:.3}", measure.name);
-        self.figures.insert(measure.name.to_owned(), figure);
+        self.note_as(measure.name.into(), figure);
+    }
+
+    pub(super) fn note_as(&mut self, name: String, figure: f64) {
+        eprintln!("  {name}: {figure:.3}");
+        self.figures.insert(name, figure);
     }
 
     fn first_answer(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use self::Target::{Figure, Ratio};
+use self::Target::{Figure, LeastRatio, Ratio};
 
 /// One cluster's figures, by the name of the measure.
 pub(super) type Figures = BTreeMap<String, f64>;
@@ -15,11 +15,15 @@ pub(super) struct Measure {
     target: Option<Target>,
 }
 
-/// The most that may be found.
+/// Starts the names of HAProxy's figures, which are taken on Evenkeel's cluster.
+pub(super) const RIVAL: &str = "HAProxy: ";
+
+/// The most that may be found, or the least.
 #[derive(Clone, Copy)]
 enum Target {
     Ratio(f64),
     Figure(f64),
+    LeastRatio(f64),
 }
 
 pub(super) const COLD_START: Measure = Measure { name: "Cold start", unit: "s", target: Some(Ratio(0.2)) };
@@ -42,8 +46,14 @@ pub(super) const ROUTING: Measure =
 pub(super) const ROUTING_MANY: Measure =
     Measure { name: "Routing p99, 5,000 Services", unit: "ms", target: Some(Figure(50.0)) };
 pub(super) const ROUTING_GROWTH: Measure = Measure { name: "Its growth", unit: "times", target: Some(Figure(2.0)) };
+pub(super) const ROUTER_PLAIN: [Measure; 2] = [PLAIN_RATE, PLAIN_COST];
+pub(super) const ROUTER_TLS: [Measure; 2] = [TLS_RATE, TLS_COST];
+const PLAIN_RATE: Measure = Measure { name: "Plain requests", unit: "a second", target: Some(LeastRatio(0.8)) };
+const PLAIN_COST: Measure = Measure { name: "CPU for a plain request", unit: "µs", target: None };
+const TLS_RATE: Measure = Measure { name: "TLS requests", unit: "a second", target: Some(LeastRatio(0.8)) };
+const TLS_COST: Measure = Measure { name: "CPU for a TLS request", unit: "µs", target: None };
 
-const ROWS: [Measure; 17] = [
+const ROWS: [Measure; 21] = [
     COLD_START,
     IDLE_MEMORY,
     IDLE_CPU,
@@ -61,6 +71,10 @@ const ROWS: [Measure; 17] = [
     ROUTING,
     ROUTING_MANY,
     ROUTING_GROWTH,
+    PLAIN_RATE,
+    PLAIN_COST,
+    TLS_RATE,
+    TLS_COST,
 ];
 
 /// The figures of every round.
@@ -75,6 +89,10 @@ impl Samples {
         Ok(())
     }
 
+    pub(super) fn of_rival(&self) -> Self {
+        Self(self.0.iter().filter_map(|(name, all)| Some((name.strip_prefix(RIVAL)?.into(), all.clone()))).collect())
+    }
+
     fn median(&self, measure: &Measure) -> Option<f64> {
         median(self.0.get(measure.name)?.clone())
     }
@@ -86,8 +104,8 @@ pub(super) fn median(mut figures: Vec<f64>) -> Option<f64> {
 }
 
 /// A Markdown table, and the measures that miss their targets.
-pub(super) fn render(ours: &Samples, theirs: &Samples) -> (String, Vec<&'static str>) {
-    let mut table = "| Measure | Evenkeel | Upstream | Ratio | Target |\n|---|--:|--:|--:|---|\n".to_owned();
+pub(super) fn render(ours: &Samples, theirs: &Samples, rival: &str) -> (String, Vec<&'static str>) {
+    let mut table = format!("| Measure | Evenkeel | {rival} | Ratio | Target |\n|---|--:|--:|--:|---|\n");
     let mut missed = Vec::new();
     for measure in &ROWS {
         let (Some(ours), Some(theirs)) = (ours.median(measure), theirs.median(measure)) else { continue };
@@ -96,6 +114,7 @@ pub(super) fn render(ours: &Samples, theirs: &Samples) -> (String, Vec<&'static 
             let (what, is_met) = match target {
                 Ratio(most) => (format!("ratio at most {most}"), ratio <= most),
                 Figure(most) => (format!("figure at most {most}"), ours <= most),
+                LeastRatio(least) => (format!("ratio at least {least}"), ratio >= least),
             };
             missed.extend((!is_met).then_some(measure.name));
             format!("{what}: {}", if is_met { "met" } else { "missed" })
@@ -133,10 +152,18 @@ mod tests {
     }
 
     #[test]
+    fn a_rate_under_its_share_of_haproxys_is_a_miss() {
+        let ours =
+            r#"{"Plain requests": 8, "HAProxy: Plain requests": 10, "TLS requests": 7, "HAProxy: TLS requests": 10}"#;
+        let ours = samples(&[ours]);
+        assert_eq!(render(&ours, &ours.of_rival(), "HAProxy").1, ["TLS requests"]);
+    }
+
+    #[test]
     fn a_ratio_over_its_target_is_a_miss() {
         let ours = samples(&[r#"{"Cold start": 0.5, "One pod": 300, "Gets": 9000, "Failed in 5 rollouts": 30}"#]);
         let theirs = samples(&[r#"{"Cold start": 5, "One pod": 1000, "Gets": 2000, "Failed in 5 rollouts": 0}"#]);
-        let (table, missed) = render(&ours, &theirs);
+        let (table, missed) = render(&ours, &theirs, "Upstream");
         let rows: Vec<&str> = table.lines().skip(2).collect();
         let expected = [
             "| Cold start, s | 0.50 | 5.0 | 0.100 | ratio at most 0.2: met |",

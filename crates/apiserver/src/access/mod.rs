@@ -2,6 +2,7 @@
 
 mod action;
 mod authenticate;
+pub(crate) mod edge;
 pub(crate) mod escalation;
 pub(crate) mod impersonate;
 pub(crate) mod login;
@@ -38,7 +39,7 @@ pub(crate) fn grant(server: &Server, user: &User, action: &Action) -> Option<Str
     if user.is_administrator() || user.node().is_some_and(|name| node::allows(server, name, action)) {
         return Some(String::new());
     }
-    rbac::grant(server, user, action)
+    edge::allows(server, user, action).then(String::new).or_else(|| rbac::grant(server, user, action))
 }
 
 /// The rules that `user` has in `namespace`. With scopes, only those of the scopes' rules that they hold in full.

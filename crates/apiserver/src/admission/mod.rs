@@ -16,6 +16,7 @@ mod pod_security;
 mod priority;
 mod protection;
 mod quota;
+mod route;
 mod runtime_class;
 mod service;
 mod singleton;
@@ -28,6 +29,7 @@ pub(crate) use certificate::name_requester;
 pub(crate) use dynamic::{Configuration, admit_request};
 pub(crate) use namespace::{hold_back_creations, hold_namespace_open};
 pub(crate) use quota::charge;
+pub(crate) use route::give_host;
 pub(crate) use service::{Allocated, delete_endpoints};
 pub(crate) use template_instance::check_requester;
 
@@ -76,6 +78,7 @@ pub(crate) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -
     constraints::check(call, object, old)?;
     pod_security::check(call, object, old)?;
     addresses::check(call, object, old)?;
+    route::check(call, object, old)?;
     escalation::check(call, object, old)?;
     dynamic::check_access(call, object, old)?;
     dynamic::validate(call, object, old).await

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::security::ranges;
-use evenkeel_kinds::openshift::service_ca;
+use evenkeel_kinds::openshift::{router, service_ca};
 use evenkeel_kinds::scheduling::{SYSTEM_CLASSES, USER_CRITICAL_CLASS};
 use futures::future::join_all;
 use http::Request;
@@ -50,7 +50,7 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
     let changed_roles = seed(server).await.map_err(|cause| StartError::Bootstrap(cause.into()))?;
     // Each stage's objects are written together, so that they share a commit.
     for stage in [
-        namespaces.iter().cloned().chain(classes).collect(),
+        namespaces.iter().cloned().chain(classes).chain([ingress_class()]).collect(),
         [api_service(server), vec![aggregation::trust(server)], changed_roles].concat(),
     ] {
         for unmended in
@@ -77,6 +77,11 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
 
 fn namespace((name, block): (&str, i64)) -> Wanted {
     ("namespaces", json!({"metadata": {"name": name, "annotations": ranges::annotations(block)}}))
+}
+
+fn ingress_class() -> Wanted {
+    let class = json!({"metadata": {"name": router::CLASS}, "spec": {"controller": router::CONTROLLER}});
+    ("ingressclasses.networking.k8s.io", class)
 }
 
 /// Returns the roles that need mending.

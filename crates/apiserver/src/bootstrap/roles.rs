@@ -15,6 +15,7 @@ const TEXTS: &[&str] = &[
     include_str!("roles.txt"),
     include_str!("constraint_roles.txt"),
     include_str!("project_roles.txt"),
+    include_str!("route_roles.txt"),
     include_str!("template_roles.txt"),
 ];
 const READ: [&str; 3] = ["get", "list", "watch"];

@@ -23,7 +23,7 @@ impl Api {
         api
     }
 
-    async fn bind_in_shop(&self, role: &str, subject: Value) {
+    pub(super) async fn bind_in_shop(&self, role: &str, subject: Value) {
         let reference = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role});
         let binding = json!({"metadata": {"generateName": "b-"}, "roleRef": reference, "subjects": [subject]});
         self.create("/apis/rbac.authorization.k8s.io/v1/namespaces/shop/rolebindings", binding).await;

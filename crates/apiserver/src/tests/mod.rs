@@ -20,6 +20,7 @@ mod properties;
 mod proxy;
 mod quota;
 mod reads;
+mod routes;
 mod templates;
 mod tenancy;
 mod versions;

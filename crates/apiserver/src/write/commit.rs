@@ -64,6 +64,7 @@ pub(super) fn prepare(call: &Call, object: &mut Value, old: Option<&Value>) -> R
             if let Some(old) = old.filter(|_| kind.has(Subresource::Status)) {
                 kind.rules.keep_status(object, old);
             }
+            admission::give_host(call, object, old)?;
             kind.rules.prepare(object, old, &mut context);
         }
     }

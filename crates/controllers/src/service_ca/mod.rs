@@ -23,7 +23,7 @@ const BRIDGE: &str = "intermediate-ca.crt";
 /// The prefixes of the annotations. The second is older.
 const PREFIXES: [&str; 2] = ["service.beta.openshift.io/", "service.alpha.openshift.io/"];
 /// A timer stands still while the machine sleeps, so the calendar is looked at this often.
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 /// The authority as it is stored.
 #[derive(Clone)]
@@ -73,7 +73,7 @@ async fn keep(cluster: &Cluster, current: &Current, key: Key) -> Outcome {
     Ok(Some(LONGEST_WAIT))
 }
 
-fn later(what: &str, cause: &evenkeel_pki::Error) -> Option<Duration> {
+pub(crate) fn later(what: &str, cause: &evenkeel_pki::Error) -> Option<Duration> {
     tracing::warn!("{what} can't be made: {cause}");
     Some(Duration::from_secs(10))
 }
@@ -87,11 +87,11 @@ fn read(secret: &Secret) -> Option<ServiceAuthority> {
     ServiceAuthority::load(credential, bundle, bridge).ok()
 }
 
-fn text(secret: &Secret, key: &str) -> Option<String> {
+pub(crate) fn text(secret: &Secret, key: &str) -> Option<String> {
     String::from_utf8(secret.data.as_ref()?.get(key)?.0.clone()).ok().filter(|it| !it.is_empty())
 }
 
-fn credential(secret: &Secret) -> Option<Credential> {
+pub(crate) fn credential(secret: &Secret) -> Option<Credential> {
     Some(Credential { certificate: text(secret, "tls.crt")?, key: text(secret, "tls.key")? })
 }
 
@@ -99,11 +99,11 @@ fn bytes(text: &str) -> Value {
     json!(ByteString(text.into()))
 }
 
-fn tls_data(credential: &Credential) -> Value {
+pub(crate) fn tls_data(credential: &Credential) -> Value {
     json!({"tls.crt": bytes(&credential.certificate), "tls.key": bytes(&credential.key)})
 }
 
-fn tls_secret(metadata: Value, data: Value) -> Value {
+pub(crate) fn tls_secret(metadata: Value, data: Value) -> Value {
     let mut secret = json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls"});
     (secret["metadata"], secret["data"]) = (metadata, data);
     secret

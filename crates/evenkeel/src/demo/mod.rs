@@ -3,10 +3,11 @@
 mod image;
 mod server;
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use evenkeel_cluster::routes::Route;
 use evenkeel_cluster::{Api, Cluster, Key, Reply};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, Service};
@@ -29,8 +30,16 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const TRY_TIME: Duration = Duration::from_secs(1);
 const TRY_EVERY: Duration = Duration::from_millis(10);
 
-/// Returns the Service's address, once the application has answered there.
-pub(crate) fn deploy(dir: &DataDir, admin: &Access) -> Result<Ipv4Addr> {
+/// Where the application has answered.
+pub(crate) struct Sample {
+    /// Its Service's.
+    pub(crate) address: Ipv4Addr,
+    /// Its Route's, if this machine has a router.
+    pub(crate) url: Option<String>,
+}
+
+/// `router` is where that takes plain HTTP.
+pub(crate) fn deploy(dir: &DataDir, admin: &Access, router: Option<SocketAddr>) -> Result<Sample> {
     let image = image::assemble(dir)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let cluster = admin.connect()?;
@@ -38,17 +47,26 @@ pub(crate) fn deploy(dir: &DataDir, admin: &Access) -> Result<Ipv4Addr> {
         ensure(&cluster.api::<Deployment>(), deployment(&image)).await?;
         let address =
             service.spec.and_then(|spec| spec.cluster_ip?.parse().ok()).context("its Service has no address")?;
-        let answered = async {
-            while !matches!(timeout(TRY_TIME, answers(address)).await, Ok(Ok(true))) {
-                sleep(TRY_EVERY).await;
-            }
-        };
-        if timeout(PATIENCE, answered).await.is_err() {
-            let why = obstacle(&cluster).await.unwrap_or_else(|| "no pod of it reports a fault".into());
-            bail!("{address} gave no answer within {PATIENCE:?}: {why}");
-        }
-        Ok(address)
+        await_answer(&cluster, (address, 80).into(), NAME).await?;
+        let Some(router) = router else { return Ok(Sample { address, url: None }) };
+        let host = ensure(&cluster.api::<Route>(), route()).await?.decode::<Route>()?.spec.host;
+        await_answer(&cluster, router, &host).await?;
+        let port = if router.port() == 80 { String::new() } else { format!(":{}", router.port()) };
+        Ok(Sample { address, url: Some(format!("http://{host}{port}")) })
     })
+}
+
+async fn await_answer(cluster: &Cluster, address: SocketAddr, host: &str) -> Result<()> {
+    let answered = async {
+        while !matches!(timeout(TRY_TIME, answers(address, host)).await, Ok(Ok(true))) {
+            sleep(TRY_EVERY).await;
+        }
+    };
+    if timeout(PATIENCE, answered).await.is_err() {
+        let why = obstacle(cluster).await.unwrap_or_else(|| "no pod of it reports a fault".into());
+        bail!("{host} at {address} gave no answer within {PATIENCE:?}: {why}");
+    }
+    Ok(())
 }
 
 async fn ensure(api: &Api, object: Value) -> Result<Reply> {
@@ -67,6 +85,11 @@ fn metadata() -> Value {
 fn service() -> Value {
     let spec = json!({"selector": {"app": NAME}, "ports": [{"name": "http", "port": 80, "targetPort": "http"}]});
     json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata(), "spec": spec})
+}
+
+fn route() -> Value {
+    let spec = json!({"to": {"name": NAME}, "tls": {"termination": "edge", "insecureEdgeTerminationPolicy": "Allow"}});
+    json!({"apiVersion": "route.openshift.io/v1", "kind": "Route", "metadata": metadata(), "spec": spec})
 }
 
 fn deployment(image: &str) -> Value {
@@ -88,9 +111,9 @@ fn deployment(image: &str) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata(), "spec": spec})
 }
 
-async fn answers(address: Ipv4Addr) -> std::io::Result<bool> {
-    let (mut stream, mut start) = (tokio::net::TcpStream::connect((address, 80)).await?, [0; 12]);
-    stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
+async fn answers(address: SocketAddr, host: &str) -> std::io::Result<bool> {
+    let (mut stream, mut start) = (tokio::net::TcpStream::connect(address).await?, [0; 12]);
+    stream.write_all(format!("GET / HTTP/1.0\r\nHost: {host}\r\n\r\n").as_bytes()).await?;
     stream.read_exact(&mut start).await?;
     Ok(start.ends_with(b" 200"))
 }

@@ -1,4 +1,4 @@
-//! The edge process: cluster DNS. Unprivileged.
+//! The edge process: cluster DNS and the router. Unprivileged.
 
 use std::net::{TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use evenkeel_network::dns;
+use evenkeel_router::Router;
 use evenkeel_supervisor::{Link, hand_over};
 use k8s_openapi::api::core::v1::Service;
 use serde::{Deserialize, Serialize};
 
-use super::{DNS_TCP, DNS_UDP, EDGE_ID, Sockets, runner};
+use super::{DNS_TCP, DNS_UDP, EDGE_ID, HTTP, HTTPS, Sockets, cores, runner};
 use crate::access::Access;
 use crate::data_dir::{self, DataDir};
+use crate::parts::Part;
 use crate::pki::NodeKeys;
 use crate::plan::Plan;
 
@@ -30,19 +32,38 @@ impl Orders {
     }
 }
 
+/// Half of the cores, since the pods that requests go to need some too.
+pub(super) fn workers() -> usize {
+    (cores() / 2).clamp(1, 4)
+}
+
 pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: Sockets) -> Result<()> {
     enter(&orders.folder)?;
     link.drop_privilege(EDGE_ID)?;
     let (udp, tcp): (UdpSocket, TcpListener) = (sockets.take(DNS_UDP)?, sockets.take(DNS_TCP)?);
     let config = dns::Config { ranges: plan.ranges(), ..dns::Config::default() };
-    runner::block_on(link, 1, async |mut parts| {
+    let worker = (!plan.has(Part::Api)).then(|| plan.node_name.clone());
+    let router = match plan.has(Part::Router) {
+        true => Some(Arc::new(Router::new([sockets.take(HTTP)?, sockets.take(HTTPS)?], worker))),
+        false => None,
+    };
+    runner::block_on(link, workers(), async |mut parts| {
         let cluster = orders.access.connect()?;
         let shared = cluster.clone();
         parts.keep("DNS", move || {
             let (cluster, config, udp, tcp) = (shared.clone(), config.clone(), udp.try_clone(), tcp.try_clone());
             async { match dns::run(cluster, config, SAVED_NAMES.into(), udp?, tcp?).await? {} }
         });
-        parts.run(async { drop(cluster.cache::<Service>().await) }).await
+        let names = async { drop(cluster.cache::<Service>().await) };
+        let Some(router) = router else { return parts.run(names).await };
+        let (shared, own) = (cluster.clone(), router.clone());
+        parts.keep("router", move || {
+            let (cluster, router) = (shared.clone(), own.clone());
+            async move { match router.run(&cluster).await? {} }
+        });
+        let outcome = parts.run(async { _ = tokio::join!(names, router.settled()) }).await;
+        router.drain().await;
+        outcome
     })
 }
 

@@ -115,6 +115,7 @@ fn node_config(plan: &Plan, orders: &Orders, registered: watch::Sender<bool>) ->
         audit_dir: plan.has(Part::Api).then(|| orders.dir.store()),
         lease: plan.node_grace(),
         is_remote: !plan.has(Part::Api),
+        router_ports: plan.router(),
         max_pods: plan.max_pods,
         thresholds: plan.thresholds.clone(),
         pressure_period: Duration::from_secs(plan.pressure_seconds.into()),

@@ -23,6 +23,8 @@ use crate::plan::Plan;
 
 const API: &str = "api";
 const NODE: &str = "node";
+const HTTP: &str = "http";
+const HTTPS: &str = "https";
 const DNS_UDP: &str = "dns-udp";
 const DNS_TCP: &str = "dns-tcp";
 
@@ -58,6 +60,15 @@ impl Sockets {
             *port = listener.local_addr()?.port();
             all.insert(name.into(), listener.into());
         }
+        match plan.router().map(|ports| reserve_for_router(plan, ports)) {
+            Some(Ok(sockets)) => all.extend(sockets),
+            Some(Err(error)) if plan.insists_on_router => return Err(error),
+            Some(Err(error)) => {
+                tracing::warn!("starting without the router, so this node serves no Routes: {error}");
+                plan.parts.remove(&Part::Router);
+            }
+            None => {}
+        }
         if plan.has(Part::Network) {
             let (udp, tcp) = sockets::listen_ahead((plan.ranges().dns, 53).into()).map_err(|error| {
                 anyhow::anyhow!("{error}; cluster DNS needs it, so bind other DNS servers to their own addresses")
@@ -70,6 +81,15 @@ impl Sockets {
     fn take<T: From<OwnedFd>>(&mut self, name: &str) -> Result<T> {
         self.0.remove(name).map(T::from).with_context(|| format!("the {name} socket was not handed over"))
     }
+}
+
+/// The router listens on them only once it has its table.
+fn reserve_for_router(plan: &Plan, ports: [u16; 2]) -> Result<Vec<(String, OwnedFd)>> {
+    let reserve = |(name, port): (&str, u16)| match sockets::reserve((plan.bind_address, port).into()) {
+        Ok(socket) => Ok((name.into(), socket.into())),
+        Err(error) => Err(anyhow::anyhow!("{error}; --{name}-port and --bind-address choose another")),
+    };
+    [HTTP, HTTPS].into_iter().zip(ports).map(reserve).collect()
 }
 
 /// The processes that the plan needs, in the order in which they start. Only a server has a `pki`.
@@ -100,13 +120,18 @@ pub(crate) fn all(
         add("control", &crate::parts::CONTROL, &[API], control)?;
     }
     add("machine", &[Part::Node, Part::Network], &[NODE], Role::Machine(machine::Orders::new(dir, keys)))?;
-    add("edge", &[Part::Network], &[DNS_UDP, DNS_TCP], Role::Edge(edge::Orders::new(dir, keys)))?;
+    let edge = Role::Edge(edge::Orders::new(dir, keys));
+    add("edge", &[Part::Network, Part::Router], &[DNS_UDP, DNS_TCP, HTTP, HTTPS], edge)?;
     Ok(processes)
 }
 
 impl Role {
     fn heaps(&self) -> usize {
-        if matches!(self, Self::Control(_)) { cores().min(4) } else { 1 }
+        match self {
+            Self::Control(_) => cores().min(4),
+            Self::Machine(_) => 1,
+            Self::Edge(_) => edge::workers(),
+        }
     }
 }
 

@@ -7,6 +7,8 @@ pub mod node_selector;
 pub mod oauth;
 pub mod project;
 pub mod providers;
+pub mod route;
+pub mod router;
 pub mod scope;
 pub mod security;
 pub mod service_ca;
@@ -25,6 +27,7 @@ pub(crate) fn kinds() -> Vec<Kind> {
         authorization::kinds(),
         oauth::kinds(),
         project::kinds(),
+        route::kinds(),
         security::kinds(),
         template::kinds(),
         user::kinds(),

@@ -12,6 +12,7 @@ mod deployment_configs;
 mod login;
 mod networking;
 mod policy;
+mod routes;
 mod storage;
 mod workloads;
 

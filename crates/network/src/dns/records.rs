@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use evenkeel_cluster::Key;
+use evenkeel_cluster::{Key, routes, selector};
 use hickory_proto::rr::rdata::{A, CNAME, PTR, SRV};
 use hickory_proto::rr::{Name, RData};
 use k8s_openapi::api::core::v1::ServicePort;
@@ -21,6 +21,7 @@ pub(super) fn records(domain: &Name, key: &Key, listing: &Listing) -> Vec<(Name,
     let mut records = Vec::new();
     if let Some(address) = listing.cluster_ip() {
         records.extend(host(&name, address));
+        records.extend(route_hosts(key, listing).map(|hosts| (hosts, RData::A(A(address)))));
         records.extend(listing.ports().filter_map(|port| service(&name, port, port.port.try_into().ok()?, &name)));
     } else if spec.cluster_ip.as_deref() == Some("None") {
         for backend in listing.backends().filter(Backend::is_ready) {
@@ -33,6 +34,13 @@ pub(super) fn records(domain: &Name, key: &Key, listing: &Listing) -> Vec<(Name,
         }
     }
     records
+}
+
+/// The wildcards that lead to the routers. Never a Route's own host, or whoever makes one could take any name.
+fn route_hosts<'l>(key: &Key, listing: &'l Listing) -> impl Iterator<Item = Name> + use<'l> {
+    let service = listing.service.as_ref().filter(|_| *key == routes::service());
+    let domains = service.and_then(|service| selector::annotation(&service.metadata, routes::DOMAINS));
+    domains.into_iter().flat_map(|all| all.split(',')).filter_map(|domain| under(&["*"], &absolute(domain)?))
 }
 
 fn host(name: &Name, address: Ipv4Addr) -> [(Name, RData); 2] {

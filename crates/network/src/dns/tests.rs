@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
 
-use evenkeel_cluster::Key;
+use evenkeel_cluster::{Key, routes};
 use hickory_proto::op::{Message, Query, ResponseCode};
 use hickory_proto::rr::RecordType::{self, A, AAAA, AXFR, CNAME, PTR, SRV, TXT};
 use serde_json::json;
@@ -81,6 +81,28 @@ fn summary(answer: &Message) -> String {
         (ResponseCode::NoError, Some(RecordType::SOA)) if data.is_empty() => "no data".into(),
         (ResponseCode::NXDomain, Some(RecordType::SOA)) => "no name".into(),
         other => format!("{other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn only_the_routers_service_answers_for_the_routes_domain() {
+    let (resolver, _files) = start();
+    let claiming = |address: &str, domains: &str| {
+        let mut listing = listing(json!({"clusterIP": address}), &[]);
+        let service = Arc::make_mut(listing.service.as_mut().unwrap());
+        service.metadata.annotations = Some([(routes::DOMAINS.into(), domains.into())].into());
+        listing
+    };
+    let own = (routes::service(), claiming("172.30.0.8", "apps.localhost,local"));
+    resolver.update(&vec![own, (Key::new("shop", "rival"), claiming("172.30.0.9", "svc.example"))]);
+    for (name, kind, expected) in [
+        ("web-shop.apps.localhost", A, "172.30.0.8"),
+        ("a.b.Apps.localhost", A, "172.30.0.8"),
+        ("web-shop.apps.localhost", AAAA, "no data"),
+        ("none.shop.svc.cluster.local", A, "no name"),
+        ("web.shop.svc.example", A, "172.30.0.5"),
+    ] {
+        assert_eq!(summary(&ask(&resolver, name, kind, Transport::Tcp).await), expected, "{name}");
     }
 }
 

@@ -95,6 +95,7 @@ impl Zone {
             || self.short.zone_of(name)
             || reversed(name).is_some_and(|address| self.ranges.contain(address))
             || self.at(name).next().is_some()
+            || self.wildcard(name).is_some()
     }
 
     /// The name's records of every type, or `None` if there is no such name. One with only descendants has none.
@@ -105,6 +106,9 @@ impl Zone {
         if self.pods.zone_of(name) {
             return self.pod(name);
         }
+        if let Some(wildcard) = self.wildcard(name) {
+            return Some(self.at(&wildcard).cloned().collect());
+        }
         let ((next, _), _) = self.records.range((name.clone(), Key::default())..).next()?;
         name.zone_of(next).then(|| self.at(name).cloned().collect())
     }
@@ -114,6 +118,12 @@ impl Zone {
         let known = [&self.domain, &self.short].into_iter().find(|apex| apex.zone_of(name));
         let apex = known.cloned().unwrap_or_else(|| name.trim_to(2));
         Record::from_rdata(apex, TTL, self.soa.clone())
+    }
+
+    /// The wildcard that stands for a name outside the cluster's own domain.
+    fn wildcard(&self, name: &Name) -> Option<Name> {
+        let depths = (1..name.iter().count()).filter(|_| !self.domain.zone_of(name));
+        depths.filter_map(|depth| under(&["*"], &name.trim_to(depth))).find(|it| self.at(it).next().is_some())
     }
 
     fn at(&self, name: &Name) -> impl Iterator<Item = &RData> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
+use evenkeel_cluster::routes::FOR_ROUTER;
 use evenkeel_netfilter::tunnel::Peer;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
@@ -98,7 +99,8 @@ impl Place {
             || self.api.iter().any(|api| *api.ip() == address);
         let purposes = [
             self.api.contains(&to).then_some("the API"),
-            self.reserved_ports.get(&port).copied(),
+            // A load balancer is granted one of the router's ports only if it had that first.
+            self.reserved_ports.get(&port).copied().filter(|purpose| is_self_assigned || *purpose != FOR_ROUTER),
             (is_self_assigned && NODE_PORTS.contains(&port)).then_some("node ports"),
         ];
         let purpose = purposes.into_iter().flatten().next().filter(|_| is_nodes)?;

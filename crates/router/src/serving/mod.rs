@@ -1,0 +1,119 @@
+//! From a client's connection to a pod's answer.
+
+mod body;
+mod connection;
+mod deadline;
+mod exchange;
+mod framing;
+mod headers;
+mod screen;
+mod tunnel;
+
+use std::convert::Infallible;
+use std::io::ErrorKind;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
+
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs;
+use tokio::net::TcpListener;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::body::Upload;
+use self::deadline::Deadline;
+use self::headers::Origin;
+use crate::routing::Table;
+use crate::{DRAIN_TIME, Error};
+
+/// The most that is buffered of one connection, in one direction.
+pub(crate) const BUFFER: usize = 64 << 10;
+const MOST_HEAD_BYTES: usize = 32 << 10;
+/// For a request's head from its first byte, and for a TLS handshake.
+const HEAD_TIME: Duration = Duration::from_secs(10);
+/// For a new connection to bring its first request.
+const FIRST_REQUEST_TIME: Duration = Duration::from_secs(30);
+/// Beyond its Route's timeout, for a connection on which nothing moves.
+const IDLE_TIME: Duration = Duration::from_secs(300);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+
+/// What all connections share.
+struct Front {
+    table: Arc<Table>,
+    tls: Arc<ServerConfig>,
+    /// For HTTP and HTTPS.
+    ports: [u16; 2],
+    closing: CancellationToken,
+}
+
+/// One client's connection.
+struct Visit {
+    front: Arc<Front>,
+    client: IpAddr,
+    is_secure: bool,
+    origin: Origin,
+    deadline: Deadline,
+    /// The requests that are with a pod.
+    exchanges: AtomicUsize,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Front {
+    /// Completes once the router has stopped, and its connections have had their time to finish.
+    async fn closed(&self) {
+        self.closing.cancelled().await;
+        sleep(DRAIN_TIME).await;
+    }
+}
+
+/// Serves HTTP and HTTPS until dropped. Each connection takes one of the `slots`.
+pub(crate) async fn run(
+    [http, https]: [TcpListener; 2],
+    table: Arc<Table>,
+    slots: &Arc<Semaphore>,
+) -> Result<Infallible, Error> {
+    let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
+    let mut tls =
+        builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_cert_resolver(table.clone());
+    tls.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
+    tls.ticketer = aws_lc_rs::Ticketer::new()?;
+    let (ports, closing) = ([http.local_addr()?.port(), https.local_addr()?.port()], CancellationToken::new());
+    let _closes = closing.clone().drop_guard();
+    let front = Arc::new(Front { table, tls: Arc::new(tls), ports, closing });
+    tokio::select! {
+        never = accept(&http, false, &front, slots) => Ok(never),
+        never = accept(&https, true, &front, slots) => Ok(never),
+    }
+}
+
+async fn accept(listener: &TcpListener, is_secure: bool, front: &Arc<Front>, slots: &Arc<Semaphore>) -> Infallible {
+    let mut is_failing = false;
+    loop {
+        let Ok(_slot) = slots.clone().acquire_owned().await else { return std::future::pending().await };
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                let visit = Visit {
+                    front: front.clone(),
+                    client: peer.ip(),
+                    is_secure,
+                    origin: Origin::new(peer.ip(), front.ports[usize::from(is_secure)], is_secure),
+                    deadline: Deadline::after(FIRST_REQUEST_TIME),
+                    exchanges: 0.into(),
+                    _slot,
+                };
+                tokio::spawn(connection::serve(stream, Arc::new(visit)));
+                is_failing = false;
+            }
+            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                if !std::mem::replace(&mut is_failing, true) {
+                    tracing::warn!("the router cannot accept a connection; still trying: {error}");
+                }
+                sleep(PAUSE_AFTER_FAILURE).await;
+            }
+        }
+    }
+}
