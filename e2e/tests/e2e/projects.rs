@@ -5,16 +5,33 @@ use evenkeel_e2e::process::{Run, Running};
 use evenkeel_e2e::wait;
 use serde_json::{Value, json};
 
-use crate::cluster::{SHELL, STAY, holds, pod, same, with_evenkeel, with_spec};
+use crate::cluster::{Cluster, SHELL, STAY, file, holds, pod, same, with_evenkeel, with_spec};
 use crate::people::{Person, with_control_plane};
 
-/// Makes a project with an application in it.
+/// Makes a project, and exposes an application in it.
 fn set_up(person: &Person, project: &str) -> Result<()> {
     holds(&person.run(&format!("oc new-project {project}"))?, &[&format!("Now using project \"{project}\"")])?;
     person.run(&format!("oc create deployment web --image={SHELL} --port=8080"))?;
     person.run("oc expose deployment web")?;
+    person.run("oc create route edge web --service=web")?;
     person.run("oc create secret generic till --from-literal=code=1234")?;
     person.run("oc rollout status deployment/web").map(drop)
+}
+
+/// The owner's pod answers at their host by HTTPS, even after the rival has asked for that host, or for a path of it.
+fn check_host(cluster: &Cluster, owner: &Person, rival: &Person) -> Result<()> {
+    let host = owner.run("oc get route web -o jsonpath={.spec.host}")?;
+    let published = "oc extract configmap/default-ingress-cert -n openshift-ingress --to=-";
+    let authority = file("router.crt", &wait::until("the router's certificate", || owner.run(published))?)?;
+    let pod = owner.run("oc get pods -o jsonpath={.items[0].metadata.name}")?;
+    let ask = |path: &str| format!("curl -sS --cacert {authority} --connect-to ::127.0.0.1: https://{host}{path}");
+    cluster.await_output(&ask("/"), &[&pod])?;
+    for (name, more) in [("whole", ""), ("part", "--path=/pay")] {
+        rival.run(&format!("oc create route edge {name} --service=web --hostname={host} {more}"))?;
+        let verdict = format!("oc get route {name} -o jsonpath={{.status.ingress[0].conditions[0].reason}}");
+        wait::until("the Route to be refused", || same(rival.run(&verdict)?, "HostAlreadyClaimed"))?;
+    }
+    ["/", "/pay"].into_iter().try_for_each(|path| holds(&cluster.run(&ask(path))?, &[&pod]))
 }
 
 #[test]
@@ -23,6 +40,8 @@ fn two_users_run_applications_and_neither_reaches_the_others() -> Result<()> {
         let (ada, bo) = (cluster.person("ada", "")?, cluster.person("bo", "")?);
         set_up(&ada, "shop")?;
         set_up(&bo, "bank")?;
+        check_host(cluster, &ada, &bo)?;
+        check_host(cluster, &bo, &ada)?;
         for (person, own, other) in [(&ada, "shop", "bank"), (&bo, "bank", "shop")] {
             same(person.run("oc projects -q")?, own)?;
             let range =
