@@ -108,6 +108,10 @@ fn an_ingress_is_served_through_routes() -> Result<()> {
         cluster.await_output(&format!("{ASK} http://plain.test/one"), &["200 OK"])?;
         holds(&cluster.run(&format!("{ASK} http://plain.test/one/more"))?, &["no-route"])?;
         cluster.await_output("oc get ingress shop", &["router-default.apps.localhost"])?;
+        let moved = r#"[{"op":"replace","path":"/spec/rules/1/http/paths/0/path","value":"/two"}]"#;
+        cluster.run(&format!("oc patch ingress shop --type=json -p {moved}"))?;
+        cluster.await_output(&format!("{ASK} http://plain.test/one"), &["no-route"])?;
+        holds(&cluster.run(&format!("{ASK} http://plain.test/two"))?, &["200 OK"])?;
         same(cluster.run("oc get routes -o name")?.lines().count(), 2)?;
         cluster.run(r#"oc patch ingress shop -p {"spec":{"ingressClassName":"nginx"}}"#)?;
         cluster.await_none("routes")?;

@@ -1,25 +1,28 @@
 //! Serves an Ingress through Routes, one for each of its hosts and paths.
 
+mod changes;
 mod plan;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use evenkeel_cluster::routes::{Route, Spec};
+use evenkeel_cluster::routes::Route;
 use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Kind, Metadata, Queue, reference, selector};
 use evenkeel_kinds::networking::CLASS_ANNOTATION;
 use evenkeel_kinds::openshift::router::CONTROLLER;
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use self::plan::{Plan, place, secret_names};
+use self::changes::Changes;
+use self::plan::{Plan, secret_names};
 use crate::ownership::{controller, controls, is_deleting};
 use crate::runner::{self, Outcome, itself, trigger};
 
 /// Starts the host name in a status that is ours.
 const CANONICAL: &str = "router-default.";
+/// For one look at an Ingress, since all controllers' events share one backlog.
+const MAX_EVENTS: usize = 16;
 
 struct Caches {
     ingresses: Cache<Ingress>,
@@ -65,42 +68,40 @@ async fn reconcile(cluster: &Cluster, caches: &Caches, key: Key) -> Outcome {
     let Some(ingress) = caches.ingresses.get(&key).filter(|it| !is_deleting(&it.metadata)) else { return Ok(None) };
     let mut owned = caches.routes.in_namespace(&key.namespace);
     owned.retain(|route| controls(&ingress.metadata, &route.metadata));
-    let Plan { routes: mut wanted, mut complaints } = match is_ours(&ingress, &caches.classes) {
+    let Plan { routes, mut complaints } = match is_ours(&ingress, &caches.classes) {
         true => {
             let secrets = secrets(cluster, &ingress).await?;
             plan::plan(&ingress, &|name| caches.services.get(&Key::new(&key.namespace, name)), &secrets)
         }
         false => Plan::default(),
     };
-    let (api, mut hostnames, mut surplus) = (cluster.api::<Route>(), BTreeSet::new(), Vec::new());
-    let mut outcomes = Vec::new();
-    for old in &owned {
-        let Some(new) = wanted.remove(&place(old)) else {
-            surplus.push(old);
-            continue;
-        };
-        if let Some(replacement) = replacement(old, new) {
-            outcomes.push(api.replace(&Key::of(&old.metadata), "", &replacement).await);
-        }
-        let refusal = old.verdict().filter(|it| it.status == "False");
-        complaints.extend(refusal.map(|it| format!("{} is not admitted: {}", old.spec.host, it.message)));
-        let admitted = old.status.ingress.first().filter(|_| old.admitted_host().is_some());
-        hostnames.extend(admitted.map(|it| it.router_canonical_hostname.as_str()));
-    }
-    for new in wanted.values() {
-        outcomes.push(api.create(&key.namespace, new).await);
-    }
-    // Last, so that the namespace never lets go of a host that it still wants.
-    for old in surplus {
-        api.delete(&old.metadata, json!({})).await?;
-    }
-    let (invalid, failed): (Vec<_>, Vec<_>) =
-        outcomes.into_iter().filter_map(Result::err).partition(|error| error.code() == Some(422));
-    for complaint in complaints.into_iter().chain(invalid.iter().map(Error::to_string)) {
+    let changes = Changes::between(&owned, routes);
+    let errors = apply(cluster, &key.namespace, &changes).await;
+    let (invalid, failed): (Vec<_>, Vec<_>) = errors.into_iter().partition(|error| error.code() == Some(422));
+    let refusals = invalid.iter().chain(failed.iter().filter(|error| error.code() == Some(403)));
+    complaints.extend(refusals.map(Error::to_string).chain(changes.refusals()));
+    for complaint in complaints.into_iter().take(MAX_EVENTS) {
         cluster.recorder("ingress-to-route").warning(reference(&*ingress), "IncompleteIngressToRouteRules", complaint);
     }
-    report(cluster, &ingress, &hostnames).await?;
+    report(cluster, &ingress, &changes.hostnames()).await?;
     failed.into_iter().next().map_or(Ok(None), Err)
+}
+
+/// One Route's error holds back no other.
+async fn apply(cluster: &Cluster, namespace: &str, changes: &Changes<'_>) -> Vec<Error> {
+    let (api, mut errors, mut has_created) = (cluster.api::<Route>(), Vec::new(), false);
+    for (key, new) in &changes.replaced {
+        errors.extend(api.replace(key, "", new).await.err());
+    }
+    for new in &changes.created {
+        let outcome = api.create(namespace, new).await;
+        has_created |= outcome.is_ok();
+        errors.extend(outcome.err());
+    }
+    for old in changes.deleted(has_created) {
+        errors.extend(api.delete(&old.metadata, json!({})).await.err());
+    }
+    errors
 }
 
 async fn secrets(cluster: &Cluster, ingress: &Ingress) -> Result<BTreeMap<String, Secret>, Error> {
@@ -111,17 +112,6 @@ async fn secrets(cluster: &Cluster, ingress: &Ingress) -> Result<BTreeMap<String
         }
     }
     Ok(all)
-}
-
-fn replacement(old: &Route, mut new: Value) -> Option<Value> {
-    let mut metadata = json!(old.metadata);
-    let mut is_same = Spec::deserialize(&new["spec"]).is_ok_and(|spec| spec == old.spec);
-    for field in ["labels", "annotations"] {
-        is_same &= metadata[field] == new["metadata"][field];
-        metadata[field] = new["metadata"][field].take();
-    }
-    new["metadata"] = metadata;
-    (!is_same).then_some(new)
 }
 
 /// Leaves alone what another controller has written there, unless we serve the Ingress.

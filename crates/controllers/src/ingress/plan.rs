@@ -19,9 +19,12 @@ const TERMINATION: &str = "route.openshift.io/termination";
 const DESTINATION: &str = "route.openshift.io/destination-ca-certificate-secret";
 /// A wildcard Route needs a whole host, whose first label then means nothing.
 const ANY: &str = "wildcard";
+/// Each Route has a copy of the annotations and the certificate, so a small Ingress could otherwise ask for gigabytes.
+const MAX_BYTES: usize = 16 << 20;
+const MAX_ROUTES: usize = 1000;
 
 /// A host as the Ingress has it, a path, and whether that is exact.
-type Place = (String, String, bool);
+pub(super) type Place = (String, String, bool);
 type Services<'s> = &'s dyn Fn(&str) -> Option<Arc<Service>>;
 
 #[derive(Default)]
@@ -33,7 +36,7 @@ pub(super) struct Plan {
 
 pub(super) fn place(route: &Route) -> Place {
     let host = if route.is_wildcard() { route.spec.host.replacen(ANY, "*", 1) } else { route.spec.host.clone() };
-    (host, route.spec.path.clone(), selector::annotation(&route.metadata, EXACT_PATH).is_some())
+    (host, route.spec.path.clone(), settings::is_exact(|key| selector::annotation(&route.metadata, key)))
 }
 
 pub(super) fn secret_names(ingress: &Ingress) -> impl Iterator<Item = &str> {
@@ -62,13 +65,21 @@ pub(super) fn plan(ingress: &Ingress, services: Services, secrets: &BTreeMap<Str
     for host in rules.iter().filter_map(|rule| rule.host.clone()) {
         backends.extend(spec.default_backend.as_ref().map(|backend| ((host, String::new(), false), backend)));
     }
+    let mut bytes = 0;
     for (place, backend) in backends {
         match target(backend, services) {
-            Ok(mut spec) if !plan.routes.contains_key(&place) => {
-                spec.set("tls", tls(ingress, &place.0, secrets, &mut plan.complaints));
-                plan.routes.insert(place.clone(), route(ingress, &place, spec));
+            Ok(_) if plan.routes.contains_key(&place) => {}
+            Ok(_) if plan.routes.len() >= MAX_ROUTES || bytes >= MAX_BYTES => {
+                let count = plan.routes.len();
+                plan.complaints.insert(format!("Only the first {count} paths are served: split the Ingress"));
+                break;
             }
-            Ok(_) => {}
+            Ok(mut spec) => {
+                spec.set("tls", tls(ingress, &place.0, secrets, &mut plan.complaints));
+                let route = route(ingress, &place, spec);
+                bytes += route.to_string().len();
+                plan.routes.insert(place, route);
+            }
             Err(complaint) => drop(plan.complaints.insert(complaint)),
         }
     }
@@ -179,5 +190,19 @@ mod tests {
         assert_eq!(Vec::from_iter(routes.into_iter().map(row)), expected);
         let expected = ["name a host", "no port 81", "rewrite-target has no effect", "no TLS Secret opaque"];
         assert!(complaints.len() == 4 && complaints.iter().zip(expected).all(|(a, b)| a.contains(b)), "{complaints:?}");
+    }
+
+    #[test]
+    fn an_ingress_gives_only_so_many_routes_and_bytes() {
+        let rules = Vec::from_iter((0..=MAX_ROUTES).map(|number| json!({"host": format!("h{number}.org")})));
+        for (padding, expected) in [(0, MAX_ROUTES), (MAX_BYTES / 64, 64)] {
+            let ingress = from(json!({
+                "metadata": {"name": "i", "annotations": {"padding": "a".repeat(padding)}},
+                "spec": {"defaultBackend": {"service": {"name": "web"}}, "rules": rules},
+            }));
+            let Plan { routes, complaints } = plan(&ingress, &|_| None, &BTreeMap::new());
+            let complaint = format!("Only the first {expected} paths are served: split the Ingress");
+            assert_eq!((routes.len(), complaints), (expected, [complaint].into()));
+        }
     }
 }

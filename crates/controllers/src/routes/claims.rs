@@ -10,7 +10,8 @@ use evenkeel_pki::brought::{self, Unusable};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-/// The condition of a Route that was admitted until its certificate broke. A slip must not lose a project its host.
+/// The condition of a Route that isn't admitted, but keeps its host for its namespace: an edit broke its certificate,
+/// or it waits for another Route there to make way. Neither a slip nor a swap may lose a project its host.
 const HELD: &str = "HostHeld";
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -71,12 +72,17 @@ pub(super) fn plan<'r>(
     let mut order = Vec::from_iter(routes.iter().map(|(route, checked)| (&**route, host(route, domain), checked)));
     order.sort_by_cached_key(|(route, host, _)| {
         let version = route.metadata.resource_version.as_ref().and_then(|it| it.parse::<u64>().ok());
-        (!has(route, host), route.metadata.creation_timestamp.clone(), version)
+        (!has(route, host, ADMITTED), !has(route, host, HELD), route.metadata.creation_timestamp.clone(), version)
     });
     let mut claims = Claims::default();
     let statuses = order.into_iter().map(|(route, host, checked)| {
-        let is_held = checked.is_err() && has(route, &host) && claims.take(route, &host, domains).is_ok();
         let verdict = checked.clone().and_then(|()| claims.take(route, &host, domains)?.admit(route));
+        let had_host = [ADMITTED, HELD].iter().any(|condition| has(route, &host, condition));
+        let is_held = match verdict {
+            Err(Refusal::Duplicate(_) | Refusal::Passthrough(_)) => true,
+            Err(Refusal::Certificate(..)) => had_host && claims.take(route, &host, domains).is_ok(),
+            _ => false,
+        };
         let mut status = status(route, host, domain, verdict, now);
         let held = is_held.then(|| Condition { r#type: HELD.into(), status: "True".into(), ..Condition::default() });
         status.ingress[0].conditions.extend(held);
@@ -85,9 +91,10 @@ pub(super) fn plan<'r>(
     statuses.filter(|(route, status)| route.status != *status).collect()
 }
 
-fn has(route: &Route, host: &str) -> bool {
-    let is_kept = |it: &Condition| [ADMITTED, HELD].contains(&it.r#type.as_str()) && it.status == "True";
-    route.status.ingress.first().is_some_and(|it| it.host == host && it.conditions.iter().any(is_kept))
+/// Whether `condition` was last true of the Route, for this host.
+fn has(route: &Route, host: &str, condition: &str) -> bool {
+    let holds = |it: &Condition| it.r#type == condition && it.status == "True";
+    route.status.ingress.first().is_some_and(|it| it.host == host && it.conditions.iter().any(holds))
 }
 
 fn host(route: &Route, domain: &str) -> String {
@@ -104,7 +111,10 @@ struct Claims<'r> {
 
 struct Claim<'r> {
     namespace: &'r Option<String>,
-    admitted: Vec<&'r Route>,
+    /// The admitted Routes, by their path and whether that is exact.
+    paths: HashMap<(&'r str, bool), &'r Route>,
+    /// One of them that has TLS. If that is passed through, it is the only one.
+    secure: Option<&'r Route>,
 }
 
 impl<'r> Claims<'r> {
@@ -114,7 +124,7 @@ impl<'r> Claims<'r> {
         let (namespace, parent) = (&route.metadata.namespace, host.split_once('.').unwrap_or_default().1);
         let wildcard = format!("*.{parent}");
         let name = if route.is_wildcard() { &wildcard } else { host };
-        if route.is_wildcard() && domains.iter().any(|domain| domain == parent) {
+        if route.is_wildcard() && (!parent.contains('.') || domains.iter().any(|domain| domain == parent)) {
             return Err(Refusal::SharedDomain(parent.into()));
         }
         if route.is_wildcard() && self.neighbours.get(&wildcard).is_some_and(|it| it.iter().any(|it| *it != namespace))
@@ -126,31 +136,27 @@ impl<'r> Claims<'r> {
             return Err(Refusal::Foreign(taken.into()));
         }
         self.neighbours.entry(wildcard.clone()).or_default().insert(namespace);
-        Ok(self.hosts.entry(name.into()).or_insert(Claim { namespace, admitted: Vec::new() }))
+        Ok(self.hosts.entry(name.into()).or_insert(Claim { namespace, paths: HashMap::new(), secure: None }))
     }
 }
 
 impl<'r> Claim<'r> {
+    /// Unless it can't share the host with the Routes of its namespace that have it.
     fn admit(&mut self, route: &'r Route) -> Result<(), Refusal> {
-        self.admitted.iter().try_for_each(|holder| beside(holder, route))?;
-        self.admitted.push(route);
-        Ok(())
-    }
-}
-
-/// Whether two Routes of one namespace can share a host.
-fn beside(holder: &Route, route: &Route) -> Result<(), Refusal> {
-    fn path(route: &Route) -> (&str, bool) {
-        let is_exact = selector::annotation(&route.metadata, settings::EXACT_PATH) == Some("true");
-        (if route.spec.path.is_empty() { "/" } else { &route.spec.path }, is_exact)
-    }
-    let (name, terminations) =
-        (|| holder.metadata.name.clone().unwrap_or_default(), [holder, route].map(Route::termination));
-    if path(holder) == path(route) {
-        Err(Refusal::Duplicate(name()))
-    } else if terminations.contains(&Some(Termination::Passthrough)) && !terminations.contains(&None) {
-        Err(Refusal::Passthrough(name()))
-    } else {
+        let name = |holder: &Route| holder.metadata.name.clone().unwrap_or_default();
+        let secure = route.termination().map(|_| route);
+        if let Some(holder) = secure.and(self.secure)
+            && [holder, route].map(Route::termination).contains(&Some(Termination::Passthrough))
+        {
+            return Err(Refusal::Passthrough(name(holder)));
+        }
+        let is_exact = settings::is_exact(|key| selector::annotation(&route.metadata, key));
+        let path = (if route.spec.path.is_empty() { "/" } else { &route.spec.path }, is_exact);
+        if let Some(holder) = self.paths.get(&path) {
+            return Err(Refusal::Duplicate(name(holder)));
+        }
+        self.secure = self.secure.or(secure);
+        self.paths.insert(path, route);
         Ok(())
     }
 }
@@ -186,12 +192,13 @@ fn ignored(route: &Route) -> String {
 
 #[cfg(test)]
 mod tests {
+    use evenkeel_kinds::openshift::route::settings::EXACT_PATH;
     use serde_json::json;
 
     use super::*;
     use crate::testing::{at, from};
 
-    /// `NAMESPACE HOST[/PATH]`, then any of `wild`, `edge`, `passthrough`, `broken` and `held`.
+    /// `NAMESPACE HOST[/PATH]`, then any of `wild`, `edge`, `passthrough`, `exact`, `broken` and `held`.
     fn route((age, text): (i64, &str)) -> (Arc<Route>, Result<(), Refusal>) {
         let words = Vec::from_iter(text.split(' '));
         let (host, path) = words[1].split_at(words[1].find('/').unwrap_or(words[1].len()));
@@ -201,8 +208,9 @@ mod tests {
         };
         let policy = if words.contains(&"wild") { "Subdomain" } else { "None" };
         let held = json!({"host": host, "conditions": [{"type": ADMITTED, "status": "True"}]});
+        let (name, annotations) = (format!("r{age}"), words.contains(&"exact").then(|| json!({EXACT_PATH: "True"})));
         let route: Route = from(json!({
-            "metadata": {"namespace": words[0], "name": format!("r{age}"), "creationTimestamp": at(age)},
+            "metadata": {"namespace": words[0], "name": name, "creationTimestamp": at(age), "annotations": annotations},
             "spec": {"host": host, "path": path, "tls": tls, "wildcardPolicy": policy},
             "status": {"ingress": Vec::from_iter(words.contains(&"held").then_some(held))},
         }));
@@ -210,9 +218,31 @@ mod tests {
         (Arc::new(route), checked)
     }
 
+    /// Stores what a plan decides, after which there must be nothing left to do.
+    fn judge(routes: &mut [(Arc<Route>, Result<(), Refusal>)]) {
+        let (before, domains) = (routes.to_vec(), ["apps.test".to_owned()]);
+        for (route, status) in plan(&before, &domains, at(9)) {
+            let place = routes.iter_mut().find(|it| it.0.metadata == route.metadata).unwrap();
+            Arc::make_mut(&mut place.0).status = status;
+        }
+        assert_eq!(plan(routes, &domains, at(10)).len(), 0);
+    }
+
+    #[test]
+    fn a_route_that_waits_for_its_neighbour_inherits_the_host_before_an_older_stranger() {
+        for pair in [["a x.org", "a x.org held"], ["a x.org passthrough", "a x.org/a edge held"]] {
+            let mut routes = Vec::from_iter((0..).zip(["b x.org"].into_iter().chain(pair)).map(route));
+            for expected in [&[false, false, true][..], &[false, true], &[true]] {
+                judge(&mut routes);
+                assert_eq!(Vec::from_iter(routes.iter().map(|it| it.0.admitted_host().is_some())), expected);
+                routes.pop();
+            }
+        }
+    }
+
     #[test]
     fn hosts_stay_with_their_holders_and_go_to_the_oldest() {
-        let cases: [&[(&str, &str)]; 9] = [
+        let cases: [&[(&str, &str)]; 11] = [
             &[("b x.org", "another namespace"), ("a x.org broken held", "can't be used"), ("a x.org", "")],
             &[("a x.org", ""), ("b x.org/b", "another namespace already has x.org"), ("a x.org/a", "")],
             &[("a x.org", "another namespace"), ("b x.org held", "")],
@@ -222,20 +252,17 @@ mod tests {
             &[("a w.x.org wild", ""), ("a w.x.org", ""), ("b b.x.org", "has *.x.org"), ("b c.b.x.org", "")],
             &[("a a.x.org", ""), ("b w.x.org wild", "a host in x.org"), ("a w.x.org wild", "")],
             &[("a w.apps.test wild", "all projects share"), ("b b.apps.test", "")],
+            &[("a w.org wild", "may not cover org"), ("b x.org", "")],
+            &[("a x.org/a", ""), ("a x.org/a exact", ""), ("a x.org/a exact", "the Route r1 already serves")],
         ];
         for case in cases {
             let mut routes = Vec::from_iter((0..).zip(case.iter().map(|it| it.0)).map(route));
-            let domains = ["apps.test".to_owned()];
-            for (route, status) in plan(&routes.clone(), &domains, at(9)) {
-                let place = routes.iter_mut().find(|it| it.0.metadata == route.metadata).unwrap();
-                Arc::make_mut(&mut place.0).status = status;
-            }
+            judge(&mut routes);
             for ((route, _), (text, expected)) in routes.iter().zip(case) {
                 let message = &route.verdict().unwrap().message;
                 assert!(route.admitted_host().is_some() == expected.is_empty(), "{text}: {message}");
                 assert!(message.contains(expected), "{text}: {message}");
             }
-            assert_eq!(plan(&routes, &domains, at(10)).len(), 0);
         }
     }
 }

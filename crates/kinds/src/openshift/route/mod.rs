@@ -16,6 +16,8 @@ pub const COLLECTION: &str = "routes.route.openshift.io";
 /// Says that the server chose `spec.host`.
 pub const HOST_GENERATED: &str = "openshift.io/host.generated";
 
+const NO_EXTERNAL_CERTIFICATE: &str =
+    "Evenkeel doesn't have this setting: give `certificate` and `key`, or name the Secret in an Ingress";
 const MAX_HEADER_ACTIONS: usize = 20;
 /// The router relies on these to frame a message, or has settings of its own for them.
 const RESERVED_HEADERS: [&str; 10] = [
@@ -128,7 +130,7 @@ fn targets(spec: &At) {
 fn tls(tls: &At, spec: &At) {
     let (termination, insecure) = (tls.get("termination"), tls.get("insecureEdgeTerminationPolicy"));
     termination.must_be(&["edge", "passthrough", "reencrypt"]);
-    tls.get("externalCertificate").absent("Evenkeel doesn't have this setting: give `certificate` and `key`");
+    tls.get("externalCertificate").absent(NO_EXTERNAL_CERTIFICATE);
     if termination.str() == "passthrough" {
         insecure.one_of(&["None", "Redirect"]);
         let own = ["certificate", "key", "caCertificate"].map(|field| tls.get(field));

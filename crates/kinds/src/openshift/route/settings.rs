@@ -82,6 +82,11 @@ pub fn is_ignored(key: &str) -> bool {
     (domain.ends_with("router.openshift.io") || domain.ends_with("ingress.kubernetes.io")) && !HONOURED.contains(&key)
 }
 
+/// [`Settings::is_exact`] alone.
+pub fn is_exact<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
+    Reader { annotation, faults: Vec::new() }.is_exact()
+}
+
 impl Settings {
     pub fn parse<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> Result<Self, Vec<Misread>> {
         let mut all = Reader { annotation, faults: Vec::new() };
@@ -96,7 +101,7 @@ impl Settings {
             same_site: all.read(SAME_SITE, same_site),
             hsts: all.read(HSTS, hsts),
             forwarded: all.read(FORWARDED, forwarded).unwrap_or(Forwarded::Append),
-            is_exact: all.read(EXACT_PATH, flag) == Some(true),
+            is_exact: all.is_exact(),
         };
         if all.faults.is_empty() { Ok(settings) } else { Err(all.faults) }
     }
@@ -112,6 +117,10 @@ impl<'a, F: Fn(&str) -> Option<&'a str>> Reader<F> {
     fn read<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
         let text = (self.annotation)(key).map(str::trim).filter(|text| !text.is_empty())?;
         parse(text).inspect_err(|why| self.faults.push((key, *why))).ok()
+    }
+
+    fn is_exact(&mut self) -> bool {
+        self.read(EXACT_PATH, flag) == Some(true)
     }
 }
 
