@@ -114,6 +114,30 @@ fn hooks_run_in_order_and_a_failed_or_cancelled_rollout_goes_back() -> Result<()
 }
 
 #[test]
+fn a_rollout_outlasts_a_restart_and_can_be_rolled_back() -> Result<()> {
+    with_evenkeel(|cluster| {
+        let gate = hook("echo checking $WORD; [ $WORD != two ] || until [ -e /tmp/go ]; do sleep 0.1; done");
+        cluster.apply(config("web", json!({"replicas": 1, "strategy": {"rollingParams": {"pre": gate}}})))?;
+        cluster.run("oc rollout status dc/web")?;
+        cluster.run("oc set env dc/web WORD=two")?;
+        cluster.await_ready("web-2-hook-pre", "True")?;
+        let uid = cluster.field("pod/web-2-hook-pre", ".metadata.uid")?;
+        cluster.platform.stop()?;
+        cluster.platform.resume("")?;
+        // The hook may end before this command has been answered.
+        cluster.shell("web-2-hook-pre", "touch /tmp/go").outcome()?;
+        cluster.run("oc rollout status dc/web")?;
+        same(cluster.field("pod/web-2-hook-pre", ".metadata.uid")?, uid)?;
+        let story = cluster.run("oc logs --version=2 dc/web")?;
+        same(["Running hook", "checking two", "--> Success"].map(|line| story.matches(line).count()), [1; 3])?;
+
+        holds(&cluster.run("oc rollback web")?, &["deployment #3 rolled back to web-1"])?;
+        cluster.run("oc rollout status dc/web")?;
+        same(cluster.run("oc logs dc/web")?, "serving one")
+    })
+}
+
+#[test]
 fn what_is_not_supported_says_so() -> Result<()> {
     with_evenkeel(|cluster| {
         let custom = config("web", json!({"strategy": {"type": "Custom", "customParams": {"image": SHELL}}}));

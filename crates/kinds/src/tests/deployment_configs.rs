@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{check_creates, edited, kind, prepared, spec, with_spec};
+use crate::check::At;
 use crate::openshift::deployment_config::requests::{Refusal, instantiate, roll_back, rollback_target};
 use crate::openshift::deployment_config::rollout;
 
@@ -69,6 +70,19 @@ fn validation() {
         (imageless, "spec.template.spec.containers[0].image"),
     ];
     check_creates("DeploymentConfig", &config(), &cases);
+}
+
+#[test]
+fn a_hook_that_will_not_run_as_written_gets_a_warning() {
+    let hook = |volumes: Value| json!({"failurePolicy": "Abort", "execNewPod": {"volumes": volumes}});
+    let strategy =
+        json!({"rollingParams": {"pre": hook(json!(["v", "w"]))}, "recreateParams": {"mid": hook(json!([]))}});
+    let config = stored(&spec(json!({"strategy": strategy, "template": {"spec": {"volumes": [{"name": "v"}]}}})));
+    let warnings = At::faults_of(&config, |config| kind("DeploymentConfig").rules.advise(config));
+    assert_eq!(
+        Vec::from_iter(warnings.iter().map(|it| it.field.as_str())),
+        ["spec.strategy.rollingParams.pre.execNewPod.volumes[1]", "spec.strategy.recreateParams.mid"]
+    );
 }
 
 #[test]

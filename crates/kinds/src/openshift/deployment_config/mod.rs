@@ -118,6 +118,7 @@ impl Rules for DeploymentConfig {
 
     fn advise(&self, config: &At) {
         workload::advise(config);
+        strategy::advise(&config.get("spec"));
     }
 
     fn is_new_generation(&self, config: &Value, old: &Value) -> bool {

@@ -1,5 +1,7 @@
 //! A DeploymentConfig's strategy and its hooks.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use crate::apps::workload::count_or_percent;
@@ -70,6 +72,22 @@ pub(super) fn validate(spec: &At) {
         let unavailable = count_or_percent(&rolling.get("maxUnavailable"), true);
         if count_or_percent(&rolling.get("maxSurge"), false) == 0 && unavailable == 0 {
             rolling.get("maxUnavailable").invalid("may not be 0 when `maxSurge` is 0");
+        }
+    }
+}
+
+/// OpenShift accepts these slips, and published templates may have them.
+pub(super) fn advise(spec: &At) {
+    let strategy = spec.get("strategy");
+    let used = if strategy["type"] == "Recreate" { "recreateParams" } else { "rollingParams" };
+    let volumes: HashSet<_> = spec["template"]["spec"]["volumes"].items().iter().map(|it| it["name"].text()).collect();
+    for parameters in PARAMETERS {
+        for hook in HOOKS.iter().filter_map(|name| strategy.get(parameters).some(name)) {
+            if parameters != used {
+                hook.warn(format!("this hook never runs, since the strategy's type takes its hooks from {used}"));
+            }
+            let missing = hook.each("execNewPod.volumes").filter(|name| !volumes.contains(name.str()));
+            missing.for_each(|name| name.warn("the pod template has no such volume"));
         }
     }
 }
