@@ -13,6 +13,8 @@ use crate::table::{Column, NONE, join, or};
 use crate::{Context, Rules};
 
 const DEFAULT_AFFINITY_SECONDS: i64 = 3 * 60 * 60;
+/// `oc idle` sets it, scales the workload to zero, and promises that traffic will undo that.
+const IDLED_AT: &str = "idling.alpha.openshift.io/idled-at";
 
 pub(super) struct Service;
 
@@ -48,7 +50,11 @@ impl Rules for Service {
         }
     }
 
-    fn prepare(&self, service: &mut Value, old: Option<&Value>, _: &mut Context) {
+    fn prepare(&self, service: &mut Value, old: Option<&Value>, context: &mut Context) {
+        let is_idled = |service: &Value| !service["metadata"]["annotations"][IDLED_AT].is_null();
+        if is_idled(service) && !old.is_some_and(is_idled) {
+            context.warnings.push("Evenkeel doesn't wake an idled Service: bring its pods back with `oc scale`".into());
+        }
         if old.is_none() || !is_load_balancer(&service["spec"]) {
             service["status"].unset("loadBalancer");
         }
