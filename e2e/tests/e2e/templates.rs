@@ -67,7 +67,7 @@ fn a_shared_template_becomes_an_application_that_oc_can_describe() -> Result<()>
         }
         same(cluster.run("oc get all,secrets -o name")?, "")?;
 
-        let told = cluster.run("oc new-app --template=site -p NAME=web -p REPLICAS=2 --as=ada")?;
+        let told = cluster.run("oc new-app site -p NAME=web -p REPLICAS=2 --as=ada")?;
         holds(&told, &["Made web", "# generated", "Success"])?;
         cluster.run("oc rollout status dc/web --as=ada")?;
         cluster.run("oc expose service web --as=ada")?;
@@ -84,6 +84,7 @@ fn a_shared_template_becomes_an_application_that_oc_can_describe() -> Result<()>
         ensure!(!status.contains("Warnings:") && !status.contains("Errors:"), "{status}");
         holds(&cluster.run("oc describe dc/web --as=ada")?, &["Deployment #1 (latest)", "Complete"])?;
         holds(&cluster.run("oc version")?, &["Server Version: 4.21", "Kubernetes Version: v1.34"])?;
+        holds(&cluster.command("oc idle web --as=ada").outcome()?.stderr, &["doesn't wake an idled Service"])?;
 
         cluster.run("oc delete all,secrets -l from=site --as=ada")?;
         cluster.await_none("all,secrets")
@@ -106,7 +107,19 @@ fn an_instance_makes_what_its_requester_could_and_takes_it_along() -> Result<()>
         let privileged = pod("root", STAY, json!({"securityContext": {"privileged": true}}));
         instantiate(cluster, "privileged", template(json!([privileged])))?;
         await_failure(cluster, "privileged", "security context constraint")?;
+        for (name, version, kind, why) in [
+            ("outdated", "apps/v1beta1", "Deployment", "isn't served"),
+            ("nested", "template.openshift.io/v1", "TemplateInstance", "may not create another"),
+        ] {
+            let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": "a"}});
+            instantiate(cluster, name, template(json!([harmless, object])))?;
+            await_failure(cluster, name, why)?;
+        }
         same(cluster.run("oc get all,secrets -o name")?, "secret/values")?;
+        let review =
+            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview", "metadata": {"name": "a"}});
+        instantiate(cluster, "fleeting", template(json!([review])))?;
+        cluster.await_condition("templateinstance/fleeting", "Ready", "True Created")?;
 
         cluster.run("oc adm cordon node1")?;
         instantiate(cluster, "web", site())?;
@@ -115,6 +128,7 @@ fn an_instance_makes_what_its_requester_could_and_takes_it_along() -> Result<()>
             ".status.conditions[*].message",
             "Waiting for DeploymentConfig web",
         )?;
+        cluster.run("oc delete service web")?;
         cluster.run("oc adm uncordon node1")?;
         cluster.await_condition("templateinstance/web", "Ready", "True Created")?;
         same(cluster.field("dc/web", ".status.availableReplicas")?, "1")?;

@@ -37,6 +37,10 @@ async fn an_instances_requester_is_its_author_and_stays() {
     assert_eq!(api.ask(&line, ADA, &as_root).await.0, 403);
     assert_eq!(api.ok(&line, &[], &as_root).await["spec"]["requester"], json!({"username": "root"}));
 
+    let mut endless = instance("d", Value::Null);
+    endless["spec"]["template"] = json!({"objects": vec![json!({"kind": "K"}); 501]});
+    assert_eq!(api.ask(&line, ADA, &endless).await.0, 422);
+
     let path = format!("PATCH {ROOT}/templateinstances/c");
     let ready = json!({"conditions": [{"type": "Ready", "status": "True"}], "objects": [{"ref": {"name": "made"}}]});
     for (part, patch, code) in [

@@ -9,7 +9,7 @@ use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
 use serde_json::{Value, json};
 
-use super::TemplateInstance;
+use super::{TemplateInstance, look_up};
 use crate::discovery;
 
 /// Why nothing was created.
@@ -23,6 +23,9 @@ pub(super) enum Obstacle {
     Template(Vec<Fault>),
     #[error("the kind {kind} of {api_version:?} isn't served")]
     UnknownKind { api_version: String, kind: String },
+    /// One that held a copy of itself would multiply without end.
+    #[error("a TemplateInstance may not create another")]
+    Nested,
     #[error("the requester may not create {plural} in {}", if namespace.is_empty() { "the cluster" } else { namespace })]
     Forbidden { plural: String, namespace: String },
     /// It passes by itself.
@@ -51,7 +54,7 @@ pub(super) async fn prepare(cluster: &Cluster, instance: &TemplateInstance) -> R
     // They may hold other generated values than the rest would now get.
     let mut has_leftovers = false;
     for Wanted { api, key, .. } in all.iter().filter(|it| !it.key.name.is_empty()) {
-        let found = cluster.api_for(api.kind().clone()).metadata_only().get(key).await?;
+        let found = look_up(&cluster.api_for(api.kind().clone()).metadata_only(), key).await?;
         let found = found.map(|reply| reply.metadata()).transpose()?;
         if let Some(leftover) = found.filter(|it| selector::label(it, OWNER) == Some(instance.uid())) {
             api.delete(&leftover, json!({"propagationPolicy": "Background"})).await?;
@@ -79,7 +82,11 @@ async fn with_parameters(cluster: &Cluster, instance: &TemplateInstance) -> Resu
 async fn wanted(cluster: &Cluster, instance: &TemplateInstance, object: Value) -> Result<Wanted, Obstacle> {
     let (api_version, kind) = (object["apiVersion"].text(), object["kind"].text());
     let unknown = || Obstacle::UnknownKind { api_version: api_version.into(), kind: kind.into() };
-    let kind: Kind = discovery::resolve(cluster, api_version, kind).await?.ok_or_else(unknown)?;
+    let kind = discovery::resolve(cluster, api_version, kind).await?;
+    let kind = kind.filter(|it| it.api_version == api_version).ok_or_else(unknown)?;
+    if kind == Kind::of::<TemplateInstance>() {
+        return Err(Obstacle::Nested);
+    }
     let namespace = match object["metadata"]["namespace"].text() {
         _ if !kind.namespaced => String::new(),
         "" => Key::of(&instance.metadata).namespace,

@@ -5,7 +5,7 @@ mod readiness;
 
 use std::time::Duration;
 
-use evenkeel_cluster::{Api, Cache, Cluster, Error, Key, Kind, Metadata, Queue, now, selector};
+use evenkeel_cluster::{Api, Cache, Cluster, Error, Key, Kind, Metadata, Queue, Reply, now, selector};
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::template::instance::{FAILURE, FINALIZER, OWNER, READY, WAIT_FOR_READY, is_decided};
 use evenkeel_schema::time;
@@ -56,6 +56,13 @@ impl TemplateInstance {
         self.status["objects"].items().iter().map(|it| &it["ref"])
     }
 
+    /// Those that the template may ask to wait for. The others are free to come and go.
+    fn marked_objects(&self) -> impl Iterator<Item = &Value> {
+        let is_marked = |annotations: &Value| annotations.is_string() || !annotations[WAIT_FOR_READY].is_null();
+        let made = self.spec.template["objects"].items().iter().zip(self.objects());
+        made.filter(move |(source, _)| is_marked(&source["metadata"]["annotations"])).map(|(_, reference)| reference)
+    }
+
     fn time_left(&self) -> Option<Duration> {
         time_left(self.metadata.creation_timestamp.as_ref()?.0, PATIENCE_SECONDS, Timestamp::now())
     }
@@ -96,6 +103,14 @@ fn conditions(readiness: &Readiness, waiting_for: &str) -> Value {
     }
 }
 
+/// A kind that is only ever created, such as a ProjectRequest, leaves nothing to find.
+async fn look_up(api: &Api, key: &Key) -> Result<Option<Reply>, Error> {
+    match api.get(key).await {
+        Err(error) if error.code() == Some(405) => Ok(None),
+        found => found,
+    }
+}
+
 impl Controller<'_> {
     async fn reconcile(&self, key: Key) -> Outcome {
         self.instances.settled().await?;
@@ -132,7 +147,7 @@ impl Controller<'_> {
 
     async fn observe(&self, instance: &TemplateInstance) -> Outcome {
         let (mut awaited, mut failure) = (Vec::new(), None);
-        for reference in instance.objects() {
+        for reference in instance.marked_objects() {
             let name = format!("{} {}", reference["kind"].text(), reference["name"].text());
             let readiness = match self.find(instance, reference).await? {
                 Some((_, found)) if found["metadata"]["annotations"][WAIT_FOR_READY] == "true" => readiness::of(&found),
@@ -183,7 +198,7 @@ impl Controller<'_> {
     async fn find(&self, instance: &TemplateInstance, reference: &Value) -> Result<Option<(Api, Value)>, Error> {
         let kind = discovery::resolve(self.cluster, reference["apiVersion"].text(), reference["kind"].text()).await?;
         let Some(api) = kind.map(|kind| self.cluster.api_for(kind)) else { return Ok(None) };
-        let found = api.get(&Key::new(reference["namespace"].text(), reference["name"].text())).await?;
+        let found = look_up(&api, &Key::new(reference["namespace"].text(), reference["name"].text())).await?;
         let found: Option<Value> = found.map(|reply| reply.decode()).transpose()?;
         let is_own =
             |it: &Value| it["metadata"]["uid"] == reference["uid"] && it["metadata"]["labels"][OWNER] == instance.uid();

@@ -56,7 +56,7 @@ fn alphabet(class: &str) -> Result<Vec<char>, PatternError> {
                 match name {
                     'w' => found.extend(ALPHANUMERIC.chars().chain(['_'])),
                     'd' => found.extend(ALPHANUMERIC.chars().skip(LETTERS)),
-                    'a' => found.extend(ALPHANUMERIC.chars().take(LETTERS)),
+                    'a' => found.extend(ALPHANUMERIC.chars()),
                     'A' => found.extend(('!'..='~').filter(char::is_ascii_punctuation)),
                     _ => return Err(PatternError::Escape),
                 }

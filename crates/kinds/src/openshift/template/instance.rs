@@ -17,6 +17,9 @@ pub const OWNER: &str = "template.openshift.io/template-instance-owner";
 /// With `true` in this annotation, an object must be ready before its instance is.
 pub const WAIT_FOR_READY: &str = "template.alpha.openshift.io/wait-for-ready";
 
+/// Each takes several calls to make, and a line of the status.
+const MAX_OBJECTS: usize = 500;
+
 pub const READY: &str = "Ready";
 pub const FAILURE: &str = "InstantiateFailure";
 
@@ -43,6 +46,7 @@ impl Rules for TemplateInstance {
 
     fn validate(&self, instance: &At) {
         super::validate_parameters(&instance.get("spec.template"));
+        instance.get("spec.template.objects").max_items(MAX_OBJECTS);
         instance.get("spec.requester.username").need();
         instance.some("spec.secret").inspect(|secret| secret.get("name").must(names::subdomain));
     }

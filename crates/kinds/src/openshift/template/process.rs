@@ -11,12 +11,18 @@ use crate::json::Json;
 
 /// The most that values and labels may add to a template. A small one could otherwise ask for gigabytes.
 pub(super) const MAX_GROWTH: usize = 3 << 20;
+/// Of all patterns together. Each `\w` in one takes far longer to read than other text.
+pub(super) const MAX_PATTERN_BYTES: usize = 256 << 10;
 /// What a label takes besides its text.
 const LABEL_BYTES: usize = 6;
 
 /// Fills in `objects`, `labels` and `message` from each parameter's `value`, and first generates the values that ask
 /// for it. After a fault, the template may be partly filled in.
 pub fn process(template: &mut Value) -> Result<(), Vec<Fault>> {
+    if template["parameters"].items().iter().map(|it| it["from"].text().len()).sum::<usize>() > MAX_PATTERN_BYTES {
+        let why = format!("the patterns in `from` may have no more than {MAX_PATTERN_BYTES} bytes in all");
+        return Err(vec![Fault::new("template.parameters", Problem::TooLong, why)]);
+    }
     let mut filler = Filler { values: HashMap::new(), room: MAX_GROWTH };
     let mut values = Vec::new();
     let faults = At::faults_of(template, |template| {

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::generate::{PatternError, generate};
-use super::process::MAX_GROWTH;
+use super::process::{MAX_GROWTH, MAX_PATTERN_BYTES};
 use super::*;
 
 fn processed(mut template: Value) -> Result<Value, String> {
@@ -79,6 +79,7 @@ fn faults_name_their_place() {
         ),
         (json!({"parameters": [{"name": "A", "generate": "dice"}]}), "template.parameters[0].generate: Unsupported"),
         (json!({"parameters": [endless, endless]}), "template.parameters[1].from: Invalid"),
+        (json!({"parameters": [{"from": "a".repeat(MAX_PATTERN_BYTES + 1)}]}), "template.parameters: Too long"),
         (json!({"objects": [{"kind": "K"}, "text"]}), "template.objects[1]: Required"),
         (json!({"objects": [{"kind": "K", "metadata": 1}]}), "template.objects[0]: Required"),
         (json!({"parameters": big, "objects": [{"kind": "${A}".repeat(101)}]}), "template.objects: Too long"),
@@ -104,7 +105,7 @@ fn patterns_draw_on_all_of_their_class_and_nothing_else() {
         ("y-B", "AByz".into()),
         ("xé_-", "-_xé".into()),
         (r"\d", "0123456789".into()),
-        (r"\a", letters.into()),
+        (r"\a", format!("0123456789{letters}")),
         (r"\w", format!("0123456789{}_{}", &letters[..26], &letters[26..])),
         (r"\A", r##"!"#$%&'()*+,-./:;<=>?@[\]^_`{|}~"##.into()),
     ] {
