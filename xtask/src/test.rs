@@ -29,9 +29,9 @@ enum Needs {
     Sandbox,
 }
 
-fn needs(name: &str) -> Needs {
+fn needs(name: &str, checkout: &Path) -> Needs {
     let samples = SAMPLE_TESTS.iter().find(|(start, _)| name.starts_with(start));
-    if let Some((_, folder)) = samples.filter(|(_, folder)| !evenkeel_e2e::root().join(folder).exists()) {
+    if let Some((_, folder)) = samples.filter(|(_, folder)| !checkout.join(folder).exists()) {
         Needs::Absent(folder)
     } else if name.starts_with("e2e::") {
         Needs::Sandbox
@@ -105,7 +105,7 @@ impl Runner<'_> {
         for test in list(&executable.path)? {
             let name = format!("{package}::{test}");
             if name.contains(self.filter) {
-                groups.entry(needs(&name)).or_default().push(test);
+                groups.entry(needs(&name, evenkeel_e2e::root())).or_default().push(test);
             }
         }
         for (needs, tests) in groups {
@@ -198,8 +198,9 @@ mod tests {
             ("node::tests::refuses_privileged_pods", Needs::Nothing),
             ("netfilter::tests::privileged::routes", Needs::Root),
             ("e2e::pods::logs", Needs::Sandbox),
+            ("e2e::published_templates::run", Needs::Absent("../shared/samples/templates")),
         ] {
-            assert_eq!(needs(name), expected, "{name}");
+            assert_eq!(needs(name, Path::new("/nowhere/checkout")), expected, "{name}");
         }
     }
 
