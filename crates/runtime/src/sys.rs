@@ -154,11 +154,12 @@ pub(crate) fn leave_session_keyring() -> io::Result<()> {
 }
 
 /// Installs a filter. Unlike seccompiler's loader, this leaves no_new_privs alone.
-pub(crate) fn load_seccomp(program: &[seccompiler::sock_filter]) -> io::Result<()> {
+pub(crate) fn load_seccomp(program: &[seccompiler::sock_filter], flags: libc::c_ulong) -> io::Result<()> {
     let len = u16::try_from(program.len()).map_err(io::Error::other)?;
     let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
     // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel only reads `len` of them.
-    checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) }).map(drop)
+    checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) })
+        .map(drop)
 }
 
 /// Loads an eBPF program and makes it the cgroup's device filter.

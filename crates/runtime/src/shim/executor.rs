@@ -33,18 +33,19 @@ enum CommandError {
 #[derive(Clone)]
 pub(super) struct Executor {
     filters: Vec<BpfProgram>,
+    filter_flags: libc::c_ulong,
     pause: bool,
 }
 
 impl Executor {
     pub(super) fn new(spec: &crate::Spec) -> crate::error::Result<Self> {
         let capabilities = capabilities::granted(&spec.security, sys::may_grant)?;
-        let filters = match &spec.security.seccomp_profile {
-            Some(text) => vec![profile::compile(text, &capabilities)?],
-            None if spec.security.seccomp => seccomp::filters(&capabilities)?,
-            None => Vec::new(),
+        let (filters, filter_flags) = match &spec.security.seccomp_profile {
+            Some(text) => profile::compile(text, &capabilities).map(|(filter, flags)| (vec![filter], flags))?,
+            None if spec.security.seccomp => (seccomp::filters(&capabilities)?, 0),
+            None => (Vec::new(), 0),
         };
-        Ok(Self { filters, pause: spec.pause })
+        Ok(Self { filters, filter_flags, pause: spec.pause })
     }
 
     fn become_program(&self, spec: &Spec) -> io::Result<std::convert::Infallible> {
@@ -53,7 +54,7 @@ impl Executor {
         sys::close_all_but(&[]);
         use_own_null()?;
         sys::reset_signals();
-        self.filters.iter().try_for_each(|filter| sys::load_seccomp(filter))?;
+        self.filters.iter().try_for_each(|filter| sys::load_seccomp(filter, self.filter_flags))?;
         let Some(Command { program, args, env }) = command else { return processes::pause() };
         execve(&program, &args, &env).map_err(|error| {
             io::Error::other(CommandError::Unusable(program.to_string_lossy().into_owned(), error.into()))

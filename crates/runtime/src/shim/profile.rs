@@ -4,6 +4,7 @@ use seccompiler::{BpfProgram, sock_filter};
 use serde::Deserialize;
 use syscalls::Sysno;
 
+const RELEASE: &str = "/proc/sys/kernel/osrelease";
 const MAX_INSTRUCTIONS: usize = 4096;
 /// Which keeps every jump within a byte.
 const MAX_CONDITIONS: usize = 32;
@@ -31,6 +32,8 @@ pub enum ProfileError {
     Unknown(&'static str, String),
     #[error("it has more rules than the kernel takes")]
     TooLong,
+    #[error("the kernel's version can't be read: {0}")]
+    Release(#[source] std::io::Error),
 }
 
 #[derive(Deserialize)]
@@ -39,6 +42,7 @@ struct Profile {
     default_action: String,
     default_errno_ret: Option<u16>,
     syscalls: Option<Vec<Rule>>,
+    flags: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -54,9 +58,28 @@ struct Rule {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Scope {
     arches: Option<Vec<String>>,
     caps: Option<Vec<String>>,
+    min_kernel: Option<Version>,
+}
+
+/// A kernel's major and minor numbers.
+#[derive(Clone, Copy, Deserialize, PartialEq, PartialOrd)]
+#[serde(try_from = "String")]
+struct Version(u32, u32);
+
+impl TryFrom<String> for Version {
+    type Error = ProfileError;
+
+    fn try_from(text: String) -> Result<Self, ProfileError> {
+        let mut numbers = text.split(|it: char| !it.is_ascii_digit()).map(|it| it.parse().ok());
+        let version = numbers.next().flatten().zip(numbers.next().flatten());
+        version
+            .map(|(major, minor)| Self(major, minor))
+            .ok_or_else(|| ProfileError::Unknown("kernel version", text.clone()))
+    }
 }
 
 #[derive(Deserialize)]
@@ -75,9 +98,16 @@ pub fn check_seccomp_profile(text: &str) -> Result<(), crate::Error> {
     Ok(compile(text, &[]).map(drop)?)
 }
 
-/// The first rule that matches a call decides. Names that this architecture lacks are passed over.
-pub(super) fn compile(text: &str, capabilities: &[&str]) -> Result<BpfProgram, ProfileError> {
+/// The program, and the flags to load it with.
+pub(super) fn compile(text: &str, capabilities: &[&str]) -> Result<(BpfProgram, libc::c_ulong), ProfileError> {
     let profile: Profile = serde_json::from_str(text)?;
+    let kernel = std::fs::read_to_string(RELEASE).map_err(ProfileError::Release)?.try_into()?;
+    let flags = profile.flags.iter().flatten().try_fold(0, |all, name| flag(name).map(|flag| all | flag))?;
+    Ok((program(&profile, capabilities, kernel)?, flags))
+}
+
+/// The first rule that matches a call decides. Names that this architecture lacks are passed over.
+fn program(profile: &Profile, capabilities: &[&str], kernel: Version) -> Result<BpfProgram, ProfileError> {
     let mut program = vec![
         plain(LOAD, CALLERS_ARCHITECTURE),
         jump(IF_EQUAL, ARCHITECTURE.0, 1, 0),
@@ -85,7 +115,7 @@ pub(super) fn compile(text: &str, capabilities: &[&str]) -> Result<BpfProgram, P
         plain(LOAD, NUMBER),
     ];
     let mut newest = 0;
-    for rule in profile.syscalls.iter().flatten().filter(|rule| rule.applies(capabilities)) {
+    for rule in profile.syscalls.iter().flatten().filter(|rule| rule.applies(capabilities, kernel)) {
         let bodies = rule.bodies()?;
         let calls = rule.names.iter().flatten().chain(&rule.name).filter_map(|name| name.parse::<Sysno>().ok());
         for number in calls.map(|call| call.id().unsigned_abs()) {
@@ -111,12 +141,18 @@ pub(super) fn compile(text: &str, capabilities: &[&str]) -> Result<BpfProgram, P
 }
 
 impl Rule {
-    fn applies(&self, capabilities: &[&str]) -> bool {
+    fn applies(&self, capabilities: &[&str], kernel: Version) -> bool {
         let held = |name: &String| capabilities.contains(&name.trim_start_matches("CAP_"));
         let here = |names: &Vec<String>| names.iter().any(|name| name == ARCHITECTURE.1);
-        let included =
-            |it: &Scope| it.caps.iter().flatten().all(held) && it.arches.iter().all(|all| all.is_empty() || here(all));
-        let excluded = |it: &Scope| it.caps.iter().flatten().any(held) || it.arches.iter().any(here);
+        let reached = |version: &Version| kernel >= *version;
+        let included = |it: &Scope| {
+            it.caps.iter().flatten().all(held)
+                && it.arches.iter().all(|all| all.is_empty() || here(all))
+                && it.min_kernel.iter().all(reached)
+        };
+        let excluded = |it: &Scope| {
+            it.caps.iter().flatten().any(held) || it.arches.iter().any(here) || it.min_kernel.iter().any(reached)
+        };
         self.includes.iter().all(included) && !self.excludes.iter().any(excluded)
     }
 
@@ -188,6 +224,15 @@ fn action(name: &str, errno: Option<u16>) -> Result<u32, ProfileError> {
     })
 }
 
+fn flag(name: &str) -> Result<libc::c_ulong, ProfileError> {
+    match name {
+        "SECCOMP_FILTER_FLAG_LOG" => Ok(libc::SECCOMP_FILTER_FLAG_LOG),
+        "SECCOMP_FILTER_FLAG_SPEC_ALLOW" => Ok(libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW),
+        "SECCOMP_FILTER_FLAG_TSYNC" => Ok(libc::SECCOMP_FILTER_FLAG_TSYNC),
+        other => Err(ProfileError::Unknown("flag", other.into())),
+    }
+}
+
 fn halves(value: u64) -> [u32; 2] {
     [value >> 32, value & 0xffff_ffff].map(|half| u32::try_from(half).unwrap_or_default())
 }
@@ -212,12 +257,14 @@ mod tests {
 
     /// Which of six offsets the kernel refuses to seek to, on a thread that has loaded these rules.
     fn refused(rules: &Value) -> String {
-        let program =
-            compile(&json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": rules}).to_string(), &["KILL"]).unwrap();
+        let flags = ["SECCOMP_FILTER_FLAG_LOG", "SECCOMP_FILTER_FLAG_SPEC_ALLOW"];
+        let profile = json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": rules, "flags": flags});
+        let (program, flags) = compile(&profile.to_string(), &["KILL"]).unwrap();
+        assert_eq!(flags, 0b110);
         let filtered = std::thread::spawn(move || {
             let file = std::fs::File::open("/dev/null").unwrap();
             nix::sys::prctl::set_no_new_privs().unwrap();
-            crate::sys::load_seccomp(&program).unwrap();
+            crate::sys::load_seccomp(&program, flags).unwrap();
             let is_refused = |offset| lseek(&file, offset, Whence::SeekSet) == Err(nix::Error::EACCES);
             [5, 9, BIG - 1, BIG, BIG + 1, 6 << 32].map(|offset| if is_refused(offset) { 'x' } else { '.' })
         });
@@ -243,6 +290,10 @@ mod tests {
             (json!({"args": [whence(1), offset("EQ", 9)]}), "......"),
             (json!({"includes": {"caps": ["CAP_KILL"], "arches": ["amd64", "arm64"]}}), "xxxxxx"),
             (json!({"includes": {"arches": ["s390x"]}}), "......"),
+            (json!({"includes": {"minKernel": "4.80"}}), "xxxxxx"),
+            (json!({"includes": {"minKernel": "100.1"}}), "......"),
+            (json!({"excludes": {"minKernel": "4.8"}}), "......"),
+            (json!({"excludes": {"minKernel": "100.1"}}), "xxxxxx"),
             (json!({"excludes": {"caps": ["CAP_KILL"]}}), "......"),
         ] {
             rule["names"] = json!(["no_such_call", "lseek"]);
@@ -257,6 +308,8 @@ mod tests {
         for (text, expected) in [
             ("{}", "missing field `defaultAction`"),
             (r#"{"defaultAction": "SCMP_ACT_NOTIFY"}"#, r#"the action "SCMP_ACT_NOTIFY" is not supported"#),
+            (r#"{"defaultAction": "SCMP_ACT_LOG", "flags": ["FAST"]}"#, r#"the flag "FAST" is not supported"#),
+            (r#"{"syscalls": [{"includes": {"minKernel": "new"}}]}"#, r#"the kernel version "new" is not supported"#),
             (&long.to_string(), "more rules than the kernel takes"),
         ] {
             assert!(check_seccomp_profile(text).unwrap_err().to_string().contains(expected), "{expected}");

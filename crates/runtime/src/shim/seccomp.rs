@@ -122,7 +122,7 @@ mod tests {
         for (capabilities, expected) in [(&[][..], Err(nix::Error::EPERM)), (&["SYS_ADMIN"], Ok(()))] {
             let filtered = std::thread::spawn(move || {
                 nix::sys::prctl::set_no_new_privs().unwrap();
-                filters(capabilities).unwrap().iter().for_each(|filter| crate::sys::load_seccomp(filter).unwrap());
+                filters(capabilities).unwrap().iter().for_each(|filter| crate::sys::load_seccomp(filter, 0).unwrap());
                 std::thread::spawn(|| unshare(CloneFlags::empty())).join().unwrap()
             });
             assert_eq!(filtered.join().unwrap(), expected);
