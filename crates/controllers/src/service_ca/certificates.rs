@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use serde_json::{Value, json};
 
-use super::{Current, PREFIXES, annotation, credential, later, tls_data, tls_secret};
+use super::{Current, LONGEST_WAIT, PREFIXES, annotation, credential, later, tls_data, tls_secret};
 use crate::ownership::is_deleting;
 use crate::patch;
 use crate::runner::{self, Outcome, trigger};
@@ -18,6 +18,8 @@ const SIGNED_BY: &str = "serving-cert-signed-by";
 const ERROR: &str = "serving-cert-generation-error";
 const ORIGIN: &str = "originating-service-name";
 const ORIGIN_UID: &str = "originating-service-uid";
+/// A certificate with fewer seconds left is issued again. Only an administrator's own authority lasts that long.
+const LEAST_LEFT: i64 = 90 * 24 * 3600;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 enum Refusal {
@@ -53,7 +55,7 @@ async fn reconcile(cluster: &Cluster, current: &Current, services: &Cache<Servic
     let (api, secret_key) = (cluster.api::<Secret>(), Key::new(&key.namespace, name));
     let found = if names::subdomain(name).is_ok() { api.get(&secret_key).await? } else { None };
     let stored: Option<Secret> = found.map(|it| it.decode()).transpose()?;
-    let verdict = needs_issuing(&service, name, stored.as_ref(), &authority);
+    let verdict = needs_issuing(&service, name, stored.as_ref(), &authority, Timestamp::now().as_second());
     if verdict == Ok(true) {
         let secret = match authority.issue(&hosts(&service)) {
             Ok(issued) => secret(&service, name, &issued),
@@ -64,7 +66,7 @@ async fn reconcile(cluster: &Cluster, current: &Current, services: &Cache<Servic
             None => api.create(&key.namespace, &secret).await?,
         };
     }
-    report(cluster, &service, verdict.map(|_| authority.name())).await.map(|()| None)
+    report(cluster, &service, verdict.map(|_| authority.name())).await.map(|()| Some(LONGEST_WAIT))
 }
 
 fn needs_issuing(
@@ -72,14 +74,16 @@ fn needs_issuing(
     name: &str,
     stored: Option<&Secret>,
     authority: &ServiceAuthority,
+    now: i64,
 ) -> Result<bool, Refusal> {
     names::subdomain(name).map_err(|why| Refusal::Name(name.into(), why))?;
     let Some(stored) = stored else { return Ok(true) };
     if annotation(&stored.metadata, ORIGIN) != service.metadata.name.as_deref() {
         return Err(Refusal::Taken(name.into()));
     }
-    // The authority is replaced long before what it issued runs out.
-    let is_sound = credential(stored).is_some_and(|it| authority.has_issued(&it, &hosts(service)));
+    let lasts =
+        |it: &Credential| evenkeel_pki::expiry(it.certificate.as_bytes()).is_some_and(|end| end - now > LEAST_LEFT);
+    let is_sound = credential(stored).is_some_and(|it| lasts(&it) && authority.has_issued(&it, &hosts(service)));
     Ok(!is_sound || annotation(&stored.metadata, ORIGIN_UID) != service.metadata.uid.as_deref())
 }
 
@@ -148,8 +152,11 @@ mod tests {
             (&service("b", "3", "None"), Some(&stored), &authority, Err(Refusal::Taken("tls".into()))),
             (&own, Some(&Secret::default()), &authority, Err(Refusal::Taken("tls".into()))),
         ] {
-            assert_eq!(needs_issuing(service, "tls", stored, authority), expected, "{service:?}");
+            assert_eq!(needs_issuing(service, "tls", stored, authority, 0), expected, "{service:?}");
         }
-        assert!(matches!(needs_issuing(&own, "a/b", None, &authority), Err(Refusal::Name(..))));
+        let after = |days: i64| Timestamp::now().as_second() + days * 24 * 3600;
+        let aged = [600, 700].map(|days| needs_issuing(&own, "tls", Some(&stored), &authority, after(days)));
+        assert_eq!(aged, [Ok(false), Ok(true)]);
+        assert!(matches!(needs_issuing(&own, "a/b", None, &authority, 0), Err(Refusal::Name(..))));
     }
 }

@@ -59,6 +59,9 @@ async fn keep(cluster: &Cluster, current: &Current, key: Key) -> Outcome {
     if predecessor.as_ref().is_some_and(|it| now < it.replace_at()) {
         return Ok(Some(LONGEST_WAIT));
     }
+    if stored.is_some() && predecessor.is_none() {
+        tracing::warn!("the Secret {key} holds no authority that can be used, so an unrelated one takes its place");
+    }
     let next = match ServiceAuthority::generate(now, predecessor.as_ref()) {
         Ok(next) => next,
         Err(cause) => return Ok(later("the authority", &cause)),
