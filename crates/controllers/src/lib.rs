@@ -96,7 +96,7 @@ const CONTROLLERS: &[(&str, Start)] = &[
     ("pods without a job", |cluster, _| job::orphans::run(cluster).boxed()),
     ("disruption budgets", |cluster, config| disruption::run(cluster, &config.arrivals).boxed()),
     ("autoscalers", |cluster, _| autoscaler::run(cluster).boxed()),
-    ("endpoints", |cluster, config| endpoints::run(cluster, &config.arrivals).boxed()),
+    ("endpoints", |cluster, config| endpoints::run(cluster, config).boxed()),
     ("load balancers", |cluster, config| load_balancers::run(cluster, config).boxed()),
     ("routes", |cluster, _| routes::run(cluster).boxed()),
     ("ingresses", |cluster, _| ingress::run(cluster).boxed()),

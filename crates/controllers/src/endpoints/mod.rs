@@ -12,6 +12,7 @@ use std::sync::Arc;
 use evenkeel_acknowledge::SERVICE_NAME;
 use evenkeel_cluster::{Api, Cache, Change, Cluster, Error, Key, Listings, Queue, selector};
 use futures::FutureExt;
+use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::{Endpoints, Node, Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -19,8 +20,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::backends::Backend;
-use crate::arrivals::Arrivals;
-use crate::ownership::is_deleting;
+use crate::Config;
+use crate::garbage::is_being_collected;
 use crate::runner::{self, Outcome, itself, trigger};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -39,13 +40,14 @@ struct Controller<'a> {
     endpoints: Cache<Endpoints>,
     slice_api: Api,
     endpoints_api: Api,
+    pod_range: Ipv4Net,
 }
 
-pub(crate) async fn run(cluster: &Cluster, arrivals: &Arrivals) {
+pub(crate) async fn run(cluster: &Cluster, config: &Config) {
     let (listings, pods, nodes, endpoints) =
-        tokio::join!(arrivals.listings(cluster), cluster.cache(), cluster.cache(), cluster.cache());
+        tokio::join!(config.arrivals.listings(cluster), cluster.cache(), cluster.cache(), cluster.cache());
     let (slice_api, endpoints_api) = (cluster.api::<EndpointSlice>(), cluster.api::<Endpoints>());
-    let this = Controller { listings, pods, nodes, endpoints, slice_api, endpoints_api };
+    let this = Controller { listings, pods, nodes, endpoints, slice_api, endpoints_api, pod_range: config.pod_range };
     let queue = Queue::default();
     let (for_pods, for_nodes) = (listings.clone(), listings.services.clone());
     let _triggers = [
@@ -64,7 +66,12 @@ fn services_of_slice(change: &Change<EndpointSlice>) -> Vec<Key> {
 }
 
 fn services_of_pod(change: &Change<Pod>, listings: &Listings) -> Vec<Key> {
-    change.versions().flat_map(|pod| listings.selecting(pod)).map(|service| Key::of(&service.metadata)).collect()
+    let mut services: Vec<_> = change.versions().flat_map(|pod| listings.selecting(pod)).collect();
+    if change.old.as_deref().and_then(mirror::address_of) != change.new.as_deref().and_then(mirror::address_of) {
+        let neighbours = listings.services.in_namespace(&change.key.namespace).into_iter();
+        services.extend(neighbours.filter(|service| backends::selector(service).is_none()));
+    }
+    services.iter().map(|service| Key::of(&service.metadata)).collect()
 }
 
 fn services_of_node(change: &Change<Node>, services: &Cache<Service>) -> Vec<Key> {
@@ -81,8 +88,9 @@ impl Controller<'_> {
         self.listings.slices.settled().await?;
         self.endpoints.settled().await?;
         let service = self.listings.services.get(&key);
-        // What a Service leaves while it is being deleted is for the garbage collector to remove or to orphan.
-        if service.as_ref().is_some_and(|service| is_deleting(&service.metadata)) {
+        // What such a Service leaves is for the garbage collector to remove or to orphan. One that another finalizer
+        // holds is still served, so its endpoints must stay true.
+        if service.as_ref().is_some_and(|service| is_being_collected(&service.metadata)) {
             return Ok(None);
         }
         let service = service.as_deref().filter(|service| backends::has_endpoints(service));
@@ -97,7 +105,7 @@ impl Controller<'_> {
                     legacy::plan(service, &backends, stored.as_deref()),
                 )
             }
-            Some(_) => (stored.as_deref().and_then(mirror::of_endpoints), None),
+            Some(_) => (stored.as_deref().and_then(|it| mirror::of_endpoints(it, &pods, self.pod_range)), None),
             None => (None, stored.as_deref().and_then(legacy::withdraw)),
         };
         let existing = self.listings.slices_of(&key);

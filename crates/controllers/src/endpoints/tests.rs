@@ -137,11 +137,34 @@ fn mirrors_follow_endpoints_and_spare_other_managers() {
     let subset = json!({"addresses": [{"ip": "10.0.0.1"}, {"ip": "fd00::1"}], "notReadyAddresses": [{"ip": "10.0.0.2"}], "ports": [{"port": 5432}]});
     let mut source: Endpoints = from(json!({"metadata": {"name": "db", "uid": "e"}, "subsets": [subset]}));
     let mut stored = vec![from(json!({"metadata": {"name": "foreign"}, "addressType": "IPv4"}))];
-    assert_eq!(store(mirror::of_endpoints(&source), &mut stored), 2);
+    assert_eq!(store(mirror::of_endpoints(&source, &[], "10.0.0.0/24".parse().unwrap()), &mut stored), 2);
     assert_eq!(json!(stored[1].endpoints[1]), json!({"addresses": ["10.0.0.2"], "conditions": {"ready": false}}));
     assert_eq!(stored[2].address_type, "IPv6");
     source.metadata.labels = from(json!({"endpointslice.kubernetes.io/skip-mirror": "true"}));
-    store(mirror::of_endpoints(&source), &mut stored);
+    store(mirror::of_endpoints(&source, &[], "10.0.0.0/24".parse().unwrap()), &mut stored);
     assert_eq!(stored.len(), 1);
     assert!(legacy::withdraw(&source).is_none());
+}
+
+#[test]
+fn a_pods_address_is_mirrored_only_while_a_pod_of_the_project_holds_it() {
+    let of_pod = |ip: &str, namespace: &str| json!({"ip": ip, "targetRef": {"kind": "Pod", "namespace": namespace}});
+    let (running, mut ended) = (pod(1, 80, true, false), pod(2, 80, false, false));
+    ended.status.as_mut().unwrap().phase = Some("Failed".into());
+    let pods = [running, ended].map(std::sync::Arc::new);
+    for (address, expected) in [
+        (of_pod("10.0.0.1", "shop"), 1),
+        (of_pod("10.0.0.2", "shop"), 0),
+        (of_pod("10.0.0.3", "shop"), 0),
+        // An administrator wrote these, or they aren't this cluster's.
+        (of_pod("10.0.0.3", "other"), 1),
+        (json!({"ip": "10.0.0.3"}), 1),
+        (of_pod("192.0.2.9", "shop"), 1),
+    ] {
+        let metadata = json!({"namespace": "shop", "name": "web", "uid": "e"});
+        let source = from(json!({"metadata": metadata, "subsets": [{"addresses": [address]}]}));
+        let mut stored = Vec::new();
+        store(mirror::of_endpoints(&source, &pods, "10.0.0.0/24".parse().unwrap()), &mut stored);
+        assert_eq!(stored.len(), expected, "{address}");
+    }
 }

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::graph::{Graph, Item};
 use super::plan::{self, FOREGROUND, ORPHAN, Owner, Step, awaits, blocks};
+use super::view;
 use crate::ownership::{is_deleting, owners, set_owners};
 use crate::runner::{self, Outcome};
 use crate::{discovery, patch};
@@ -59,8 +60,8 @@ impl Collector<'_> {
 
     async fn look_up(&self, dependent: &Item, reference: &OwnerReference) -> Result<Owner, Error> {
         let group = reference.api_version.split_once('/').map_or("", |(group, _)| group);
-        let kind =
-            self.graph.lock().kinds().iter().find(|it| it.group() == group && it.kind == reference.kind).cloned();
+        let stored = view::stored_as(group, &reference.kind);
+        let kind = self.graph.lock().kinds().iter().find(|it| (it.group(), it.kind.as_str()) == stored).cloned();
         let kind = match kind {
             Some(kind) if dependent.kind.namespaced || !kind.namespaced => kind,
             None if self.graph.lock().saw_go(&reference.uid) => return Ok(Owner::Gone),

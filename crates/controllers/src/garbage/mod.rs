@@ -5,19 +5,20 @@
 mod collector;
 mod graph;
 mod plan;
+mod view;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_cluster::{Backoff, Cluster, Key, Kind, Queue};
-use evenkeel_kinds::openshift::{oauth, project};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::collector::Collector;
 use self::graph::Graph;
+pub(crate) use self::plan::is_being_collected;
 use crate::{discovery, runner};
 
 /// How soon, at the latest, a group that didn't answer is asked again.
@@ -26,7 +27,6 @@ const ASK_AGAIN: Duration = Duration::from_secs(30);
 const REDISCOVER_AFTER: Duration = Duration::from_secs(1);
 /// Changes to these change what is served.
 const DEFINITIONS: [&str; 2] = ["CustomResourceDefinition", "APIService"];
-const VIEWS: [(&str, &str); 2] = [(project::GROUP, "Project"), (oauth::GROUP, oauth::OWN_TOKEN)];
 
 #[derive(Clone)]
 struct Shared {
@@ -57,8 +57,7 @@ async fn follow_kinds(shared: &Shared) {
         };
         // Events are many, own nothing, and expire by themselves.
         served.kinds.retain(|kind| !(kind.kind == "Event" && matches!(kind.group(), "" | "events.k8s.io")));
-        // These show the objects of other kinds, whose uids they share.
-        served.kinds.retain(|kind| !VIEWS.contains(&(kind.group(), kind.kind.as_str())));
+        served.kinds.retain(|it| view::stored_as(it.group(), &it.kind) == (it.group(), it.kind.as_str()));
         let is_silent = |kind: &Kind| served.failures.iter().any(|(version, _)| *version == kind.api_version);
         let before = watches.len();
         watches.retain(|kind, _| served.kinds.contains(kind) || is_silent(kind));

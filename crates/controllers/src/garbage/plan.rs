@@ -40,6 +40,11 @@ pub(super) fn awaits(meta: &ObjectMeta, finalizer: &str) -> bool {
     is_deleting(meta) && has_finalizer(meta, finalizer)
 }
 
+/// Whether the collector is at work on the object's dependents.
+pub(crate) fn is_being_collected(meta: &ObjectMeta) -> bool {
+    awaits(meta, ORPHAN) || awaits(meta, FOREGROUND)
+}
+
 fn has_finalizer(meta: &ObjectMeta, finalizer: &str) -> bool {
     meta.finalizers.iter().flatten().any(|held| held == finalizer)
 }
