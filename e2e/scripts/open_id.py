@@ -2,8 +2,9 @@
 
 Usage: open_id.py PORT CERTIFICATE KEY CLAIMS
 
-CLAIMS is a file of JSON that is read at each login. Its `id_token` overrides claims of the ID token, and the rest is the
-user's information. The client is `cluster` with the secret `hush hush`, and the person's password is `open-sesame`.
+CLAIMS is a file of JSON that is read at each login. Its `id_token` overrides claims of the ID token, its `discovery`
+those of the discovery document, and the rest is the user's information. The client is `cluster` with the secret
+`hush hush`, and the person's password is `open-sesame`.
 """
 import base64
 import hashlib
@@ -58,7 +59,8 @@ class Handler(BaseHTTPRequestHandler):
         query = dict(parse_qsl(url.query))
         if url.path == "/.well-known/openid-configuration":
             endpoints = {f"{name}_endpoint": f"{ISSUER}/{name}" for name in ("authorization", "token", "userinfo")}
-            self.answer(200, {"issuer": ISSUER, "grant_types_supported": ["authorization_code", "password"], **endpoints})
+            document = {"issuer": ISSUER, "grant_types_supported": ["authorization_code", "password"], **endpoints}
+            self.answer(200, document | claims().get("discovery", {}))
         elif url.path == "/authorization" and (query["client_id"], query["scope"]) == ("cluster", "openid profile"):
             code = secrets.token_urlsafe()
             CODES[code] = query

@@ -22,6 +22,13 @@ use crate::server::Server;
 /// How long to leave a write that failed before trying it again.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
+const USER: &str = "system:apiserver";
+
+/// Whether a request by this user is one of these.
+pub(crate) fn is_author(user: &User) -> bool {
+    user.name == USER && user.is_administrator()
+}
+
 /// Boxed, since a request may make another.
 pub(crate) fn send(
     server: &Arc<Server>,
@@ -29,7 +36,7 @@ pub(crate) fn send(
     body: &Value,
 ) -> BoxFuture<'static, Result<(), Failure>> {
     let request = request.header(USER_AGENT, "evenkeel").body(boxed(Full::from(body.to_string())));
-    let caller = Arc::new(Caller::local(User::administrator("system:apiserver")));
+    let caller = Arc::new(Caller::local(User::administrator(USER)));
     let server = server.clone();
     Box::pin(async {
         route::attempt(server, caller, request.map_err(Failure::internal)?, Arc::default()).await.map(drop)

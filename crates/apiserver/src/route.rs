@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use http::Method;
 use http::request::Parts;
 
-use crate::access::{self, Action, Caller, Verb};
+use crate::access::{self, Action, Caller, Standing, Verb};
 use crate::call::{Call, Notes};
 use crate::catalog::Resource;
 use crate::failure::Failure;
@@ -102,6 +102,10 @@ async fn answer(
     let verb = Verb::of(&parts.method, &target, &query)?;
     exchange.aim(verb, &target);
     exchange.admit(&user, access::require_for(&server, &user, verb, &target, &query)?).await?;
+    exchange.tie_to_login(|login| {
+        let (server, headers) = (server.clone(), parts.headers.clone());
+        Standing { server, login, headers, verb, target: target.clone(), query: query.clone() }
+    });
     if let Some(remote) = server.remotes.for_path(parts.uri.path()) {
         return aggregation::forward(&server, &remote, &user, parts, body).await;
     }

@@ -76,7 +76,11 @@ impl Account<'_> {
     /// The User is made at once, so that no account at another provider can claim the name, and with it the role.
     async fn add(&self, hash: &str, admin: bool) -> Result<()> {
         let (users, key) = (self.users(), Key::global(self.name));
-        let stored = self.own_user().await?;
+        let stored = self.user().await?;
+        if let Some(user) = stored.as_ref().filter(|user| !user["identities"].is_blank() && !self.logs_in_as(user)) {
+            bail!("a user of that name logs in as {}", user["identities"].texts().collect::<Vec<_>>().join(", "));
+        }
+        let was_own = stored.as_ref().is_some_and(|user| self.logs_in_as(user));
         let mut user = stored.clone().unwrap_or_else(|| json!({"metadata": {"name": self.name}}));
         user.default_to("identities", json!([self.identity]));
         let user = if stored.is_some() { users.replace(&key, "", &user).await } else { users.create("", &user).await };
@@ -86,22 +90,27 @@ impl Account<'_> {
         put(&self.identities(), &self.identity, identity).await?;
         self.end_logins().await?;
         if admin {
-            let (role, subject) =
-                (json!({"kind": "ClusterRole", "name": "cluster-admin"}), json!({"kind": "User", "name": self.name}));
-            put(
-                &self.cluster.api::<ClusterRoleBinding>(),
-                &self.binding(),
-                json!({"roleRef": role, "subjects": [subject]}),
-            )
-            .await?;
+            self.make_admin(reference).await?;
         }
         let (name, role) = (self.name, if admin { ", and administers the cluster" } else { "" });
-        say(format_args!("{name} {}{role}.", if stored.is_some() { "has a new password" } else { "can now log in" }));
+        say(format_args!("{name} {}{role}.", if was_own { "has a new password" } else { "can now log in" }));
         Ok(())
     }
 
+    /// The User owns the binding, so that after `oc delete user` the role doesn't wait for whoever gets the name next.
+    async fn make_admin(&self, mut owner: Value) -> Result<()> {
+        owner.set("apiVersion", format!("{}/v1", user::GROUP));
+        owner.set("kind", "User");
+        let binding = json!({
+            "metadata": {"ownerReferences": [owner]}, "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "User", "name": self.name}],
+        });
+        put(&self.cluster.api::<ClusterRoleBinding>(), &self.binding(), binding).await
+    }
+
+    /// A User of the same name that logs in elsewhere stays.
     async fn remove(&self) -> Result<()> {
-        let is_own = self.own_user().await?.is_some_and(|user| !user["identities"].is_blank());
+        let is_own = self.user().await?.is_some_and(|user| self.logs_in_as(&user));
         let had_password = self.set_hash(None).await?;
         ensure!(is_own || had_password, "`evenkeel user add` made no such user");
         delete(&self.cluster.api::<ClusterRoleBinding>(), &self.binding()).await?;
@@ -109,18 +118,16 @@ impl Account<'_> {
         if is_own {
             delete(&self.users(), self.name).await?;
         }
-        say(format_args!("{} is removed.", self.name));
+        say(format_args!("{} {}.", self.name, if is_own { "is removed" } else { "has no password any more" }));
         Ok(())
     }
 
-    /// Fails if the name is somebody else's.
-    async fn own_user(&self) -> Result<Option<Value>> {
-        let Some(reply) = self.users().get(&Key::global(self.name)).await? else { return Ok(None) };
-        let user: Value = reply.decode()?;
-        let identities: Vec<_> = user["identities"].texts().collect();
-        let is_free = identities.is_empty() || identities.contains(&self.identity.as_str());
-        ensure!(is_free, "a user of that name logs in as {}", identities.join(", "));
-        Ok(Some(user))
+    async fn user(&self) -> Result<Option<Value>> {
+        Ok(self.users().get(&Key::global(self.name)).await?.map(|reply| reply.decode()).transpose()?)
+    }
+
+    fn logs_in_as(&self, user: &Value) -> bool {
+        user["identities"].texts().any(|it| it == self.identity)
     }
 
     /// Returns whether they had one.

@@ -55,7 +55,10 @@ fn an_added_user_logs_in_and_out() -> Result<()> {
 
         evenkeel("user remove boss")?.succeeds()?;
         holds(&boss.refused("oc whoami")?, &["Unauthorized"])?;
-        holds(&cluster.person("boss", "")?.refused("oc get users")?, &["Forbidden"])
+        holds(&cluster.person("boss", "")?.refused("oc get users")?, &["Forbidden"])?;
+        cluster.person("boss", "--admin")?;
+        cluster.run("oc delete user boss")?;
+        cluster.await_none("clusterrolebinding/evenkeel:admin:boss")
     })
 }
 
@@ -128,6 +131,9 @@ fn an_open_id_provider_vouches_for_users_and_their_groups() -> Result<()> {
         cy.log_in(&format!("-u cy -p {PASSWORD}")).succeeds()?;
         same(cluster.field("groups", ".items[*].metadata.name")?, "red")?;
 
+        fs::write(&claims, json!({"discovery": {"grant_types_supported": ["authorization_code"]}}).to_string())?;
+        holds(&all_of_a_failure(&mut cy.log_in(&format!("-u cy -p {PASSWORD}")))?, &["oc login --web", &request])?;
+
         holds(&visit(json!({"sub": "8", "nick": "cy"}))?, &["belongs to another identity"])?;
         holds(&visit(json!({"sub": "8", "nick": "system:admin"}))?, &["can't be a user's name"])?;
         holds(&visit(json!({"sub": "8", "id_token": {"nonce": "replayed"}}))?, &["can't be used at the moment"])?;
@@ -138,6 +144,13 @@ fn an_open_id_provider_vouches_for_users_and_their_groups() -> Result<()> {
         let choice = visit(person(json!([])))?;
         let link = between(&choice, "<a href=\"", "\"")?.replace("&amp;", "&");
         holds(&choice, &["type=\"password\"", "Log in with id"])?;
-        holds(&cy.browse(&format!("{SERVER}{link}"), &[])?.1, &["a token for <b>cy</b>"])
+        holds(&cy.browse(&format!("{SERVER}{link}"), &[])?.1, &["a token for <b>cy</b>"])?;
+
+        // A name that has passed to the provider can still lose its password.
+        cluster.run("oc delete user ada")?;
+        fs::write(&claims, json!({"sub": "9", "nick": "ada"}).to_string())?;
+        holds(&cy.browse(&format!("{SERVER}{link}"), &[])?.1, &["a token for <b>ada</b>"])?;
+        holds(&evenkeel("user remove ada")?.succeeds()?, &["has no password any more"])?;
+        same(cluster.field("user/ada", ".identities[*]")?, "id:9")
     })
 }

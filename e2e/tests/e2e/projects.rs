@@ -74,7 +74,12 @@ fn two_users_run_applications_and_neither_reaches_the_others() -> Result<()> {
                 holds(&refusal, &["security context constraint", "restricted-v2", field])?;
             }
         }
-        Ok(())
+
+        let script = "echo inside; sleep 1000";
+        let mut shell = Running::start(ada.command("oc exec deployment/web -- sh -c").arg(script))?;
+        shell.prints("inside")?;
+        ada.run("oc logout")?;
+        shell.finish().map(drop)
     })
 }
 
@@ -115,7 +120,20 @@ fn roles_and_groups_share_a_project() -> Result<()> {
         holds(&bo.run("oc get projects,nodes,users")?, &["kube-system", "shop", "ada"])?;
         holds(&bo.refused("oc get secrets")?, &["Forbidden"])?;
         ada.run("oc delete project shop")?;
-        cluster.await_none("namespace/shop")
+        cluster.await_none("namespace/shop")?;
+
+        // The collector never saw these owners, so it must look them up.
+        for (group, kind) in [("project", "Project"), ("authorization", "ClusterRole")] {
+            let owner = |name: &str, uid: &str| json!({"apiVersion": format!("{group}.openshift.io/v1"), "kind": kind, "name": name, "uid": uid});
+            let name = if kind == "Project" { "default" } else { "view" };
+            let uid = cluster.field(&format!("{kind}/{name}"), ".metadata.uid")?;
+            let metadata = json!({"name": group, "ownerReferences": [owner("gone", "1"), owner(name, &uid)]});
+            cluster.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))?;
+            wait::until("the owner that is gone to be dropped", || {
+                same(cluster.field(&format!("configmap/{group}"), ".metadata.ownerReferences[*].name")?, name)
+            })?;
+        }
+        Ok(())
     })
 }
 

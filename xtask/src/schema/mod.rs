@@ -31,8 +31,8 @@ const OPENSHIFT_KINDS: [(&str, &str); 9] = [
     (
         "authorization/v1",
         "ClusterRole ClusterRoleBinding LocalResourceAccessReview LocalSubjectAccessReview ResourceAccessReview \
-         ResourceAccessReviewResponse Role RoleBinding SelfSubjectRulesReview SubjectAccessReview \
-         SubjectAccessReviewResponse SubjectRulesReview",
+         ResourceAccessReviewResponse Role RoleBinding RoleBindingRestriction SelfSubjectRulesReview \
+         SubjectAccessReview SubjectAccessReviewResponse SubjectRulesReview",
     ),
     ("config/v1", "ClusterVersion DNS Infrastructure Ingress Network OAuth Project Scheduler"),
     ("oauth/v1", "OAuthAccessToken OAuthAuthorizeToken OAuthClient OAuthClientAuthorization"),
@@ -89,10 +89,11 @@ fn short_name(path: &str) -> String {
     if path.starts_with(OPENSHIFT) { format!("openshift/{short}") } else { short.to_owned() }
 }
 
-/// Whether "not set" differs from the zero value. A DeploymentConfig's triggers have a default unless they are `[]`.
+/// Whether "not set" differs from the zero value. A DeploymentConfig's triggers and a review's scopes have a default
+/// unless they are `[]`.
 fn is_pointer(go_type: &GoType) -> bool {
     matches!(go_type, GoType::Pointer(_))
-        || matches!(go_type, GoType::Named { name, .. } if name == "DeploymentTriggerPolicies")
+        || matches!(go_type, GoType::Named { name, .. } if name == "DeploymentTriggerPolicies" || name == "OptionalScopes")
 }
 
 /// The types whose JSON form isn't their Go layout.
@@ -189,7 +190,9 @@ impl Sources {
         let (json, markers) = (field.tag("json"), &field.markers);
         let mut words: Vec<String> = Vec::new();
         words.extend(["omitempty", "omitzero"].into_iter().filter(|word| json.contains(word)).map(String::from));
-        let optional = json.contains(&"omitempty") || json.contains(&"inline") || markers.get("optional").is_some();
+        let optional = json.contains(&"omitempty")
+            || json.contains(&"inline")
+            || ["optional", "nullable"].iter().any(|marker| markers.get(marker).is_some());
         if !json.is_empty() && (!optional || markers.get("required").is_some()) {
             words.push("required".to_owned());
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use evenkeel_kinds::json::Json;
-use evenkeel_kinds::openshift::oauth::{self, ACCESS_TOKENS, CLIENTS};
+use evenkeel_kinds::openshift::oauth::{self, ACCESS_TOKENS, CLIENT_UID, CLIENTS};
 use evenkeel_kinds::openshift::scope;
 use evenkeel_kinds::openshift::user::{GROUPS, USERS};
 use jiff::Timestamp;
@@ -23,8 +23,10 @@ pub(crate) struct Login {
     pub(crate) user: String,
     uid: String,
     client: String,
+    /// A token that an administrator made by hand has none.
+    client_uid: Option<String>,
     scopes: Vec<String>,
-    expires: Option<Timestamp>,
+    pub(super) expires: Option<Timestamp>,
     /// Whether being used moves that on.
     can_idle: bool,
 }
@@ -37,6 +39,7 @@ impl Login {
             user,
             uid,
             client,
+            client_uid: token["metadata"]["annotations"][CLIENT_UID].as_str().map(String::from),
             scopes,
             expires: oauth::expiry(token),
             can_idle: token["inactivityTimeoutSeconds"].is_number(),
@@ -56,6 +59,7 @@ impl Login {
             Some((namespace, name)) => server.summary("serviceaccounts", namespace, name),
             None => server.summary(CLIENTS, "", &self.client),
         };
+        let client = client.filter(|it| self.client_uid.as_deref().is_none_or(|uid| uid == &*it.uid));
         client.ok_or(Refusal::Unbound("client"))?;
         let user = server.summary(USERS, "", &self.user).filter(|it| *it.uid == self.uid && it.deleted.is_none());
         user.ok_or(Refusal::Unbound("user"))?;
@@ -81,9 +85,14 @@ pub(crate) fn with_current_groups(server: &Server, user: User) -> User {
     if user.login.is_none() {
         return user;
     }
-    let listed = server.summaries_where(GROUPS, "", |group| has_member(group, &user.name));
-    let groups = listed.map(|group| group.entry.key.to_string()).chain([LOGGED_IN.to_owned()]).collect();
+    let mut groups = groups_of(server, &user.name);
+    groups.push(LOGGED_IN.to_owned());
     User { groups: User::authenticated("", groups).groups, ..user }
+}
+
+/// The names of the Groups that list a user.
+pub(crate) fn groups_of(server: &Server, name: &str) -> Vec<String> {
+    server.summaries_where(GROUPS, "", |group| has_member(group, name)).map(|it| it.entry.key.to_string()).collect()
 }
 
 pub(super) fn has_member(group: &Summary, name: &str) -> bool {

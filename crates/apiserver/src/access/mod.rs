@@ -2,6 +2,7 @@
 
 mod action;
 mod authenticate;
+pub(crate) mod constraints;
 pub(crate) mod edge;
 pub(crate) mod escalation;
 pub(crate) mod impersonate;
@@ -11,15 +12,18 @@ mod policy;
 pub(crate) mod rbac;
 mod scope;
 pub(crate) mod sight;
+mod standing;
 pub(crate) mod token;
 mod user;
 
+use evenkeel_kinds::openshift::user::GROUPS;
 use evenkeel_kinds::openshift::{authorization, project};
 use evenkeel_kinds::selector::Selector;
 
 pub(crate) use action::{Action, Verb};
 pub(crate) use authenticate::Caller;
 pub(crate) use policy::Policy;
+pub(crate) use standing::Standing;
 pub(crate) use user::{User, account_of};
 
 use self::policy::Rule;
@@ -27,6 +31,9 @@ use crate::failure::{Failure, Subject};
 use crate::http::{Query, Target};
 use crate::read::network;
 use crate::server::Server;
+
+/// The collections that decide what a user may do.
+const RIGHTS: [&str; 5] = [rbac::BINDINGS, rbac::CLUSTER_BINDINGS, rbac::ROLES, rbac::CLUSTER_ROLES, GROUPS];
 
 /// What allows `user` to do this, if anything does.
 pub(crate) fn grant(server: &Server, user: &User, action: &Action) -> Option<String> {

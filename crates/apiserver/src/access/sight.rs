@@ -4,19 +4,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use evenkeel_kinds::openshift::project;
-use evenkeel_kinds::openshift::user::GROUPS;
 use evenkeel_store::{Change, Revision, Watcher};
 use futures::future::select_all;
 
-use super::rbac::{BINDINGS, CLUSTER_BINDINGS, CLUSTER_ROLES, ROLES};
-use super::{Action, Policy, User, Verb, grant, login};
+use super::{Action, Policy, RIGHTS, User, Verb, grant, login};
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::server::Server;
 use crate::stored::{Entry, Summary};
 
 const NAMESPACES: &str = "namespaces";
-const RIGHTS: [&str; 5] = [BINDINGS, CLUSTER_BINDINGS, ROLES, CLUSTER_ROLES, GROUPS];
 
 /// Whether the call's list or watch shows only what its user may see.
 pub(crate) fn is_limited(call: &Call) -> bool {

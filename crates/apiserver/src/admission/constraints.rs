@@ -8,7 +8,8 @@ use evenkeel_kinds::pod_security::changes_what_runs;
 use serde_json::Value;
 
 use crate::CONTROLLERS_USER;
-use crate::access::{self, Action, User};
+use crate::access::User;
+use crate::access::constraints::may_use;
 use crate::call::Call;
 use crate::failure::Failure;
 
@@ -59,7 +60,12 @@ pub(super) fn check_entry(call: &Call) -> Result<(), Failure> {
     if !enters || call.user.is_administrator() || !applies(call) {
         return Ok(());
     }
-    choose(call, &crate::stored::decode(&*call.entry()?)?, Scope::Nothing).map(drop)
+    choose(call, &crate::stored::decode(&*call.entry()?)?, Scope::Nothing).map(drop).map_err(|failure| match failure {
+        Failure::Forbidden(pod, why) => {
+            Failure::Forbidden(pod, format!("the pod's security context exceeds your permissions: {why}"))
+        }
+        other => other,
+    })
 }
 
 /// A node makes only mirrors of the pods that it already runs.
@@ -85,23 +91,19 @@ fn choose(call: &Call, pod: &Value, scope: Scope) -> Result<(String, Value), Fai
         }
     }
     security::in_order(&mut candidates);
+    if !matches!(scope, Scope::Whole) {
+        // So that an ephemeral container is held to the same as the others.
+        candidates.sort_by_key(|it| it["metadata"]["name"] != pod["metadata"]["annotations"][ADMITTED_BY]);
+    }
     let account = User::service_account(&call.namespace, account_name(pod));
     // The controllers may do anything, but they make pods for others.
     let author = Some(&*call.user).filter(|user| user.name != CONTROLLERS_USER);
-    let usable =
-        |constraints: &Value| author.into_iter().chain([&account]).any(|user| may_use(call, user, constraints));
+    let usable = |constraints: &Value| {
+        author.into_iter().chain([&account]).any(|user| may_use(&call.server, user, &call.namespace, constraints))
+    };
     let namespace = call.server.object("namespaces", "", &call.namespace)?.unwrap_or_default();
     let chosen = security::choose(&candidates, usable, &namespace, &pod["spec"], scope);
-    chosen.map(|(chosen, spec)| (chosen.to_owned(), spec)).map_err(|refusal| call.forbidden(name, refusal))
-}
-
-fn may_use(call: &Call, user: &User, constraints: &Value) -> bool {
-    let action = Action {
-        namespace: &call.namespace,
-        name: constraints["metadata"]["name"].text(),
-        ..Action::on("use", security::GROUP, security::PLURAL)
-    };
-    constraints["users"].texts().any(|name| name == user.name)
-        || constraints["groups"].texts().any(|group| user.groups.iter().any(|own| own == group))
-        || access::grant(&call.server, user, &action).is_some()
+    chosen
+        .map(|(chosen, spec)| (chosen["metadata"]["name"].text().to_owned(), spec))
+        .map_err(|refusal| call.forbidden(name, refusal))
 }

@@ -1,6 +1,7 @@
 //! The rules that depend on other objects, and so can't be a kind's pure functions.
 
 mod addresses;
+mod binding_restriction;
 mod certificate;
 mod claim_resize;
 mod constraints;
@@ -80,6 +81,7 @@ pub(crate) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -
     addresses::check(call, object, old)?;
     route::check(call, object, old)?;
     escalation::check(call, object, old)?;
+    binding_restriction::check(call, object, old)?;
     dynamic::check_access(call, object, old)?;
     dynamic::validate(call, object, old).await
 }

@@ -1,7 +1,6 @@
 //! Passing a request on to another server, and its answer back.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -12,7 +11,7 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::{BoxError, Response, boxed};
 use crate::server::Server;
@@ -51,11 +50,13 @@ pub(crate) fn without_credentials(headers: &HeaderMap) -> HeaderMap {
 
 /// In the extensions of an answer that has upgraded its connection.
 #[derive(Clone, Default)]
-pub(crate) struct Tunnel(Arc<Notify>);
+pub(crate) struct Tunnel(CancellationToken);
 
 impl Tunnel {
-    pub(crate) async fn closed(self) {
-        self.0.notified().await;
+    /// Waits until it has closed, and closes it if `limit` comes first.
+    pub(crate) async fn closed(self, limit: impl Future) {
+        self.0.run_until_cancelled(limit).await;
+        self.0.cancel();
     }
 }
 
@@ -65,10 +66,10 @@ pub(crate) fn answer(server: &Server, client: Option<OnUpgrade>, mut answer: htt
         let (other, tunnel) = (hyper::upgrade::on(&mut answer), Tunnel::default());
         answer.extensions_mut().insert(tunnel.clone());
         server.spawn(async move {
-            if let Err(cause) = join(client, other).await {
+            if let Some(Err(cause)) = tunnel.0.run_until_cancelled(join(client, other)).await {
                 tracing::debug!("a stream ended: {cause}");
             }
-            tunnel.0.notify_one();
+            tunnel.0.cancel();
         });
         return answer.map(boxed);
     }

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use crate::failure::Failure;
 
 /// The parts of `/apis/GROUP/VERSION/namespaces/NAMESPACE/PLURAL/NAME/SUBRESOURCE/REST`. Absent ones are empty.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Target {
     pub(crate) group: String,
     pub(crate) version: String,

@@ -1,19 +1,17 @@
 //! The authorization endpoint: what the client asks for, who the user is, and whether they agree.
 
 use evenkeel_kinds::json::Json;
-use evenkeel_kinds::openshift::oauth::APPROVALS;
+use evenkeel_kinds::openshift::oauth::{APPROVALS, CLIENT_UID};
 use evenkeel_kinds::openshift::scope::{self, MAX_SCOPES, Scope};
 use http::Method;
 use serde_json::{Value, json};
 
 use super::client::Client;
 use super::provider::{self, Provider};
-use super::{AUTHORIZE, Refusal, Visit, encode, grant, identity, open_id, pages, password, with_query};
+use super::{AUTHORIZE, Refusal, Visit, account, encode, grant, identity, open_id, pages, password, with_query};
 use crate::http::{Query, Response};
 use crate::own;
 
-/// On an approval, so that a later client of the same name doesn't inherit it.
-const CLIENT_UID: &str = "evenkeel.io/client-uid";
 const MAX_QUERY_BYTES: usize = 8 << 10;
 const CONSENT: &str = "consent";
 
@@ -35,9 +33,9 @@ impl Ask {
         }
         let query = Query::parse(text);
         let (client, asked) = (Client::find(visit, query.text("client_id"))?, query.text("redirect_uri"));
-        let redirect = client.redirect(asked);
-        let redirect =
-            redirect.ok_or_else(|| invalid(format!("The client has not registered the redirect_uri {asked:?}.")))?;
+        let hint = if client.is_account() { account::HINT } else { "" };
+        let unregistered = || invalid(format!("The client has not registered the redirect_uri {asked:?}.{hint}"));
+        let redirect = client.redirect(asked).ok_or_else(unregistered)?;
         let mut scopes: Vec<_> = query.text("scope").split_whitespace().map(String::from).collect();
         scopes.extend(scopes.is_empty().then(|| scope::FULL.to_owned()));
         Ok(Self { text: text.into(), query, client, redirect, scopes })
@@ -117,6 +115,7 @@ async fn challenge(visit: &Visit<'_>, ask: &Ask) -> Result<Response, Refusal> {
         return Err(Refusal::Protocol("invalid_request", "A password counts only with an X-CSRF-Token header.".into()));
     }
     let providers = provider::chosen(visit.server, ask.query.text("idp"))?;
+    password::check_usable(visit, &providers).await?;
     let basic = visit.basic().ok_or(Refusal::WrongPassword)?;
     let (name, password) = basic.split_once(':').ok_or(Refusal::WrongPassword)?;
     conclude(visit, ask, &password::log_in(visit, &providers, name, password).await?).await
@@ -143,7 +142,7 @@ pub(super) async fn approve(visit: &Visit<'_>) -> Result<Response, Refusal> {
     scopes.extend(ask.scopes.iter().cloned());
     scopes.sort_unstable();
     scopes.dedup();
-    approval["metadata"]["annotations"].set(CLIENT_UID, ask.client.object["metadata"]["uid"].clone());
+    approval["metadata"]["annotations"].set(CLIENT_UID, ask.client.uid());
     approval.set("userUID", user["uid"].clone());
     approval.set("scopes", scopes);
     own::save(visit.server, APPROVALS, &approval).await?;
@@ -155,9 +154,7 @@ fn approval(visit: &Visit, ask: &Ask, user: &Value) -> Result<(Value, Vec<String
     let name = format!("{}:{}", user["name"].text(), ask.client.name);
     let new = || json!({"metadata": {"name": name}, "userName": user["name"], "clientName": ask.client.name});
     let approval = visit.server.object(APPROVALS, "", &name)?.unwrap_or_else(new);
-    let client = approval["metadata"]["annotations"].get(CLIENT_UID);
-    let holds =
-        approval["userUID"] == user["uid"] && client.is_none_or(|it| *it == ask.client.object["metadata"]["uid"]);
+    let holds = approval["userUID"] == user["uid"] && ask.client.was_given(&approval);
     let scopes = approval["scopes"].texts().filter(|_| holds).map(String::from).collect();
     Ok((approval, scopes))
 }

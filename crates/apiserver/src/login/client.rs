@@ -1,22 +1,16 @@
-//! The programs that ask for tokens: OAuthClients, and service accounts whose annotations say where to send a user.
+//! The programs that ask for tokens: OAuthClients, and service accounts.
 
 use evenkeel_kinds::json::Json;
-use evenkeel_kinds::openshift::oauth::CLIENTS;
-use evenkeel_kinds::openshift::scope;
+use evenkeel_kinds::openshift::oauth::{CLIENT_UID, CLIENTS};
 use evenkeel_pki::secret;
 use http::Uri;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Refusal, Visit};
+use super::{Refusal, Visit, account};
 use crate::access::account_of;
 use crate::access::token::{self, Token};
 use crate::server::Server;
-
-const ROUTES: &str = "routes.route.openshift.io";
-const REDIRECT: &str = "serviceaccounts.openshift.io/oauth-redirecturi.";
-const REDIRECT_REFERENCE: &str = "serviceaccounts.openshift.io/oauth-redirectreference.";
-const WANTS_CHALLENGES: &str = "serviceaccounts.openshift.io/oauth-want-challenges";
 
 pub(super) struct Client {
     pub(super) name: String,
@@ -31,7 +25,7 @@ impl Client {
         let server = visit.server;
         let object = match account_of(name) {
             Some((namespace, name)) => {
-                server.object("serviceaccounts", namespace, name)?.map(|it| of_account(server, &it))
+                server.object("serviceaccounts", namespace, name)?.map(|it| account::as_client(server, &it))
             }
             None => server.object(CLIENTS, "", name)?,
         };
@@ -39,6 +33,16 @@ impl Client {
         let object = object.ok_or_else(unknown)?;
         let absolute = |uri: &str| if uri.starts_with('/') { format!("{}{uri}", visit.issuer) } else { uri.to_owned() };
         Ok(Self { name: name.into(), redirects: object["redirectURIs"].texts().map(absolute).collect(), object })
+    }
+
+    pub(super) fn uid(&self) -> &str {
+        self.object["metadata"]["uid"].text()
+    }
+
+    /// Whether an approval or a code is this client's, and not that of an earlier one with its name.
+    pub(super) fn was_given(&self, record: &Value) -> bool {
+        record["clientName"] == self.name
+            && record["metadata"]["annotations"].get(CLIENT_UID).is_none_or(|uid| uid == self.uid())
     }
 
     /// Whether any project's editor could have set it up.
@@ -71,40 +75,6 @@ impl Client {
     fn secrets(&self) -> impl Iterator<Item = &str> {
         self.object["secret"].as_str().into_iter().chain(self.object["additionalSecrets"].texts())
     }
-}
-
-/// It may ask only who the user is, and for their rights in its own namespace.
-fn of_account(server: &Server, account: &Value) -> Value {
-    let (namespace, annotations) = (account["metadata"]["namespace"].text(), &account["metadata"]["annotations"]);
-    let mut redirects = Vec::new();
-    for (key, value) in annotations.entries() {
-        if let Some(suffix) = key.strip_prefix(REDIRECT_REFERENCE) {
-            let path = annotations[format!("{REDIRECT}{suffix}")].text();
-            redirects.extend(route_urls(server, namespace, value.text(), path).unwrap_or_default());
-        } else if key.starts_with(REDIRECT) && value.text().contains("://") {
-            redirects.push(value.text().to_owned());
-        }
-    }
-    let literals: Vec<_> = scope::NAMED.iter().map(|(name, _)| *name).filter(|name| *name != scope::FULL).collect();
-    let roles = json!({"roleNames": ["*"], "namespaces": [namespace], "allowEscalation": true});
-    json!({
-        "metadata": {"uid": account["metadata"]["uid"]}, "grantMethod": "prompt", "redirectURIs": redirects,
-        "respondWithChallenges": annotations[WANTS_CHALLENGES] == "true",
-        "scopeRestrictions": [{"literals": literals}, {"clusterRole": roles}],
-    })
-}
-
-/// The addresses at which a router has admitted the Route that an `OAuthRedirectReference` names.
-fn route_urls(server: &Server, namespace: &str, reference: &str, path: &str) -> Option<Vec<String>> {
-    let reference = serde_json::from_str::<Value>(reference).ok()?.unset("reference");
-    let route =
-        server.object(ROUTES, namespace, reference["name"].text()).ok()?.filter(|_| reference["kind"] == "Route")?;
-    let scheme = if route["spec"]["tls"].is_null() { "http" } else { "https" };
-    let path = if path.is_empty() || path.contains("://") { route["spec"]["path"].text() } else { path };
-    let is_admitted = |it: &Value| it["type"] == "Admitted" && it["status"] == "True";
-    let admitted =
-        route["status"]["ingress"].items().iter().filter(|it| it["conditions"].items().iter().any(is_admitted));
-    Some(admitted.map(|it| format!("{scheme}://{}/{}", it["host"].text(), path.trim_start_matches('/'))).collect())
 }
 
 /// Whether `asked` is at or below `registered`. Whatever a browser might read otherwise than we do is refused.

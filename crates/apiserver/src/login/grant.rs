@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::config;
-use evenkeel_kinds::openshift::oauth::{self, ACCESS_TOKENS, BROWSER_CLIENT, CODES, DISPLAY_PATH, PREFIX};
+use evenkeel_kinds::openshift::oauth::{self, ACCESS_TOKENS, BROWSER_CLIENT, CLIENT_UID, CODES, DISPLAY_PATH, PREFIX};
 use evenkeel_pki::secret;
 use futures::future::join_all;
 use http::StatusCode;
@@ -32,6 +32,7 @@ const DISPLAY: &str = "display";
 /// What a code and a token both say.
 pub(super) fn record(ask: &Ask, user: &Value) -> Value {
     json!({
+        "metadata": {"annotations": {CLIENT_UID: ask.client.uid()}},
         "clientName": ask.client.name, "userName": user["name"], "userUID": user["uid"],
         "scopes": ask.scopes, "redirectURI": ask.redirect,
     })
@@ -131,14 +132,14 @@ async fn redeem(
     if oauth::expiry(&code).is_none_or(|end| end <= Timestamp::now()) {
         return Err(spent());
     }
-    if code["clientName"] != client.name || client.redirect(redirect).is_none_or(|it| code["redirectURI"] != it) {
+    if !client.was_given(&code) || client.redirect(redirect).is_none_or(|it| code["redirectURI"] != it) {
         return Err(refuse("The code was issued to another client, or for another redirect_uri."));
     }
     let proof = if code["codeChallengeMethod"] == "S256" { secret::digest(verifier) } else { verifier.to_owned() };
     if !secret::same(&proof, code["codeChallenge"].text()) {
         return Err(refuse("The code_verifier doesn't match the code_challenge."));
     }
-    let mut token = json!({"authorizeToken": name});
+    let mut token = json!({"metadata": {"annotations": {CLIENT_UID: client.uid()}}, "authorizeToken": name});
     for field in ["clientName", "userName", "userUID", "scopes", "redirectURI"] {
         token.set(field, code.unset(field));
     }

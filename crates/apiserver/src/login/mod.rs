@@ -4,6 +4,7 @@
 //! are sent back with a code, for which the client gets an access token at [`TOKEN`]. There is no session: what must
 //! last from one page to the next is signed, and travels with the browser.
 
+mod account;
 mod authorize;
 mod browser;
 mod client;

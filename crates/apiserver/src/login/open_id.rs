@@ -22,7 +22,7 @@ use crate::server::Server;
 use crate::{outbound, own};
 
 const CALL_TIME: Duration = Duration::from_secs(10);
-const LEEWAY_SECONDS: i64 = 60;
+const LEEWAY_SECONDS: f64 = 60.0;
 const STATE: &str = "state";
 
 /// Sends the browser to the provider. `ask` comes back with it.
@@ -76,6 +76,11 @@ pub(super) async fn receive(visit: &Visit<'_>) -> Result<(Provider, Account, Str
     Ok((provider, account, state["ask"].text().to_owned()))
 }
 
+pub(super) async fn takes_passwords(server: &Server, provider: &Provider) -> Result<bool, ProviderError> {
+    let _turn = password::turn(&server.logins.calling).await?;
+    Ok(Remote::discover(server, provider).await?.takes_passwords())
+}
+
 /// `None` if the password is wrong, or the provider doesn't say that it takes passwords.
 pub(super) async fn check_password(
     server: &Server,
@@ -84,7 +89,7 @@ pub(super) async fn check_password(
     password: &str,
 ) -> Result<Option<Account>, ProviderError> {
     let remote = Remote::discover(server, provider).await?;
-    if !remote.described["grant_types_supported"].texts().any(|it| it == "password") {
+    if !remote.takes_passwords() {
         return Ok(None);
     }
     let scope = remote.scope();
@@ -125,6 +130,10 @@ impl<'r> Remote<'r> {
 
     fn endpoint(&self, name: &'static str) -> Result<&str, ProviderError> {
         self.described[name].as_str().filter(|url| url.starts_with("https://")).ok_or(ProviderError::Endpoint(name))
+    }
+
+    fn takes_passwords(&self) -> bool {
+        self.described["grant_types_supported"].texts().any(|it| it == "password")
     }
 
     fn scope(&self) -> String {
@@ -174,7 +183,7 @@ fn check(claims: &Value, issuer: &str, client: &str, nonce: Option<&str>, now: T
         ("sub", !claims["sub"].text().is_empty()),
         ("aud", claims["aud"] == client || claims["aud"].texts().any(|it| it == client)),
         ("azp", claims["azp"].is_null() || claims["azp"] == client),
-        ("exp", claims["exp"].int() > now.as_second() - LEEWAY_SECONDS),
+        ("exp", claims["exp"].as_f64().is_some_and(|end| end > now.as_duration().as_secs_f64() - LEEWAY_SECONDS)),
         ("nonce", nonce.is_none_or(|nonce| claims["nonce"] == nonce)),
     ];
     verdicts.into_iter().find(|(_, holds)| !holds).map_or(Ok(()), |(claim, _)| Err(claim))
@@ -183,7 +192,9 @@ fn check(claims: &Value, issuer: &str, client: &str, nonce: Option<&str>, now: T
 /// `wanted` is an `OpenIDClaims`: for each purpose, the claims to try.
 fn account_of(claims: &Value, wanted: &Value) -> Account {
     // Where anybody may state any address, an unverified one could claim somebody else's name and roles.
-    let is_trusted = |claim: &&str| *claim != "email" || claims["email_verified"] != false;
+    // Some providers write the flag as a string.
+    let is_unverified = claims["email_verified"] == false || claims["email_verified"] == "false";
+    let is_trusted = |claim: &&str| *claim != "email" || !is_unverified;
     let first = |purpose: &str| {
         let mut values = wanted[purpose].texts().filter(is_trusted).map(|claim| claims[claim].text());
         values.find(|it| !it.is_empty()).map(String::from)
@@ -205,7 +216,7 @@ mod tests {
 
     #[test]
     fn an_id_token_must_be_for_this_login() {
-        let good = json!({"iss": "https://id", "sub": "7", "aud": ["us", "them"], "exp": 2000, "nonce": "n"});
+        let good = json!({"iss": "https://id", "sub": "7", "aud": ["us", "them"], "exp": 2000.5, "nonce": "n"});
         let judge =
             |claims: &Value| check(claims, "https://id", "us", Some("n"), Timestamp::from_second(1000).unwrap());
         assert_eq!(judge(&good), Ok(()));
@@ -225,6 +236,7 @@ mod tests {
             (json!({"sub": "7", "nick": "ada", "email": "a@example.com"}), "ada"),
             (json!({"sub": "7", "nick": "", "email": "a@example.com"}), "a@example.com"),
             (json!({"sub": "7", "email": "a@example.com", "email_verified": false}), "7"),
+            (json!({"sub": "7", "email": "a@example.com", "email_verified": "false"}), "7"),
         ] {
             assert_eq!(account_of(&claims, &wanted).name, name);
         }

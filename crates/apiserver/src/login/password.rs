@@ -10,11 +10,27 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::provider::{self, Account, Provider, ProviderError};
 use super::throttle::Attempt;
-use super::{Refusal, Visit, identity, open_id};
+use super::{REQUEST_TOKEN, Refusal, Visit, identity, open_id};
 use crate::failure::Failure;
 
 const MAX_BYTES: usize = 1024;
 const TURN_TIME: Duration = Duration::from_secs(20);
+
+/// Fails if no provider takes passwords, so that nobody is asked for one in vain.
+pub(super) async fn check_usable(visit: &Visit<'_>, providers: &[Provider]) -> Result<(), Refusal> {
+    if providers.iter().any(Provider::is_file) {
+        return Ok(());
+    }
+    let mut refusal = Refusal::BrowserOnly(format!("{}{REQUEST_TOKEN}", visit.issuer));
+    for provider in providers {
+        match open_id::takes_passwords(visit.server, provider).await {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            Err(cause) => refusal = provider.refusal(&cause),
+        }
+    }
+    Err(refusal)
+}
 
 /// Returns the name and the UID of the user.
 pub(super) async fn log_in(

@@ -24,6 +24,8 @@ pub(super) enum Refusal {
     Throttled(Duration),
     #[error("Nobody can log in yet. An administrator can add a user with `evenkeel user add`.")]
     NoProvider,
+    #[error("No password can be checked here. Use `oc login --web`, or get a token at {0}")]
+    BrowserOnly(String),
     /// The person is who they say, but there is no user for them.
     #[error("{0}")]
     Unmapped(String),
@@ -50,7 +52,7 @@ impl Refusal {
         match self {
             Self::Protocol("invalid_client", _) => StatusCode::UNAUTHORIZED,
             Self::Protocol(..) => StatusCode::BAD_REQUEST,
-            Self::Stale | Self::WrongPassword | Self::Unmapped(_) => StatusCode::FORBIDDEN,
+            Self::Stale | Self::WrongPassword | Self::BrowserOnly(_) | Self::Unmapped(_) => StatusCode::FORBIDDEN,
             Self::Throttled(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::NoProvider | Self::Provider(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Failed(failure) => failure.code(),

@@ -7,7 +7,6 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use bytes::Bytes;
-use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::{CONTENT_ENCODING, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Uri};
@@ -16,7 +15,7 @@ use hyper::body::{Body as _, Frame, SizeHint};
 use super::audit;
 use super::fairness::{Lane, Seat};
 use super::metrics::Counted;
-use crate::access::{self, Caller, User, Verb};
+use crate::access::{self, Caller, Standing, User, Verb};
 use crate::call::Notes;
 use crate::catalog::Resource;
 use crate::failure::Failure;
@@ -44,6 +43,7 @@ pub(crate) struct Exchange<'e> {
     pub(super) scope: &'static str,
     pub(super) allowed_by: Option<String>,
     pub(super) seat: Option<Seat>,
+    standing: Option<Box<Standing>>,
     body_bytes: Option<u64>,
     takes_gzip: bool,
     pub(super) is_aggregated: bool,
@@ -68,6 +68,7 @@ impl<'e> Exchange<'e> {
             scope: "",
             allowed_by: None,
             seat: None,
+            standing: None,
             body_bytes: if is_read { Some(0) } else { request.body().size_hint().upper() },
             takes_gzip: gzip::is_accepted(request.headers()),
             is_aggregated: server.remotes.for_path(request.uri().path()).is_some(),
@@ -103,11 +104,18 @@ impl<'e> Exchange<'e> {
         if is_probe || (self.caller.is_local() && self.impersonated.is_none()) {
             return Ok(());
         }
-        let seat = self.seat.insert(self.server.operations.flows.seat(user, self.lane(), self.body_bytes)?);
+        let seat = self.server.operations.flows.seat(user, self.caller.address, self.lane(), self.body_bytes)?;
+        let seat = self.seat.insert(seat);
         if seat.must_wait() {
             seat.turn().await;
         }
         Ok(())
+    }
+
+    /// If the answer may last, and a login came with the request, has it end once `standing` of that login lapses.
+    pub(crate) fn tie_to_login(&mut self, standing: impl FnOnce(String) -> Standing) {
+        let login = self.user.as_ref().filter(|_| self.lasts()).and_then(|user| user.login.clone());
+        self.standing = login.map(standing).map(Box::new);
     }
 
     /// Lets in a request to log in, which needs no right and so stays a stranger's. Returns where it comes from.
@@ -131,9 +139,18 @@ impl<'e> Exchange<'e> {
             response = gzip::if_large(response);
         }
         if let Some(tunnel) = response.extensions_mut().remove::<Tunnel>() {
-            let held = (self.seat.take(), open);
-            self.server.spawn(tunnel.closed().map(move |()| drop(held)));
+            let (held, standing) = ((self.seat.take(), open), self.standing.take());
+            self.server.spawn(async move {
+                match standing {
+                    Some(standing) => tunnel.closed(standing.lapse()).await,
+                    None => tunnel.closed(std::future::pending::<()>()).await,
+                }
+                drop(held);
+            });
             return Ok(response);
+        }
+        if let Some(standing) = self.standing.take() {
+            response = response.map(|body| standing.limit(body));
         }
         if self.lane() == Lane::Plain {
             return Ok(response);

@@ -5,6 +5,7 @@
 //! waits for a client holds a turn, so a slow reader delays nobody, not even its own user.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
@@ -71,17 +72,34 @@ pub(super) struct Seat {
     flow: Arc<Flow>,
     lane: Lane,
     weight: usize,
+    /// A stranger's seat among those of their address.
+    share: Option<Box<Seat>>,
 }
 
 impl Flows {
     /// `body_bytes` is `None` for a body of unknown length.
-    pub(super) fn seat(&self, user: &User, lane: Lane, body_bytes: Option<u64>) -> Result<Seat, Failure> {
+    pub(super) fn seat(
+        &self,
+        user: &User,
+        address: Option<IpAddr>,
+        lane: Lane,
+        body_bytes: Option<u64>,
+    ) -> Result<Seat, Failure> {
         let weight = body_bytes.map_or(MOST_SEATS, |bytes| bytes.div_ceil(SEAT_BYTES).clamp(1, MOST_SEATS));
-        let seat = Seat { flow: self.flow(&user.name), lane, weight: weight.try_into().unwrap_or(1) };
-        let seats = lane.seats(user);
-        if seat.flow.taken[lane as usize].fetch_add(seat.weight, Relaxed) + seat.weight > seats {
+        let (weight, seats) = (weight.try_into().unwrap_or(1), lane.seats(user));
+        // All who log in are one user until they have, so no single machine may take all of that user's seats.
+        let stranger = address.filter(|_| user.is_anonymous()).map(|address| format!("{} at {address}", user.name));
+        let share = stranger.map(|name| self.take(&name, lane, weight, seats / 2)).transpose()?;
+        let mut seat = self.take(&user.name, lane, weight, seats)?;
+        seat.share = share.map(Box::new);
+        Ok(seat)
+    }
+
+    fn take(&self, user: &str, lane: Lane, weight: usize, seats: usize) -> Result<Seat, Failure> {
+        let seat = Seat { flow: self.flow(user), lane, weight, share: None };
+        if seat.flow.taken[lane as usize].fetch_add(weight, Relaxed) + weight > seats {
             self.refused[lane as usize].fetch_add(1, Relaxed);
-            let (user, what) = (&user.name, lane.name());
+            let what = lane.name();
             return Err(Failure::Throttled(format!("user {user:?} may have only {seats} {what} under way at once")));
         }
         Ok(seat)

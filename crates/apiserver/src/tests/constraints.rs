@@ -101,6 +101,53 @@ async fn a_pod_that_one_could_not_make_cannot_be_entered_or_given_other_code() {
 }
 
 #[tokio::test]
+async fn an_ephemeral_container_is_held_to_its_pods_constraints_even_if_its_author_has_looser_ones() {
+    let api = Api::with_shop().await;
+    api.bind_in_shop("system:openshift:scc:restricted", json!({"kind": "User", "name": "alice"})).await;
+    let escalating = json!([{"name": "a", "image": "a", "securityContext": {"allowPrivilegeEscalation": true}}]);
+    let pod = pod_with("p", json!({"spec": {"containers": escalating}}));
+    let made = api.ok(&format!("POST {SHOP_PODS}"), ALICE, &pod).await;
+    let debugger = json!({"spec": {"ephemeralContainers": [{"name": "d", "image": "d"}]}});
+    let debugged = api.ok(&format!("PATCH {SHOP_PODS}/p/ephemeralcontainers"), &[STRATEGIC], &debugger).await;
+    let user = &made["spec"]["containers"][0]["securityContext"]["runAsUser"];
+    assert!(user.is_i64() && debugged["spec"]["ephemeralContainers"][0]["securityContext"]["runAsUser"] == *user);
+}
+
+#[tokio::test]
+async fn reviews_tell_what_would_admit_a_pod() {
+    let api = Api::with_shop().await;
+    api.create(&format!("{SHOP}/serviceaccounts"), named("agent")).await;
+    api.bind_in_shop("system:evenkeel:review-constraints", json!({"kind": "User", "name": "alice"})).await;
+    api.bind_in_shop("system:openshift:scc:hostaccess", json!({"kind": "ServiceAccount", "name": "agent"})).await;
+    api.bind_in_shop("system:openshift:scc:anyuid", json!({"kind": "Group", "name": "ops"})).await;
+    api.bind_in_shop("system:openshift:scc:nonroot", json!({"kind": "ServiceAccount", "name": "agent"})).await;
+    let (plain, powerful) = (pod("p"), on_host("p"));
+    let agents = pod_with("p", json!({"spec": {"hostPID": true, "serviceAccountName": "agent"}}));
+    let both = || json!({"serviceAccountNames": ["default", "agent"]});
+    for (kind, template, mut spec, expected) in [
+        ("selfsubject", &plain, json!({}), Ok("restricted-v2")),
+        ("selfsubject", &powerful, json!({}), Ok("")),
+        ("selfsubject", &agents, json!({}), Ok("hostaccess")),
+        ("selfsubject", &json!({}), json!({}), Err(422)),
+        ("subject", &plain, json!({"user": "bob"}), Ok("restricted-v2")),
+        ("subject", &plain, json!({"groups": ["ops"]}), Ok("anyuid")),
+        ("subject", &plain, json!({}), Err(422)),
+        ("", &plain, json!({}), Ok("default/restricted-v2")),
+        ("", &plain, both(), Ok("default/restricted-v2 agent/restricted-v2 agent/nonroot agent/hostaccess")),
+        ("", &powerful, both(), Ok("agent/hostaccess")),
+        ("", &plain, json!({"serviceAccountNames": ["absent"]}), Err(400)),
+    ] {
+        spec["template"] = template.clone();
+        let line = format!("POST /apis/security.openshift.io/v1/namespaces/shop/podsecuritypolicy{kind}reviews");
+        let (code, answer) = api.ask(&line, ALICE, &json!({"spec": spec})).await;
+        let named = |it: &Value| format!("{}/{}", it["name"].text(), it["allowedBy"]["name"].text());
+        let listed = Vec::from_iter(answer["status"]["allowedServiceAccounts"].items().iter().map(named)).join(" ");
+        let found = answer["status"]["allowedBy"]["name"].as_str().unwrap_or(&listed);
+        assert_eq!(if code == 201 { Ok(found) } else { Err(code) }, expected, "{kind} {spec}: {answer}");
+    }
+}
+
+#[tokio::test]
 async fn a_namespace_keeps_ids_that_no_other_has_and_an_older_one_gets_some() {
     let api = Api::with_shop().await;
     let first = api.get(SHOP).await["metadata"]["annotations"].take();

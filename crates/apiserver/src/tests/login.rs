@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use evenkeel_kinds::json::Json;
@@ -5,6 +7,7 @@ use evenkeel_kinds::openshift::oauth::object_name;
 use evenkeel_pki::secret;
 
 use super::constraints::SHOP;
+use super::reads::{events, summary};
 use super::*;
 use crate::http::Query;
 
@@ -184,6 +187,56 @@ async fn a_token_ends_by_logout_by_age_and_with_its_user() {
 }
 
 #[tokio::test]
+async fn a_watch_ends_with_its_login_or_its_right_and_no_sooner() {
+    let api = Api::with_shop().await.with_staff().await;
+    let watch = async |token: &str| {
+        let answer = api
+            .send(
+                &format!("GET {SHOP}/pods?watch=1&sendInitialEvents=false&resourceVersionMatch=NotOlderThan"),
+                &[("authorization", token)],
+                "",
+            )
+            .await;
+        assert_eq!(answer.status(), 200);
+        answer
+    };
+    let shows = async |watch: &mut Response, name: &str| {
+        api.create(&format!("{SHOP}/pods"), pod(name)).await;
+        assert_eq!(summary(&events(watch, 1).await), [format!("ADDED {name}")]);
+    };
+    let ends = async |watch: &mut Response, name: &str| {
+        api.create(&format!("{SHOP}/pods"), pod(name)).await;
+        assert!(watch.frame().await.is_none(), "{name}");
+    };
+    let token_path = |token: &str| format!("{OAUTH}/oauthaccesstokens/{}", object_name(&token[7..]).unwrap());
+    let group = json!({"metadata": {"name": "staff"}, "users": ["bob"]});
+    api.create(&format!("{USERS}/groups"), group).await;
+    api.bind_in_shop("tenant", json!({"kind": "Group", "name": "staff"})).await;
+    for (name, user, line) in [
+        ("logout", "alice", None),
+        ("group", "bob", Some(format!("DELETE {USERS}/groups/staff"))),
+        ("user", "alice", Some(format!("DELETE {USERS}/users/alice"))),
+    ] {
+        let (token, other) = (api.log_in(user, "").await, api.log_in(user, "").await);
+        let mut watch = watch(&token).await;
+        shows(&mut watch, &format!("first-{name}")).await;
+        api.code(&format!("DELETE {}", token_path(&other)), &[]).await;
+        api.bind_in_shop("tenant", json!({"kind": "User", "name": name})).await;
+        shows(&mut watch, &format!("second-{name}")).await;
+        api.code(&line.unwrap_or_else(|| format!("DELETE {}", token_path(&token))), &[]).await;
+        ends(&mut watch, name).await;
+    }
+
+    api.bind_in_shop("tenant", json!({"kind": "User", "name": "bob"})).await;
+    api.patch(SETTINGS, json!({"spec": {"tokenConfig": {"accessTokenMaxAgeSeconds": 2}}})).await;
+    let line = format!("GET {SHOP}/services?watch=1");
+    let answer = api.send(&line, &[("authorization", &api.log_in("bob", "").await)], "").await;
+    // On a slow machine the token is dead before the watch opens.
+    assert!([200, 401].contains(&answer.status().as_u16()));
+    tokio::time::timeout(Duration::from_secs(120), answer.into_body().collect()).await.unwrap().unwrap();
+}
+
+#[tokio::test]
 async fn an_idle_token_ends_and_one_that_is_used_goes_on() {
     let api = Api::start().await.with_staff().await;
     api.patch(SETTINGS, json!({"spec": {"tokenConfig": {"accessTokenInactivityTimeout": "5m"}}})).await;
@@ -308,4 +361,48 @@ async fn an_account_is_a_client_that_needs_consent_and_stays_in_its_project() {
     )
     .await;
     assert_eq!(api.visit(&post, &[ours], &form("alice")).await.0, 200, "but not for a namesake");
+}
+
+#[tokio::test]
+async fn an_application_behind_a_route_learns_what_its_user_may_do_and_a_namesake_inherits_nothing() {
+    let (api, accounts) = (Api::with_shop().await.with_staff().await, format!("{SHOP}/serviceaccounts"));
+    let reference = json!({"kind": "OAuthRedirectReference", "reference": {"kind": "Route", "name": "web"}});
+    let annotations = json!({
+        "serviceaccounts.openshift.io/oauth-redirectreference.a": reference.to_string(),
+        "serviceaccounts.openshift.io/oauth-want-challenges": "true",
+    });
+    let account = json!({"metadata": {"name": "proxy", "annotations": annotations}});
+    api.create(&accounts, account.clone()).await;
+    let routes = "/apis/route.openshift.io/v1/namespaces/shop/routes";
+    let spec = json!({"host": "shop.test", "to": {"name": "web"}, "tls": {"termination": "edge"}});
+    api.create(routes, json!({"metadata": {"name": "web"}, "spec": spec})).await;
+    let (name, scopes) = ("system:serviceaccount:shop:proxy", ["user:info", "user:check-access"]);
+    let client = format!("client_id={name}&redirect_uri=https://shop.test/oauth/callback");
+    let ask = async |sort: &str| {
+        api.challenge(&format!("{client}&response_type={sort}&scope={}", scopes.join("+")), "alice:sesame").await
+    };
+    assert!(ask("code").await.2.contains("names an admitted Route"));
+    let entry =
+        json!({"host": "shop.test", "routerName": "default", "conditions": [{"type": "Admitted", "status": "True"}]});
+    api.patch(&format!("{routes}/web/status"), json!({"status": {"ingress": [entry]}})).await;
+    assert_eq!(ask("code").await.1.text("error"), "access_denied");
+    let approval = json!({
+        "metadata": {"name": format!("alice:{name}")}, "clientName": name, "scopes": scopes,
+        "userName": "alice", "userUID": api.get(&format!("{USERS}/users/alice")).await["metadata"]["uid"],
+    });
+    api.create(&format!("{OAUTH}/oauthclientauthorizations"), approval).await;
+
+    let (code, token) = (ask("code").await.1, format!("Bearer {}", ask("token").await.1.text("access_token")));
+    for (scopes, allowed) in [(Value::Null, false), (json!([]), true)] {
+        let review = json!({"namespace": "shop", "verb": "get", "resource": "services", "scopes": scopes});
+        let line = "POST /apis/authorization.openshift.io/v1/subjectaccessreviews";
+        assert_eq!(api.ok(line, &[("authorization", &token)], &review).await["allowed"], allowed, "{scopes}");
+    }
+
+    api.code(&format!("DELETE {accounts}/proxy"), &[]).await;
+    api.create(&accounts, account).await;
+    assert_eq!(api.code(ME, &[("authorization", &token)]).await, 401);
+    let secret = api.create(&format!("{accounts}/proxy/token"), json!({})).await;
+    let form = format!("{client}&client_secret={}&code={}", secret["status"]["token"].text(), code.text("code"));
+    assert_eq!(api.exchange(&form).await, "invalid_grant");
 }

@@ -183,6 +183,26 @@ async fn bodies_that_never_end_hold_only_their_users_seats() {
 }
 
 #[tokio::test]
+async fn one_machines_stalled_logins_leave_seats_for_the_others() {
+    let api = Api::start().await;
+    let call = |host: u8, request| {
+        let mut caller = Caller::remote(None);
+        caller.address = Some([192, 0, 2, host].into());
+        route::call(api.server.0.clone(), Arc::new(caller), request)
+    };
+    let stalled = (0..100).map(|_| {
+        let body = http_body_util::StreamBody::new(futures::stream::pending::<std::io::Result<_>>());
+        call(7, http::Request::post("/oauth/token").body(boxed(body)).unwrap())
+    });
+    let mut stalled: futures::stream::FuturesUnordered<_> = stalled.collect();
+    for _ in 0..100 - 128 / 3 {
+        assert_eq!(stalled.next().await.unwrap().unwrap().status(), 429);
+    }
+    let request = http::Request::get("https://api.test/.well-known/oauth-authorization-server");
+    assert_eq!(call(8, request.body(boxed(Full::default())).unwrap()).await.unwrap().status(), 200);
+}
+
+#[tokio::test]
 async fn one_users_lists_do_not_go_before_anothers() {
     let api = Arc::new(Api::start().await);
     api.let_everybody_in().await;

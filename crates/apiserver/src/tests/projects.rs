@@ -150,6 +150,8 @@ async fn the_template_decides_what_a_project_has_and_a_fault_in_it_leaves_none()
          "roleRef": {"name": "view"}, "userNames": ["${PROJECT_ADMIN_USER}"]},
         {"apiVersion": "project.openshift.io/v1", "kind": "Project", "metadata": metadata},
         {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "small"}, "spec": {"hard": {"pods": "2"}}},
+        {"apiVersion": "authorization.openshift.io/v1", "kind": "RoleBindingRestriction",
+         "metadata": {"name": "nobody"}, "spec": {"userrestriction": {}}},
     ]);
     let parameters = ["PROJECT_NAME", "PROJECT_DESCRIPTION", "PROJECT_ADMIN_USER"].map(|name| json!({"name": name}));
     let templates = "/apis/template.openshift.io/v1/namespaces/openshift-config/templates";
@@ -198,6 +200,56 @@ async fn the_older_bindings_and_roles_are_rbacs_and_allow_no_escalation() {
         let subjects =
             stored["subjects"].items().iter().map(|it| format!("{} {}", it["kind"].text(), it["name"].text()));
         assert_eq!(subjects.collect::<Vec<_>>().join(", "), expected);
+    }
+}
+
+#[tokio::test]
+async fn restrictions_decide_who_can_be_given_a_role() {
+    let (api, restrictions) = (Api::with_project().await, format!("{OLDER}/namespaces/shop/rolebindingrestrictions"));
+    let labelled = |name: &str| json!({"metadata": {"name": name, "labels": {"paid": "yes"}}});
+    api.create(&format!("{USERS}/users"), labelled("dee")).await;
+    api.create(&format!("{USERS}/groups"), labelled("guests")).await;
+    api.create(&format!("{USERS}/groups"), json!({"metadata": {"name": "staff"}, "users": ["cy"]})).await;
+    let labels = json!([{"matchLabels": {"paid": "yes"}}]);
+    let restriction = |spec: Value| json!({"metadata": {"generateName": "r-"}, "spec": spec});
+    for spec in [
+        json!({"userrestriction": {"users": ["bob"], "groups": ["staff"], "labels": labels}}),
+        json!({"grouprestriction": {"groups": ["team"], "labels": labels}}),
+        json!({"serviceaccountrestriction": {"serviceaccounts": [{"name": "ci"}], "namespaces": ["tools"]}}),
+    ] {
+        assert_eq!(api.ask(&format!("POST {restrictions}"), ALICE, &restriction(spec.clone())).await.0, 403);
+        api.create(&restrictions, restriction(spec)).await;
+    }
+    for spec in [json!({}), json!({"userrestriction": {}, "grouprestriction": {}})] {
+        assert_eq!(api.ask(&format!("POST {restrictions}"), &[], &restriction(spec)).await.0, 422);
+    }
+    for (kind, namespace, name, expected) in [
+        ("User", "", "bob", 201),
+        ("User", "", "cy", 201),
+        ("User", "", "dee", 201),
+        ("User", "", "eve", 403),
+        ("User", "", "system:serviceaccount:tools:any", 201),
+        ("Group", "", "team", 201),
+        ("Group", "", "guests", 201),
+        ("Group", "", "staff", 403),
+        ("ServiceAccount", "", "ci", 201),
+        ("ServiceAccount", "tools", "any", 201),
+        ("ServiceAccount", "bank", "ci", 403),
+    ] {
+        let (role, subject) = (
+            json!({"kind": "ClusterRole", "name": "view"}),
+            json!({"kind": kind, "namespace": namespace, "name": name}),
+        );
+        let binding = json!({"metadata": {"name": "b"}, "roleRef": role, "subjects": [subject]});
+        for root in [RBAC, OLDER] {
+            let line = format!("POST {root}/namespaces/shop/rolebindings?dryRun=All");
+            assert_eq!(api.ask(&line, ALICE, &binding).await.0, expected, "{root} {subject}");
+        }
+    }
+    // Who is bound already may stay.
+    let line = format!("PATCH {OLDER}/namespaces/shop/rolebindings/admin");
+    for (name, expected) in [("eve", 403), ("bob", 200)] {
+        assert_eq!(api.ask(&line, &[ALICE[0], MERGE], &json!({"userNames": ["alice", name]})).await.0, expected);
     }
 }
 

@@ -67,6 +67,7 @@ async fn the_configuration_describes_the_cluster_and_refuses_what_would_have_no_
         ("networks/cluster", json!({"serviceNetwork": ["10.0.0.0/16"]}), 422),
         ("schedulers/cluster", json!({"profile": "NoScoring"}), 422),
         ("schedulers/cluster", json!({"defaultNodeSelector": "a"}), 422),
+        ("schedulers/cluster", json!({"mastersSchedulable": false}), 422),
         ("clusterversions/version", json!({"desiredUpdate": {"version": "9"}}), 422),
     ] {
         assert_eq!(

@@ -121,6 +121,9 @@ fn network(spec: &At) {
 
 fn scheduler(spec: &At) {
     spec.get("defaultNodeSelector").check(node_selector::check);
+    if spec["mastersSchedulable"] != true {
+        spec.get("mastersSchedulable").invalid("must be true: to keep pods off a node, taint or cordon it");
+    }
 }
 
 struct ClusterVersion;

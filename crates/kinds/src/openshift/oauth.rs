@@ -24,6 +24,9 @@ pub const OWN_TOKEN: &str = "UserOAuthAccessToken";
 /// What tokens and codes start with, and their objects' names too.
 pub const PREFIX: &str = "sha256~";
 
+/// On an approval, a code or a token, so that a later client of the same name doesn't inherit it.
+pub const CLIENT_UID: &str = "evenkeel.io/client-uid";
+
 pub const BROWSER_CLIENT: &str = "openshift-browser-client";
 pub const DISPLAY_PATH: &str = "/oauth/token/display";
 pub const IMPLICIT_PATH: &str = "/oauth/token/implicit";

@@ -1,5 +1,7 @@
 //! The pod fields that the node can't honour yet. None is ever passed over in silence.
 
+use evenkeel_cluster::selector::annotation;
+use evenkeel_kinds::openshift::security::ADMITTED_BY;
 use k8s_openapi::api::core::v1::{Container, Pod, ResourceRequirements, SELinuxOptions, Volume};
 
 use super::PodExt;
@@ -76,7 +78,15 @@ pub(super) fn container(spec: &Container, role: Role) -> Vec<String> {
 /// Names the fields that the pod runs without, if it has any.
 pub(super) fn caveat(pod: &Pod) -> Option<String> {
     let spec = pod.spec();
-    let labelled = |options: Option<&SELinuxOptions>| options.is_some_and(|it| *it != SELinuxOptions::default());
+    // Such constraints give every pod its project's level. Nobody asked for it, and a warning on every pod hides others.
+    let is_assigned = annotation(&pod.metadata, ADMITTED_BY).is_some_and(|name| name != "privileged");
+    let labelled = |options: Option<&SELinuxOptions>| {
+        let assigned = |it: &SELinuxOptions| SELinuxOptions {
+            level: it.level.clone().filter(|_| is_assigned),
+            ..SELinuxOptions::default()
+        };
+        options.is_some_and(|it| *it != assigned(it))
+    };
     let own_labels = spec.security_context.as_ref().and_then(|it| it.se_linux_options.as_ref());
     let has_labels =
         |one: &Container| one.security_context.as_ref().is_some_and(|it| labelled(it.se_linux_options.as_ref()));
@@ -121,5 +131,14 @@ mod tests {
         assert!(
             caveat(&with(json!({"level": "s0"}))).unwrap().ends_with("enforce spec.securityContext.seLinuxOptions")
         );
+        for (constraints, options, is_named) in [
+            ("restricted-v2", json!({"level": "s0"}), false),
+            ("own", json!({"level": "s0", "type": "spc_t"}), true),
+            ("privileged", json!({"level": "s0"}), true),
+        ] {
+            let mut pod = with(options);
+            pod.metadata.annotations = Some([(ADMITTED_BY.into(), constraints.into())].into());
+            assert_eq!(caveat(&pod).is_some(), is_named, "{constraints}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The requests for projects, users and OpenShift's reviews that the common path can't answer.
 
+mod constraint_review;
 mod mapping;
 mod project;
 mod project_request;
@@ -15,6 +16,7 @@ use crate::http::{Body, Response};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Handler {
+    ConstraintReview,
     Mapping,
     Me,
     OwnToken,
@@ -34,12 +36,14 @@ impl Handler {
             (oauth::GROUP, oauth::OWN_TOKEN, _) => Self::OwnToken,
             (openshift::project::GROUP, _, _) if verb != Verb::Get => Self::Project,
             (openshift::authorization::GROUP, _, _) if resource.traits.review => Self::Review,
+            (openshift::security::GROUP, _, _) if resource.traits.review => Self::ConstraintReview,
             _ => return None,
         })
     }
 
     pub(crate) async fn answer(self, call: &Call, verb: Verb, body: Body) -> Result<Response, Failure> {
         match self {
+            Self::ConstraintReview => constraint_review::create(call, body).await,
             Self::Mapping => mapping::answer(call, verb, body).await,
             Self::Me => user::me(call),
             Self::OwnToken => user::own_token(call, verb, body).await,

@@ -64,7 +64,8 @@ fn subject(call: &Call, asked: &Value) -> Result<User, Failure> {
         let groups = asked["groups"].texts().map(String::from).collect();
         user = User { name: asked["user"].text().to_owned(), groups, ..User::default() };
     }
-    if !asked["scopes"].is_blank() {
+    // An empty list asks about the user's own rights, which is how an application with a narrow token admits people.
+    if asked["scopes"].is_array() {
         user.extra.insert(scope::EXTRA.into(), asked["scopes"].texts().map(String::from).collect());
     }
     Ok(user)

@@ -7,6 +7,7 @@ use crate::json::Json;
 use crate::openshift::service_ca;
 
 const TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const ROOT_BUNDLE_MAP: &str = "kube-root-ca.crt";
 const TOKEN_VOLUME_PREFIX: &str = "kube-api-access-";
 /// The odd number marks the token that a pod gets without asking.
 pub const TOKEN_SECONDS: i64 = 3607;
@@ -46,7 +47,7 @@ fn mount_token(spec: &mut Value, suffix: &str, has_service_ca: bool) {
             json!({"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}});
         let mut sources = json!([
             {"serviceAccountToken": {"path": "token", "expirationSeconds": TOKEN_SECONDS}},
-            {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
+            {"configMap": {"name": ROOT_BUNDLE_MAP, "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
             {"downwardAPI": {"items": [namespace]}},
         ]);
         if has_service_ca {
@@ -55,6 +56,17 @@ fn mount_token(spec: &mut Value, suffix: &str, has_service_ca: bool) {
         }
         spec["volumes"].push(json!({"name": name, "projected": {"defaultMode": 0o644, "sources": sources}}));
     }
+}
+
+/// Whether a projected volume holds no more than the one that a pod gets with its account.
+pub(crate) fn is_token_volume(projected: &Value) -> bool {
+    let mut sources = projected["sources"].items().iter().flat_map(Json::entries);
+    sources.all(|(kind, source)| match kind.as_str() {
+        "serviceAccountToken" => source["audience"].is_blank(),
+        "configMap" => [ROOT_BUNDLE_MAP, service_ca::BUNDLE_MAP].contains(&source["name"].text()),
+        "downwardAPI" => source["items"].items().iter().all(|it| it["fieldRef"]["fieldPath"] == "metadata.namespace"),
+        _ => false,
+    })
 }
 
 /// Lets the pod stay a while on a node that has stopped answering, unless it says otherwise.

@@ -1,6 +1,7 @@
 //! The group `authorization.openshift.io`: RBAC's objects in OpenShift's older form, and its own reviews.
 
 mod binding;
+pub mod restriction;
 
 use std::convert::identity;
 
@@ -24,6 +25,7 @@ pub(super) fn kinds() -> Vec<Kind> {
         review("LocalResourceAccessReview", false, AccessReview),
         review("LocalSubjectAccessReview", false, AccessReview),
         review("ResourceAccessReview", true, AccessReview),
+        kind("RoleBindingRestriction", Traits::default(), restriction::Restriction),
         view("RoleBinding", false, bindings("rolebindings.rbac.authorization.k8s.io"), Binding { namespaced: true }),
         view("Role", false, roles("roles.rbac.authorization.k8s.io"), Role { namespaced: true }),
         review("SelfSubjectRulesReview", false, RulesReview { about_self: true }),

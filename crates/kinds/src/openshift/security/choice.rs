@@ -57,14 +57,14 @@ fn leniency(constraints: &Value) -> impl Ord + use<> {
     )
 }
 
-/// The name of the first of `candidates` that is `usable` and admits `spec`, with `spec` as it completes it.
+/// The first of `candidates` that is `usable` and admits `spec`, with `spec` as it completes it.
 pub fn choose<'c>(
     candidates: &'c [Value],
     usable: impl Fn(&Value) -> bool,
     namespace: &Value,
     spec: &Value,
     scope: Scope,
-) -> Result<(&'c str, Value), Refusal> {
+) -> Result<(&'c Value, Value), Refusal> {
     let mut objections = Vec::new();
     for candidate in candidates {
         let name = candidate["metadata"]["name"].text();
@@ -73,7 +73,7 @@ pub fn choose<'c>(
             false => Err(Objection::NotUsable),
         };
         match outcome.and_then(|constraints| fit(&constraints, spec.clone(), scope)) {
-            Ok(completed) => return Ok((name, completed)),
+            Ok(completed) => return Ok((candidate, completed)),
             Err(objection) => objections.push((name.to_owned(), objection)),
         }
     }
@@ -96,7 +96,18 @@ fn fit(constraints: &Constraints, mut spec: Value, scope: Scope) -> Result<Value
         containers.skip(settled).for_each(|container| complete::container(container, &of_pod, constraints));
     }
     let faults = At::faults_of(&spec, |spec| judge::pod(&spec.at("spec"), constraints));
-    if faults.is_empty() { Ok(spec) } else { Err(Objection::Faults(faults)) }
+    if faults.is_empty() { Ok(spec) } else { Err(Objection::Faults(first_few(faults))) }
+}
+
+/// A pod's fault is found again for each container that inherits it.
+fn first_few(faults: Vec<Fault>) -> Vec<Fault> {
+    let mut shown = Vec::new();
+    for fault in faults {
+        if shown.len() < MAX_SHOWN && !shown.contains(&fault) {
+            shown.push(fault);
+        }
+    }
+    shown
 }
 
 impl fmt::Display for Refusal {
@@ -109,7 +120,7 @@ impl fmt::Display for Refusal {
                 }
                 Objection::Unset(unset) => parts.push(format!("provider {name}: {unset}")),
                 Objection::Faults(faults) => {
-                    parts.extend(faults.iter().take(MAX_SHOWN).map(|fault| format!("provider {name}: {fault}")));
+                    parts.extend(faults.iter().map(|fault| format!("provider {name}: {fault}")));
                 }
             }
         }

@@ -29,14 +29,18 @@ pub(super) fn container(container: &mut Value, of_pod: &Value, constraints: &Con
     inherit("seccompProfile", seccomp_profile(constraints));
     let user = context["runAsUser"].as_i64().or(of_pod["runAsUser"].as_i64());
     // Without an ID, only the node can tell whether the image's user is root.
-    if !matches!(constraints.user, User::Any) && user != Some(0) && of_pod["runAsNonRoot"].is_null() {
+    let is_not_root = user.map_or(matches!(constraints.user, User::NotRoot), |id| id != 0);
+    if is_not_root && of_pod["runAsNonRoot"].is_null() {
         context.default_to("runAsNonRoot", true);
     }
     capabilities(&mut context, constraints.object);
     context.default_to("readOnlyRootFilesystem", constraints.allows("readOnlyRootFilesystem").then_some(true));
     let forbidden = (!constraints.allows("allowPrivilegeEscalation")).then_some(false);
-    let escalation = constraints.object["defaultAllowPrivilegeEscalation"].as_bool().or(forbidden);
-    context.default_to("allowPrivilegeEscalation", escalation);
+    // Such a container would be invalid without escalation.
+    let escalates =
+        context["privileged"] == true || context["capabilities"]["add"].texts().any(|it| it == "CAP_SYS_ADMIN");
+    let usual = constraints.object["defaultAllowPrivilegeEscalation"].as_bool().filter(|_| !escalates);
+    context.default_to("allowPrivilegeEscalation", usual.or(forbidden));
     container.set("securityContext", context);
 }
 

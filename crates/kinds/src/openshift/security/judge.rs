@@ -8,6 +8,7 @@ use super::constraints::{Constraints, User};
 use super::ranges::Ids;
 use crate::check::{At, Problem};
 use crate::core::pod::CONTAINER_LISTS;
+use crate::core::pod::admission::is_token_volume;
 use crate::json::Json;
 use crate::pod_security::is_safe_sysctl;
 
@@ -32,6 +33,9 @@ pub(super) fn pod(spec: &At, constraints: &Constraints) {
         context.get("supplementalGroups").need();
         context.each("supplementalGroups").for_each(|group| among(&group, &constraints.other_groups));
     }
+    // Even where every container has its own.
+    context.some("seLinuxOptions").inspect(|options| se_linux(options, constraints));
+    context.some("seccompProfile").inspect(|profile| seccomp(profile, constraints));
     context.each("sysctls").for_each(|sysctl| sysctl_name(&sysctl.get("name"), constraints.object));
     spec.each("volumes").for_each(|it| volume(&it, constraints));
     for container in CONTAINER_LISTS.iter().flat_map(|list| spec.each(list)) {
@@ -65,6 +69,8 @@ fn volume(volume: &At, constraints: &Constraints) {
         let listed = |name: &str| name == "*" || name.eq_ignore_ascii_case(source);
         let allowed = match source.as_str() {
             "hostPath" => constraints.allows("allowHostDirVolumePlugin"),
+            // Many constraints date from when an account's token came in a Secret.
+            "projected" if constraints.lists("volumes", "secret") && is_token_volume(fields) => true,
             _ => constraints.object["volumes"].texts().any(listed),
         };
         let drivers = constraints.object["allowedFlexVolumes"].items();
@@ -91,15 +97,16 @@ fn identity(own: &At, of_pod: &At, constraints: &Constraints) {
         }
         User::NotRoot | User::Any => {}
     }
-    if let Some(wanted) = &constraints.se_linux {
-        let options = setting("seLinuxOptions");
-        for field in
-            ["user", "role", "type", "level"].into_iter().filter(|it| !is_same_label(&options[*it], &wanted[*it]))
-        {
-            options.get(field).invalid(format!("must be {:?}", wanted[field].text()));
-        }
-    }
+    se_linux(&setting("seLinuxOptions"), constraints);
     seccomp(&setting("seccompProfile"), constraints);
+}
+
+fn se_linux(options: &At, constraints: &Constraints) {
+    let Some(wanted) = &constraints.se_linux else { return };
+    for field in ["user", "role", "type", "level"].into_iter().filter(|it| !is_same_label(&options[*it], &wanted[*it]))
+    {
+        options.get(field).invalid(format!("must be {:?}", wanted[field].text()));
+    }
 }
 
 /// A level's categories may come in any order.

@@ -6,6 +6,7 @@ mod constraints;
 pub mod defaults;
 mod judge;
 pub mod ranges;
+pub mod review;
 #[cfg(test)]
 mod tests;
 
@@ -38,7 +39,8 @@ pub fn is_exempt(namespace: &str, run_level: Option<&str>) -> bool {
 pub(super) fn kinds() -> Vec<Kind> {
     let traits = Traits { cluster_scoped: true, generations: true, ..Traits::default() };
     let type_name = "openshift/security/v1.SecurityContextConstraints";
-    vec![Kind::new(GROUP, type_name, PLURAL, SecurityContextConstraints).short("scc").traits(traits)]
+    let constraints = Kind::new(GROUP, type_name, PLURAL, SecurityContextConstraints).short("scc").traits(traits);
+    [constraints].into_iter().chain(review::kinds()).collect()
 }
 
 struct SecurityContextConstraints;

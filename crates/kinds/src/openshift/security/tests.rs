@@ -28,7 +28,7 @@ fn admit(usable: &str, spec: &Value, scope: Scope) -> Result<(String, Value), St
     let is_usable = |it: &Value| usable == "*" || usable.split(' ').any(|name| it["metadata"]["name"] == name);
     let all = stored();
     choose(&all, is_usable, &namespace, spec, scope)
-        .map(|(name, spec)| (name.into(), spec))
+        .map(|(chosen, spec)| (chosen["metadata"]["name"].text().into(), spec))
         .map_err(|it| it.to_string())
 }
 
@@ -127,10 +127,59 @@ fn what_was_left_open_does_not_pass_once_nothing_may_be_filled_in() {
     assert!(admit("restricted-v2", &running, Scope::EphemeralAfter(1)).is_err());
 }
 
+/// The spec as the default constraints of this name complete it, once they have been changed.
+fn under(name: &str, change: Value, spec: &Value) -> Result<Value, String> {
+    let mut own = stored().into_iter().find(|it| it["metadata"]["name"] == name).unwrap();
+    patch::merge(&mut own, &change);
+    let namespace = json!({"metadata": {"annotations": ranges::annotations(65)}});
+    choose(&[own], |_| true, &namespace, spec, Scope::Whole).map(|(_, spec)| spec).map_err(|it| it.to_string())
+}
+
+#[test]
+fn constraints_that_allow_secrets_allow_the_accounts_token_and_no_other_projection() {
+    let mut pod = json!({"spec": spec(&json!({}), &json!({}))});
+    crate::core::pod::admission::use_account(&mut pod, &json!({"metadata": {"name": "default"}}), "x", true);
+    let admits = |volume: &str, spec: &Value| under("restricted", json!({"volumes": [volume]}), spec).is_ok();
+    assert_eq!(["secret", "projected", "emptyDir"].map(|it| admits(it, &pod["spec"])), [true, true, false]);
+    for source in [json!({"configMap": {"name": "other"}}), json!({"serviceAccountToken": {"audience": "other"}})] {
+        let mut spec = pod["spec"].clone();
+        spec["volumes"][0]["projected"]["sources"].push(source);
+        assert_eq!(["secret", "projected"].map(|it| admits(it, &spec)), [false, true], "{spec}");
+    }
+}
+
+#[test]
+fn a_pods_own_settings_are_judged_once_whether_or_not_its_containers_inherit_them() {
+    let asked = context(json!({"seccompProfile": {"type": "Unconfined"}, "seLinuxOptions": {"level": "s1"}}));
+    let own = json!({"seccompProfile": {"type": "RuntimeDefault"}, "seLinuxOptions": {"level": "s0:c11,c10"}});
+    for of_container in [json!({}), context(own)] {
+        let refusal = under("restricted-v2", json!({}), &spec(&asked, &of_container)).unwrap_err();
+        for field in ["spec.securityContext.seccompProfile", "spec.securityContext.seLinuxOptions.level"] {
+            assert_eq!(refusal.matches(field).count(), 1, "{refusal}");
+        }
+    }
+}
+
+#[test]
+fn defaults_follow_from_what_a_container_asks() {
+    for (asked, field, expected) in [
+        (json!({}), "allowPrivilegeEscalation", json!(false)),
+        (json!({"privileged": true}), "allowPrivilegeEscalation", Value::Null),
+        (json!({"capabilities": {"add": ["CAP_SYS_ADMIN"]}}), "allowPrivilegeEscalation", Value::Null),
+        (json!({}), "runAsNonRoot", Value::Null),
+        (json!({"runAsUser": 0}), "runAsNonRoot", Value::Null),
+        (json!({"runAsUser": 5}), "runAsNonRoot", json!(true)),
+    ] {
+        let cautious = json!({"defaultAllowPrivilegeEscalation": false});
+        let completed = under("privileged", cautious, &spec(&json!({}), &context(asked))).unwrap();
+        assert_eq!(completed["containers"][0]["securityContext"][field], expected, "{completed}");
+    }
+}
+
 #[test]
 fn a_namespace_without_ranges_admits_only_what_needs_none() {
     let (all, plain) = (stored(), spec(&json!({}), &json!({})));
-    assert_eq!(choose(&all, |_| true, &json!({}), &plain, Scope::Whole).unwrap().0, "privileged");
+    assert_eq!(choose(&all, |_| true, &json!({}), &plain, Scope::Whole).unwrap().0["metadata"]["name"], "privileged");
     let refusal = choose(&all[1..2], |_| true, &json!({}), &plain, Scope::Whole).unwrap_err();
     assert!(refusal.to_string().contains(ranges::USERS), "{refusal}");
 }
