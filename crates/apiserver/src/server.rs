@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use evenkeel_pki::SigningKey;
 use evenkeel_store::{OpenError, Store};
+use futures::future::BoxFuture;
 use ipnet::Ipv4Net;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -154,8 +155,11 @@ impl ApiServer {
     }
 
     /// Serves HTTPS until [`Self::stop`]. `tls` decides which client certificates are trusted.
-    pub async fn serve(&self, listener: tokio::net::TcpListener, tls: rustls::ServerConfig) {
-        listener::run(&self.0, listener, tls).await;
+    ///
+    /// Boxed, since an `async fn` is compiled in its caller's crate, and the binary's is built for size.
+    #[inline(never)]
+    pub fn serve(&self, listener: tokio::net::TcpListener, tls: rustls::ServerConfig) -> BoxFuture<'_, ()> {
+        Box::pin(listener::run(&self.0, listener, tls))
     }
 
     /// A transport for a part in this process. Its requests are those of an administrator called `user`.

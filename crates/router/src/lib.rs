@@ -20,6 +20,7 @@ use std::time::Duration;
 use evenkeel_cluster::acknowledgements::{self, Routed};
 use evenkeel_cluster::{Cache, Cluster, Key, selector};
 use evenkeel_kinds::openshift::router::LABEL;
+use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Node;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -65,7 +66,14 @@ impl Router {
     }
 
     /// Runs until dropped. The sockets then go on listening, so that clients wait in them for the next run.
-    pub async fn run(&self, cluster: &Cluster) -> Result<Infallible, Error> {
+    ///
+    /// Boxed, since an `async fn` is compiled in its caller's crate, and the binary's is built for size.
+    #[inline(never)]
+    pub fn run<'r>(&'r self, cluster: &'r Cluster) -> BoxFuture<'r, Result<Infallible, Error>> {
+        Box::pin(self.serve_while_selected(cluster))
+    }
+
+    async fn serve_while_selected(&self, cluster: &Cluster) -> Result<Infallible, Error> {
         let Some(name) = &self.worker else { return self.serve(cluster).await };
         let node = cluster.cache_where::<Node>(&format!("metadata.name={name}")).await;
         loop {
