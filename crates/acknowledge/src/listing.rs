@@ -23,7 +23,11 @@ pub struct Listing {
 /// The labels by which a Service gets its endpoints, if it does.
 pub fn selector(service: &Service) -> Option<&BTreeMap<String, String>> {
     let spec = service.spec.as_ref().filter(|spec| spec.type_.as_deref() != Some("ExternalName"))?;
-    spec.selector.as_ref().filter(|labels| !labels.is_empty() && service.metadata.deletion_timestamp.is_none())
+    // Its slices are then the garbage collector's. Under any other finalizer, a deleted Service is still served.
+    let collects = |finalizer: &String| matches!(finalizer.as_str(), "orphan" | "foregroundDeletion");
+    let meta = &service.metadata;
+    let is_being_collected = meta.deletion_timestamp.is_some() && meta.finalizers.iter().flatten().any(collects);
+    spec.selector.as_ref().filter(|labels| !labels.is_empty() && !is_being_collected)
 }
 
 impl Listing {

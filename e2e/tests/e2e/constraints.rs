@@ -42,7 +42,8 @@ fn a_restricted_pod_runs_as_its_projects_user_with_no_capability_and_a_filter() 
         let review = || cluster.run("oc adm policy scc-review deployment/web");
         ensure!(!review()?.contains("anyuid"));
         cluster.run("oc adm policy add-scc-to-user anyuid -z default -n shop")?;
-        holds(&review()?, &["Deployment/web", "default", "anyuid"])?;
+        // oc forgets the kind of an object that it has fetched.
+        holds(&review()?, &["/web", "default", "anyuid"])?;
         cluster.run("oc rollout status deployment/web")?;
         cluster.await_field("pods", r".items[*].metadata.annotations.openshift\.io/scc", "anyuid")?;
         same(cluster.shell("deployment/web", "id -u").succeeds()?, "0")
