@@ -35,11 +35,12 @@ pub(crate) fn call(
 
 /// Answers any request.
 pub(crate) async fn handle(server: Arc<Server>, caller: Arc<Caller>, request: Request) -> Response {
-    let notes = Arc::<Notes>::default();
+    let (notes, is_head) = (Arc::<Notes>::default(), request.method() == Method::HEAD);
     let outcome = attempt(server, caller, request, notes.clone()).await;
     let mut response = outcome.unwrap_or_else(|failure| respond::failure(&failure));
     respond::add_warnings(&mut response, &notes.warnings.lock());
-    response
+    // Over HTTP/2, hyper would send the body.
+    if is_head { response.map(|_| Body::default()) } else { response }
 }
 
 /// A panic fails only the request that caused it.

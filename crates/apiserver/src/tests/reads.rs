@@ -135,3 +135,11 @@ async fn protobuf_is_for_a_client_that_takes_nothing_else() {
     let event = first_frame("?watch=1").await;
     assert!(event.ends_with(&object) && event[..4] == u32::try_from(event.len() - 4).unwrap().to_be_bytes());
 }
+
+#[tokio::test]
+async fn the_answer_to_head_has_no_body() {
+    let api = Api::start().await;
+    for (path, code) in [("/", 200), (MAPS, 200), ("/absent", 404)] {
+        assert_eq!(api.ask(&format!("HEAD {path}"), &[], &Value::Null).await, (code, Value::Null), "{path}");
+    }
+}
