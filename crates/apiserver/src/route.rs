@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_kinds::openshift::{deployment_config, template};
+use evenkeel_kinds::openshift::{build, deployment_config, template};
 use evenkeel_kinds::{Subresource, devices};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -51,10 +51,12 @@ pub(crate) async fn attempt(
     notes: Arc<Notes>,
 ) -> Result<Response, Failure> {
     let is_read = request.method() == Method::GET;
+    let is_upload = request.uri().path().ends_with("/instantiatebinary");
+    let limit = if is_upload { special::build::UPLOAD_TIME } else { TIME_LIMIT };
     let answering = async move {
         let mut exchange = Exchange::begin(&server, &caller, &request);
         let guarded = AssertUnwindSafe(answer(server.clone(), &mut exchange, request, notes.clone())).catch_unwind();
-        let outcome = match tokio::time::timeout(TIME_LIMIT, guarded).await {
+        let outcome = match tokio::time::timeout(limit, guarded).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(_)) => Err(Failure::internal("the request met a bug; the server's log has the details")),
             Err(_) => Err(Failure::Timeout),
@@ -132,7 +134,7 @@ fn resolve(server: &Server, verb: Verb, target: &Target) -> Result<(Arc<Resource
     let spans_namespaces = !resource.traits.cluster_scoped && target.namespace.is_empty();
     if (resource.traits.cluster_scoped && !target.namespace.is_empty())
         || (spans_namespaces && !target.name.is_empty())
-        || (!target.rest.is_empty() && subresource != Some(Subresource::Proxy))
+        || (!target.rest.is_empty() && !matches!(subresource, Some(Subresource::Proxy | Subresource::Webhooks)))
     {
         return Err(Failure::NoSuchPath);
     }
@@ -153,6 +155,9 @@ async fn dispatch(call: &Call, verb: Verb, mut parts: Parts, body: Body) -> Resu
         return handler.answer(call, verb, body).boxed().await;
     }
     match (call.subresource, verb) {
+        (Some(part), _) if call.resource.group == build::GROUP && call.resource.custom.is_none() => {
+            special::build::answer(call, part, parts, body).boxed().await
+        }
         (Some(Subresource::Instantiate), _) => Box::pin(special::rollout::instantiate(call, body)).await,
         (Some(Subresource::Rollback), _) => Box::pin(special::rollout::rollback(call, body)).await,
         (Some(Subresource::Log), _) if call.resource.group == deployment_config::GROUP => {

@@ -6,6 +6,7 @@
 mod account_tokens;
 mod arrivals;
 mod autoscaler;
+mod build;
 mod certificates;
 mod cron_job;
 mod daemon_set;
@@ -88,6 +89,7 @@ const CONTROLLERS: &[(&str, Start)] = &[
         replica_set::run::<ReplicationController>(cluster, &config.arrivals).boxed()
     }),
     ("deployment configs", |cluster, _| deployment_config::run(cluster).boxed()),
+    ("builds", |cluster, _| build::run(cluster).boxed()),
     ("template instances", |cluster, _| template_instance::run(cluster).boxed()),
     ("stateful sets", |cluster, config| stateful_set::run(cluster, &config.arrivals).boxed()),
     ("daemon sets", |cluster, config| daemon_set::run(cluster, &config.arrivals).boxed()),

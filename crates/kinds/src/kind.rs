@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::check::{At, Fault, names};
 use crate::custom::ScalePaths;
 use crate::json::Json;
+use crate::openshift::build;
 use crate::table::Column;
 use crate::{autoscaling, defaults, meta};
 
@@ -71,11 +72,14 @@ pub enum Subresource {
     Approval,
     Attach,
     Binding,
+    /// A Build's `clone`.
+    Duplicate,
     EphemeralContainers,
     Eviction,
     Exec,
     Finalize,
     Instantiate,
+    InstantiateBinary,
     Log,
     PortForward,
     Proxy,
@@ -84,6 +88,7 @@ pub enum Subresource {
     Scale,
     Status,
     Token,
+    Webhooks,
 }
 
 /// What rules may know of a write, and tell its author.
@@ -272,6 +277,10 @@ impl Kind {
             Subresource::Exec => Some(crate::core::connect_options(self, "Exec")),
             Subresource::PortForward => Some(crate::core::connect_options(self, "PortForward")),
             Subresource::Proxy => Some(crate::core::connect_options(self, "Proxy")),
+            Subresource::Duplicate | Subresource::Instantiate if self.group == build::GROUP => {
+                Some(build::requests::body(&self.plural))
+            }
+            Subresource::Duplicate | Subresource::InstantiateBinary | Subresource::Webhooks => None,
             Subresource::Instantiate => Some(crate::openshift::deployment_config::requests::instantiation()),
             Subresource::Rollback => Some(crate::openshift::deployment_config::requests::rollback()),
             Subresource::Scale => Some(autoscaling::scale()),
@@ -330,11 +339,13 @@ impl Subresource {
             Self::Approval => "approval",
             Self::Attach => "attach",
             Self::Binding => "binding",
+            Self::Duplicate => "clone",
             Self::EphemeralContainers => "ephemeralcontainers",
             Self::Eviction => "eviction",
             Self::Exec => "exec",
             Self::Finalize => "finalize",
             Self::Instantiate => "instantiate",
+            Self::InstantiateBinary => "instantiatebinary",
             Self::Log => "log",
             Self::PortForward => "portforward",
             Self::Proxy => "proxy",
@@ -343,6 +354,7 @@ impl Subresource {
             Self::Scale => "scale",
             Self::Status => "status",
             Self::Token => "token",
+            Self::Webhooks => "webhooks",
         }
     }
 
@@ -352,6 +364,7 @@ impl Subresource {
             Self::Binding | Self::Token => &["create"],
             Self::EphemeralContainers | Self::Resize => &["get", "patch", "update"],
             Self::Eviction | Self::Instantiate | Self::Rollback => &["create"],
+            Self::Duplicate | Self::InstantiateBinary | Self::Webhooks => &["create"],
             Self::Attach | Self::Exec | Self::PortForward => &["create", "get"],
             Self::Proxy => &["create", "delete", "get", "patch", "update"],
             Self::Finalize => &["update"],

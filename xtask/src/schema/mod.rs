@@ -26,7 +26,7 @@ const OTHER_PACKAGES: [&str; 3] = [
 const OPENSHIFT: &str = "github.com/openshift/api/";
 
 /// The folders of openshift/api that are read, and the kinds that are taken from each.
-const OPENSHIFT_KINDS: [(&str, &str); 9] = [
+const OPENSHIFT_KINDS: [(&str, &str); 11] = [
     ("apps/v1", "DeploymentConfig DeploymentConfigRollback DeploymentLog DeploymentRequest"),
     (
         "authorization/v1",
@@ -34,7 +34,17 @@ const OPENSHIFT_KINDS: [(&str, &str); 9] = [
          ResourceAccessReviewResponse Role RoleBinding RoleBindingRestriction SelfSubjectRulesReview \
          SubjectAccessReview SubjectAccessReviewResponse SubjectRulesReview",
     ),
-    ("config/v1", "ClusterVersion DNS Infrastructure Ingress Network OAuth Project Scheduler"),
+    ("build/v1", "BinaryBuildRequestOptions Build BuildConfig BuildLog BuildRequest"),
+    (
+        "config/v1",
+        "ClusterVersion DNS Image ImageDigestMirrorSet ImageTagMirrorSet Infrastructure Ingress Network OAuth Project \
+         Scheduler",
+    ),
+    (
+        "image/v1",
+        "Image ImageStream ImageStreamImage ImageStreamImport ImageStreamLayers ImageStreamMapping ImageStreamTag \
+         ImageTag",
+    ),
     ("oauth/v1", "OAuthAccessToken OAuthAuthorizeToken OAuthClient OAuthClientAuthorization"),
     ("project/v1", "Project ProjectRequest"),
     ("route/v1", "Route"),
@@ -110,6 +120,7 @@ fn special_shape(package: &str, name: &str) -> Option<&'static str> {
         "RawExtension" | "FieldsV1" | "JSON" => "raw",
         "ExtraValue" => "strings",
         "Duration" if meta => "string",
+        "Duration" if package == "time" => "int64",
         "Time" if meta => "time",
         "MicroTime" if meta => "micro-time",
         _ => return None,

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod binding_restriction;
+mod build;
 mod certificate;
 mod claim_resize;
 mod constraints;
@@ -55,7 +56,7 @@ async fn complete(call: &Call, object: &mut Value, old: Option<&Value>) -> Resul
     if &*call.resource.collection == "pods" && call.subresource.is_none() {
         pod::mutate(call, object, old).await?;
     }
-    constraints::complete(call, object, old)
+    if build::is_build_pod(call, object) { Ok(()) } else { constraints::complete(call, object, old) }
 }
 
 /// Gives a valid object its share of what is scarce. The guard must be held until it is stored.
@@ -76,8 +77,11 @@ pub(crate) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -
     runtime_class::check_overhead(call, object, old)?;
     priority::check_one_default(call, object)?;
     node_selector::check(call, object, old)?;
-    constraints::check(call, object, old)?;
-    pod_security::check(call, object, old)?;
+    build::check(call, object, old)?;
+    if !build::is_build_pod(call, object) {
+        constraints::check(call, object, old)?;
+        pod_security::check(call, object, old)?;
+    }
     addresses::check(call, object, old)?;
     route::check(call, object, old)?;
     escalation::check(call, object, old)?;
@@ -97,6 +101,7 @@ pub(crate) async fn validate_deletion(call: &Call, object: &Value, options: &Val
 
 /// Runs before a stream or a proxy is opened. `options` has the fields of such as a `PodExecOptions`.
 pub(crate) async fn validate_connection(call: &Call, mut options: Value) -> Result<(), Failure> {
+    build::check_entry(call)?;
     constraints::check_entry(call)?;
     (options["kind"], options["apiVersion"]) = (call.body_kind().kind.as_str().into(), "v1".into());
     dynamic::admit_connection(call, &options).await

@@ -13,6 +13,7 @@ use crate::stored;
 
 const TEXTS: &[&str] = &[
     include_str!("roles.txt"),
+    include_str!("build_roles.txt"),
     include_str!("constraint_roles.txt"),
     include_str!("project_roles.txt"),
     include_str!("route_roles.txt"),

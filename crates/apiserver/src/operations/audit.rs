@@ -18,6 +18,8 @@ use crate::login;
 pub(super) const FILE_BYTES: u64 = 20 << 20;
 pub(super) const ANONYMOUS_FILE_BYTES: u64 = 5 << 20;
 const MAX_TEXT_BYTES: usize = 2048;
+/// `/apis/GROUP/VERSION/namespaces/NAMESPACE/buildconfigs/NAME/webhooks`.
+const WEBHOOK_SEGMENTS: usize = 8;
 
 /// An `Event` of `audit.k8s.io/v1`.
 #[derive(Serialize)]
@@ -118,9 +120,13 @@ pub(super) fn record(exchange: &Exchange, notes: &Notes, code: StatusCode) -> Op
     id.try_into().ok()
 }
 
-/// A login's query can hold a code.
+/// A login's query can hold a code, and a webhook's path holds its secret.
 fn uri<'e>(exchange: &'e Exchange) -> &'e str {
     let path = exchange.uri.path();
+    if exchange.subresource == "webhooks" {
+        let ends = path.match_indices('/').nth(WEBHOOK_SEGMENTS);
+        return ends.map_or(path, |(end, _)| &path[..end]);
+    }
     exchange.uri.path_and_query().filter(|_| !login::serves(path)).map_or(path, |it| it.as_str())
 }
 

@@ -1,8 +1,10 @@
 //! The requests that aren't plain storage of the object that they name.
 
 pub(crate) mod binding;
+pub(crate) mod build;
 pub(crate) mod component;
 pub(crate) mod eviction;
+mod follow;
 mod node;
 pub(crate) mod openshift;
 pub(crate) mod proxy;

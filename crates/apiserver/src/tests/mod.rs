@@ -2,6 +2,7 @@
 
 mod access;
 mod acknowledgements;
+mod builds;
 mod certificates;
 mod constraints;
 mod definitions;

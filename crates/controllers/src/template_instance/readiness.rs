@@ -1,6 +1,7 @@
 //! When an object that a template waits for is ready.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::build::Phase;
 use serde_json::Value;
 
 #[derive(Debug, PartialEq)]
@@ -29,6 +30,10 @@ pub(super) fn of(object: &Value) -> Readiness {
             (is_current && status["readyReplicas"].int() == object["spec"]["replicas"].int(), None)
         }
         ("batch/v1", "Job") => (condition("Complete", "True").is_some(), condition("Failed", "True")),
+        ("build.openshift.io/v1", "Build") => {
+            let phase = Phase::of(status);
+            (phase == Phase::Complete, (phase > Phase::Complete).then_some(status))
+        }
         _ => (true, None),
     };
     match failure {
@@ -61,6 +66,8 @@ mod tests {
             ("apps/v1 StatefulSet", json!({"observedGeneration": 2, "readyReplicas": 2}), Ready),
             ("batch/v1 Job", json!({"failed": 1}), Waiting),
             ("batch/v1 Job", json!({"conditions": [condition("Failed", "True", "")]}), Failed("why".into())),
+            ("build.openshift.io/v1 Build", json!({"phase": "Running"}), Waiting),
+            ("build.openshift.io/v1 Build", json!({"phase": "Failed", "message": "why"}), Failed("why".into())),
             ("v1 Service", json!({}), Ready),
         ] {
             let (version, kind) = kind.split_once(' ').unwrap();

@@ -1,6 +1,7 @@
 //! The groups that OpenShift adds to Kubernetes.
 
 pub mod authorization;
+pub mod build;
 pub mod config;
 pub mod deployment_config;
 pub mod node_selector;
@@ -25,6 +26,7 @@ pub(crate) fn kinds() -> Vec<Kind> {
     let groups = [
         deployment_config::kinds(),
         authorization::kinds(),
+        build::kinds(),
         oauth::kinds(),
         project::kinds(),
         route::kinds(),

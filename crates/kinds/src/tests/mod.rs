@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{Context, Kind, built_in};
 
+mod builds;
 mod deployment_configs;
 mod login;
 mod networking;

@@ -2,6 +2,7 @@
 
 mod attach;
 mod exec;
+mod input;
 mod journal;
 mod log_files;
 mod logs;
@@ -72,6 +73,8 @@ enum Refusal {
     NoPrevious { pod: String, container: String },
     #[error("container {container:?} in pod {pod:?} is not running")]
     NotRunning { pod: String, container: String },
+    #[error("the upload did not arrive whole")]
+    BrokenInput,
     #[error("the node no longer has that container")]
     Removed,
     #[error("pod {0:?} is not running")]
@@ -176,6 +179,9 @@ async fn route(context: &Shared, request: Request<Incoming>, sessions: &Sessions
         }
         ["portForward", namespace, pod] => {
             ports::answer(context, &find_pod(context, namespace, pod).await?, &query, Upgrade::of(request, sessions))
+        }
+        ["input", namespace, pod, container] if !is_read => {
+            input::answer(&subject(namespace, pod, container).await?, request.into_body()).await
         }
         _ if !is_read => Err(Refusal::Method),
         ["healthz"] => Ok(text(whole("ok".into()))),

@@ -10,9 +10,9 @@ use serde_json::Value;
 use super::{CONTROLLERS, story};
 use crate::call::Call;
 use crate::failure::Failure;
-use crate::http::{Query, Response};
-use crate::special::streams;
-use crate::{own, stored};
+use crate::http::Response;
+use crate::special::follow::{of_pod, until};
+use crate::stored;
 
 /// For the latest version's ReplicationController to be made.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -54,27 +54,4 @@ fn best_pod(call: &Call, rollout: &str) -> Result<Option<Value>, Failure> {
             pod["status"]["conditions"].items().iter().any(|it| it["type"] == "Ready" && it["status"] == "True");
         (pod["metadata"]["deletionTimestamp"].is_null(), is_ready, pod["status"]["phase"] == "Running")
     }))
-}
-
-pub(super) async fn of_pod(call: &Call, name: &str, query: Query) -> Result<Response, Failure> {
-    let resource = call.server.catalog.collection("pods").ok_or(Failure::NoSuchPath)?;
-    streams::logs(&Call { resource, name: name.into(), query, ..call.clone() }, None).await
-}
-
-/// Waits until an object of the call's namespace, or its absence, is `awaited`.
-pub(super) async fn until(
-    call: &Call,
-    collection: &str,
-    name: &str,
-    awaited: impl Fn(Option<&Value>) -> bool,
-) -> Result<Option<Value>, Failure> {
-    let key = stored::key(&call.namespace, name);
-    loop {
-        let since = call.server.store.revision();
-        let found = call.server.object(collection, &call.namespace, name)?;
-        if awaited(found.as_ref()) {
-            return Ok(found);
-        }
-        own::change(&call.server, collection, since, |changed| changed == key).await;
-    }
 }

@@ -10,10 +10,10 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::CONTROLLERS;
-use super::log::{of_pod, until};
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::http::{Query, Response, respond};
+use crate::special::follow::{of_pod, until};
 
 /// Those of the request's parameters that apply to each hook's log too.
 const PASSED_ON: [&str; 5] = ["follow", "timestamps", "tailLines", "sinceSeconds", "sinceTime"];
