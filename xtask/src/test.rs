@@ -11,7 +11,8 @@ use crate::cargo::{self, Executable};
 use crate::privilege::Root;
 use crate::{parity, tools};
 
-const E2E_PROGRAMS: &[&str] = &["oc", "kubectl", "dbus-daemon", "etcd", "iptables-nft", "nft", "openssl", "script"];
+const E2E_PROGRAMS: &[&str] =
+    &["oc", "kubectl", "dbus-daemon", "etcd", "git", "iptables-nft", "nft", "openssl", "script"];
 
 /// Tests that read files from beside the checkout: the start of their names, and what they read.
 const SAMPLE_TESTS: &[(&str, &str)] = &[

@@ -16,6 +16,7 @@ const DEBIAN: &[(&str, &str)] = &[
     ("dbus-daemon", "dbus-daemon"),
     ("docker-registry", "docker-registry"),
     ("etcd", "etcd-server"),
+    ("git", "git"),
     ("haproxy", "haproxy"),
     ("hey", "hey"),
     ("ip", "iproute2"),
@@ -49,7 +50,7 @@ const CONDA: &[&str] = &[
 
 /// What a sandbox with a registry of test images needs.
 pub(crate) const SANDBOX: &[&str] =
-    &["setpriv", "ip", "busybox", "curl", "docker-registry", "pg_createcluster", "skopeo", "umoci"];
+    &["setpriv", "ip", "busybox", "curl", "docker-registry", "pg_createcluster", "python3", "skopeo", "umoci"];
 
 /// Installs what it can of `programs`, and says why not for the rest. Ask [`require`] what is there afterwards.
 pub(crate) fn install(programs: &[&str], root: Option<Root>) {

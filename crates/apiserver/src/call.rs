@@ -32,6 +32,8 @@ pub(crate) struct Call {
     pub(crate) query: Query,
     pub(crate) headers: HeaderMap,
     pub(crate) notes: Arc<Notes>,
+    /// The server makes it for a request about an ImageStream's tags, so it may change that stream's status.
+    pub(crate) moves_tags: bool,
 }
 
 /// What comes up while a request is handled, and outlasts its failure.
@@ -47,6 +49,14 @@ pub(crate) struct Notes {
 impl Call {
     pub(crate) fn header(&self, name: http::HeaderName) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    /// The same user's call about another object of the namespace, with a body in JSON.
+    pub(crate) fn about(&self, collection: &str, name: &str) -> Result<Self, Failure> {
+        let resource = self.server.catalog.collection(collection).ok_or(Failure::NoSuchPath)?;
+        let mut other = Self { resource, subresource: None, name: name.into(), ..self.clone() };
+        other.headers.remove(http::header::CONTENT_TYPE);
+        Ok(other)
     }
 
     pub(crate) fn subject(&self, name: &str) -> Subject {

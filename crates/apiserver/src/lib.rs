@@ -9,6 +9,7 @@
 //! | `read`, `write` | The verbs, once for every kind |
 //! | `admission` | The rules that depend on other objects |
 //! | `special` | What isn't plain storage: reviews, tokens, `scale`, and the streams of a node |
+//! | `images` | Tags and imports, which are ways to read and change an image stream |
 //! | `operations` | Fair shares, the audit log, metrics and health |
 //! | `definitions`, `aggregation` | The kinds that users add: served here, or by another server |
 //! | `membership` | Nodes that join, and the end of their certificates |
@@ -27,6 +28,7 @@ mod definitions;
 mod discovery;
 mod failure;
 mod http;
+mod images;
 mod login;
 pub mod membership;
 mod operations;
@@ -39,8 +41,8 @@ mod special;
 mod stored;
 mod write;
 
-pub use http::LocalService;
-pub use server::{ApiServer, Config, FrontProxy, StartError};
+pub use http::{Guest, LocalService};
+pub use server::{ApiServer, Config, FrontProxy, Registry, StartError};
 
 /// The version of Kubernetes whose API is served.
 pub const KUBERNETES_VERSION: &str = "v1.34.3";

@@ -19,7 +19,7 @@ use crate::failure::Failure;
 use crate::http::{Body, Query, Request, Response, Target, respond};
 use crate::operations::{self, Exchange};
 use crate::server::Server;
-use crate::{acknowledgements, aggregation, discovery, login, membership, read, special, write};
+use crate::{acknowledgements, aggregation, discovery, images, login, membership, read, special, write};
 
 /// The longest that a request may take until its answer begins. Watches and streams go on after that.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -115,7 +115,7 @@ async fn answer(
     let headers = std::mem::take(&mut parts.headers);
     let (resource, subresource) = resolve(&server, verb, &target)?;
     let Target { namespace, name, .. } = target;
-    let call = Call { server, user, resource, subresource, namespace, name, query, headers, notes };
+    let call = Call { server, user, resource, subresource, namespace, name, query, headers, notes, moves_tags: false };
     call.warn(call.resource.custom.as_ref().and_then(|custom| custom.warning.clone()));
     call.warn(call.resource.rules.deprecation().map(String::from));
     dispatch(&call, verb, parts, body).await
@@ -155,6 +155,7 @@ async fn dispatch(call: &Call, verb: Verb, mut parts: Parts, body: Body) -> Resu
         return handler.answer(call, verb, body).boxed().await;
     }
     match (call.subresource, verb) {
+        _ if images::serves(call, verb) => images::answer(call, verb, body).boxed().await,
         (Some(part), _) if call.resource.group == build::GROUP && call.resource.custom.is_none() => {
             special::build::answer(call, part, parts, body).boxed().await
         }

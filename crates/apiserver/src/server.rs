@@ -21,7 +21,8 @@ use crate::bootstrap;
 use crate::catalog::Catalog;
 use crate::definitions::{self, Definitions};
 use crate::discovery::Documents;
-use crate::http::{LocalService, listener};
+use crate::http::{Guest, LocalService, listener};
+use crate::images::{self, Imports};
 use crate::login::{Logins, inactivity};
 use crate::operations::Operations;
 use crate::outbound::Pool;
@@ -55,6 +56,13 @@ pub struct Config {
     pub node_ports: RangeInclusive<u16>,
     /// How long anybody waits for the nodes' acknowledgements. Zero switches them off.
     pub patience: Duration,
+    /// Set if the cluster's registry is a [`Guest`] of this server.
+    pub registry: Option<Registry>,
+}
+
+pub struct Registry {
+    /// The router's port, if there is one to serve the registry's Route.
+    pub https_port: Option<u16>,
 }
 
 /// How the server shows aggregated API servers that it may speak for its users.
@@ -90,6 +98,7 @@ pub(crate) struct Server {
     pub(crate) remotes: Remotes,
     pub(crate) outbound: Pool,
     pub(crate) logins: Logins,
+    pub(crate) imports: Imports,
     pub(crate) acknowledgements: Acknowledgements,
     /// Held from choosing a Service's address and ports, or a namespace's user IDs, until they are stored.
     pub(crate) allocating: tokio::sync::Mutex<()>,
@@ -129,6 +138,7 @@ impl ApiServer {
             remotes: Remotes::default(),
             outbound: Pool::default(),
             logins: Logins::default(),
+            imports: Imports::default(),
             acknowledgements: Acknowledgements::default(),
             allocating: tokio::sync::Mutex::default(),
             joining: tokio::sync::Mutex::default(),
@@ -143,6 +153,7 @@ impl ApiServer {
         server.started.store(true, Ordering::Relaxed);
         server.spawn(definitions::run(server.clone()));
         server.spawn(inactivity::run(server.clone()));
+        server.spawn(images::upkeep::run(server.clone()));
         aggregation::start(&server);
         acknowledgements::start(&server);
 
@@ -158,8 +169,13 @@ impl ApiServer {
     ///
     /// Boxed, since an `async fn` is compiled in its caller's crate, and the binary's is built for size.
     #[inline(never)]
-    pub fn serve(&self, listener: tokio::net::TcpListener, tls: rustls::ServerConfig) -> BoxFuture<'_, ()> {
-        Box::pin(listener::run(&self.0, listener, tls))
+    pub fn serve(
+        &self,
+        listener: tokio::net::TcpListener,
+        tls: rustls::ServerConfig,
+        guest: Option<Arc<dyn Guest>>,
+    ) -> BoxFuture<'_, ()> {
+        Box::pin(listener::run(&self.0, listener, tls, guest))
     }
 
     /// A transport for a part in this process. Its requests are those of an administrator called `user`.

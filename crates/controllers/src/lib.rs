@@ -18,6 +18,7 @@ mod endpoints;
 mod event_expiry;
 mod garbage;
 mod history;
+mod images;
 mod ingress;
 mod job;
 mod load_balancers;
@@ -74,6 +75,8 @@ pub struct Config {
     pub arrivals: Arrivals,
     /// For how long a node may be silent before it counts as lost.
     pub node_grace: Duration,
+    /// How often scheduled tags are imported.
+    pub import_period: Duration,
 }
 
 const CONTROLLERS: &[(&str, Start)] = &[
@@ -89,6 +92,7 @@ const CONTROLLERS: &[(&str, Start)] = &[
         replica_set::run::<ReplicationController>(cluster, &config.arrivals).boxed()
     }),
     ("deployment configs", |cluster, _| deployment_config::run(cluster).boxed()),
+    ("images", |cluster, config| images::run(cluster, config).boxed()),
     ("builds", |cluster, _| build::run(cluster).boxed()),
     ("template instances", |cluster, _| template_instance::run(cluster).boxed()),
     ("stateful sets", |cluster, config| stateful_set::run(cluster, &config.arrivals).boxed()),

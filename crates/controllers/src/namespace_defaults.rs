@@ -1,10 +1,12 @@
-//! Keeps the default ServiceAccounts and the cluster's authority in every namespace.
+//! Keeps the default ServiceAccounts, their roles and the cluster's authority in every namespace.
 
-use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Queue};
-use evenkeel_kinds::openshift::project::ACCOUNTS;
+use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Kind, Metadata, Queue, selector};
+use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::project::{self, ACCOUNTS, REQUESTER};
 use futures::FutureExt;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ServiceAccount};
+use k8s_openapi::api::rbac::v1::RoleBinding;
 use serde_json::{Value, json};
 
 use crate::ownership::is_deleting;
@@ -20,17 +22,26 @@ struct Controller<'a> {
     /// One for each of [`ACCOUNTS`].
     accounts: Vec<Cache<ServiceAccount>>,
     authorities: Cache<ConfigMap>,
+    bindings: Cache<Metadata>,
 }
 
 pub(crate) async fn run(cluster: &Cluster, config: &Config) {
     let named = |name: &str| format!("metadata.name={name}");
     let (accounts, authority) = (ACCOUNTS.map(named), named(AUTHORITY));
     let accounts: Vec<_> = accounts.iter().map(|fields| cluster.cache_where(fields)).collect();
-    let (namespaces, accounts, authorities) =
-        tokio::join!(cluster.cache(), join_all(accounts), cluster.cache_where(&authority));
-    let this = Controller { cluster, pem: &config.root_ca_pem, namespaces, accounts, authorities };
+    let (namespaces, accounts, authorities, bindings) = tokio::join!(
+        cluster.cache(),
+        join_all(accounts),
+        cluster.cache_where(&authority),
+        cluster.metadata(Kind::of::<RoleBinding>())
+    );
+    let this = Controller { cluster, pem: &config.root_ca_pem, namespaces, accounts, authorities, bindings };
     let queue = Queue::default();
-    let _triggers = [trigger(&this.namespaces, &queue, itself), trigger(&this.authorities, &queue, its_namespace)];
+    let _triggers = [
+        trigger(&this.namespaces, &queue, itself),
+        trigger(&this.authorities, &queue, its_namespace),
+        trigger(&this.bindings, &queue, |it| its_namespace(it).filter(|_| it.new.is_none())),
+    ];
     let _of_accounts: Vec<_> = this.accounts.iter().map(|cache| trigger(cache, &queue, its_namespace)).collect();
     runner::work(&queue, &|key| this.reconcile(key).boxed()).await;
 }
@@ -41,13 +52,29 @@ fn its_namespace<K>(change: &Change<K>) -> Option<Key> {
 
 impl Controller<'_> {
     async fn reconcile(&self, key: Key) -> Outcome {
-        if self.namespaces.get(&key).is_none_or(|namespace| is_deleting(&namespace.metadata)) {
+        let Some(namespace) = self.namespaces.get(&key).filter(|it| !is_deleting(&it.metadata)) else {
             return Ok(None);
-        }
+        };
         let accounts = ACCOUNTS.into_iter().zip(&self.accounts);
         let accounts: Vec<_> = accounts.map(|(name, cache)| self.keep_account(&key.name, name, cache)).collect();
         let (accounts, authority) = tokio::join!(join_all(accounts), self.keep_authority(&key.name));
-        accounts.into_iter().collect::<Result<(), _>>().and(authority).map(|()| None)
+        accounts.into_iter().collect::<Result<(), _>>().and(authority)?;
+        // A request makes a project's own, which its template may change. The platform's namespaces build nothing.
+        let is_requested = selector::annotation(&namespace.metadata, REQUESTER).is_some();
+        if !is_requested && (key.name == "openshift" || !project::is_reserved(&key.name)) {
+            self.keep_bindings(&key.name).await?;
+        }
+        Ok(None)
+    }
+
+    async fn keep_bindings(&self, namespace: &str) -> Result<(), Error> {
+        let (api, all) = (self.cluster.api::<RoleBinding>(), project::account_bindings(namespace));
+        let is_absent = |it: &&Value| self.bindings.get(&Key::new(namespace, it["metadata"]["name"].text())).is_none();
+        let created = join_all(all.iter().filter(is_absent).map(|binding| api.create(namespace, binding))).await;
+        // One that is forbidden, as by a RoleBindingRestriction, isn't wanted there.
+        let failure =
+            created.into_iter().filter_map(Result::err).find(|it| !it.is_conflict() && it.code() != Some(403));
+        failure.map_or(Ok(()), Err)
     }
 
     async fn keep_account(&self, namespace: &str, name: &str, cache: &Cache<ServiceAccount>) -> Result<(), Error> {

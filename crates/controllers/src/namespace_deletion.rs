@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use evenkeel_cluster::conditions::{self, Condition};
 use evenkeel_cluster::{Cache, Cluster, Error, Key, Kind, Queue, now};
+use evenkeel_kinds::openshift::image;
 use futures::FutureExt;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{Namespace, NamespaceCondition, Pod};
@@ -142,7 +143,8 @@ async fn empty(cluster: &Cluster, namespace: &str) -> Result<Remains, Error> {
         let served = discovery::discover(cluster, &["list", "delete"]).await?;
         remains.undiscovered.extend(served.failures.iter().map(|(version, error)| format!("{version}: {error}")));
         // Side by side, so that a kind that doesn't answer keeps no other from being emptied.
-        let kinds = served.kinds.iter().filter(|kind| kind.namespaced);
+        let is_view = |kind: &Kind| kind.group() == image::GROUP && kind.kind != "ImageStream";
+        let kinds = served.kinds.iter().filter(|kind| kind.namespaced && !is_view(kind));
         for (kind, left) in join_all(kinds.map(async |kind| (kind, delete_all(cluster, kind, namespace).await))).await {
             remains.note(kind, left);
         }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each crate, with all that it may use of the others. A crate may name only those listed before it.
-const ALLOWED: [(&str, &str); 20] = [
+const ALLOWED: [(&str, &str); 22] = [
     // Data
     ("schema", ""),
     ("cel", "schema"),
@@ -21,18 +21,20 @@ const ALLOWED: [(&str, &str); 20] = [
     ("runtime", ""),
     ("netfilter", ""),
     // Parts
-    ("apiserver", "schema cel store pki streams kinds acknowledge"),
+    ("apiserver", "schema cel store pki streams kinds acknowledge images"),
     ("controllers", "schema pki kinds placement acknowledge cluster"),
     ("scheduler", "schema placement cluster"),
     ("node", "schema kinds streams placement acknowledge cluster images runtime netfilter"),
     ("network", "cluster netfilter"),
     ("router", "pki kinds acknowledge cluster"),
+    ("registry", "pki kinds cluster images"),
+    ("builder", "kinds images runtime"),
     // Front
     ("supervisor", ""),
     (
         "evenkeel",
         "store pki kinds acknowledge cluster images runtime apiserver controllers scheduler node network router \
-         supervisor",
+         registry builder supervisor",
     ),
 ];
 

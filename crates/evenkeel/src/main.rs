@@ -82,6 +82,12 @@ enum Command {
     /// The sample application.
     #[command(hide = true)]
     ServeDemo,
+    /// What a node runs in the pod of a Build.
+    #[command(hide = true, name = evenkeel_kinds::openshift::build::pod::COMMAND)]
+    Build,
+    /// One confined step of that.
+    #[command(hide = true, name = evenkeel_builder::STEP_COMMAND)]
+    BuildStep { orders: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -122,6 +128,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Image(command) => image::run(&configured()?.0, command)?,
         Command::Process { .. } => return process::run(),
         Command::ServeDemo => demo::serve()?,
+        Command::Build => return Ok(evenkeel_builder::main()),
+        Command::BuildStep { orders } => return Ok(evenkeel_builder::step_main(&orders)),
     }
     Ok(ExitCode::SUCCESS)
 }

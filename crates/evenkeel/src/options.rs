@@ -1,6 +1,7 @@
 //! What the user asked of `up` or `join`. A flag wins over its variable, and that over the configuration file.
 
 use std::net::Ipv4Addr;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -68,6 +69,12 @@ pub(crate) struct Options {
     /// The longest wait for nodes to confirm that they route to a pod, or no longer do; 0 waits for none [default: 5]
     #[arg(long, env = "EVENKEEL_ACKNOWLEDGE_SECONDS", value_name = "SECONDS")]
     pub(crate) acknowledge_seconds: Option<u16>,
+    /// For how long the registry keeps an image that nothing refers to [default: 3600]
+    #[arg(long, env = "EVENKEEL_IMAGE_KEEP_SECONDS", value_name = "SECONDS")]
+    pub(crate) image_keep_seconds: Option<NonZero<u32>>,
+    /// How often scheduled image stream tags are imported [default: 900]
+    #[arg(long, env = "EVENKEEL_IMPORT_SECONDS", value_name = "SECONDS")]
+    pub(crate) import_seconds: Option<NonZero<u32>>,
     /// These three only from the file: as flags, they belong to `join`.
     #[arg(skip)]
     pub(crate) url: Option<String>,
@@ -81,7 +88,7 @@ pub(crate) struct Options {
 }
 
 /// The settings that are the server's to choose, and that `join` refuses.
-pub(crate) const SERVERS_OWN: [&str; 9] = [
+pub(crate) const SERVERS_OWN: [&str; 11] = [
     "demo",
     "only",
     "without",
@@ -91,6 +98,8 @@ pub(crate) const SERVERS_OWN: [&str; 9] = [
     "route-domain",
     "node-grace-seconds",
     "acknowledge-seconds",
+    "image-keep-seconds",
+    "import-seconds",
 ];
 
 impl Options {
@@ -137,6 +146,8 @@ impl Options {
             token: file.token,
             token_file: file.token_file,
             acknowledge_seconds: self.acknowledge_seconds.or(file.acknowledge_seconds),
+            image_keep_seconds: self.image_keep_seconds.or(file.image_keep_seconds),
+            import_seconds: self.import_seconds.or(file.import_seconds),
             data_dir: self.data_dir.or(file.data_dir),
         }
     }

@@ -15,9 +15,8 @@ pub(crate) enum Part {
     Node,
     Network,
     Router,
-    // These names are reserved, so that a script which leaves them out means the same in every version.
-    #[value(hide = true)]
     Registry,
+    // These names are reserved, so that a script which leaves them out means the same in every version.
     #[value(hide = true)]
     Catalog,
     #[value(hide = true)]
@@ -25,11 +24,11 @@ pub(crate) enum Part {
 }
 
 /// The parts that this version has.
-pub(crate) const BUILT: [Part; 6] =
-    [Part::Api, Part::Controllers, Part::Scheduler, Part::Node, Part::Network, Part::Router];
+pub(crate) const BUILT: [Part; 7] =
+    [Part::Api, Part::Controllers, Part::Scheduler, Part::Node, Part::Network, Part::Router, Part::Registry];
 
 /// The parts that only a server runs.
-pub(crate) const CONTROL: [Part; 3] = [Part::Api, Part::Controllers, Part::Scheduler];
+pub(crate) const CONTROL: [Part; 4] = [Part::Api, Part::Controllers, Part::Scheduler, Part::Registry];
 
 impl fmt::Display for Part {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -48,6 +47,9 @@ pub(crate) fn select(only: Option<&[Part]>, without: Option<&[Part]>) -> Result<
     if !parts.contains(&Part::Network) && parts.remove(&Part::Router) {
         ensure!(only.is_none(), "the router part needs the network part, to reach the pods");
     }
+    if !parts.contains(&Part::Controllers) && parts.remove(&Part::Registry) {
+        ensure!(only.is_none(), "the registry part needs the controllers part, which issues its certificate");
+    }
     Ok(parts)
 }
 
@@ -62,11 +64,12 @@ mod tests {
             let shown = select(only, without).map_or_else(|error| error.to_string(), |parts| format!("{parts:?}"));
             assert!(shown.contains(expected), "{shown}");
         };
-        check(None, None, "{Api, Controllers, Scheduler, Node, Network, Router}");
-        check(None, Some(&[Network]), "{Api, Controllers, Scheduler, Node}");
+        check(None, None, "{Api, Controllers, Scheduler, Node, Network, Router, Registry}");
+        check(None, Some(&[Network]), "{Api, Controllers, Scheduler, Node, Registry}");
         check(Some(&[Node, Api, Api]), None, "{Api, Node}");
-        check(None, Some(&[Node, Router, Console]), "{Api, Controllers, Scheduler, Network}");
+        check(None, Some(&[Node, Router, Console]), "{Api, Controllers, Scheduler, Network, Registry}");
         check(Some(&[Api, Router]), None, "needs the network part");
+        check(Some(&[Api, Registry]), None, "needs the controllers part");
         check(Some(&[Api, Console]), None, "has no console part");
         check(Some(&[Node]), None, "api part can't be left out");
         check(None, Some(&[Api]), "api part can't be left out");

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZero;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -53,6 +54,8 @@ pub(crate) struct Plan {
     pub(crate) thresholds: Thresholds,
     pub(crate) pressure_seconds: u32,
     pub(crate) node_grace_seconds: u32,
+    pub(crate) image_keep: Duration,
+    pub(crate) import_period: Duration,
     /// The bound on a wait for acknowledgements. Nodes learn it from the server.
     pub(crate) patience: Duration,
 }
@@ -61,7 +64,10 @@ impl Plan {
     pub(crate) fn new(options: &Options, host: &Host, earlier: Option<&Fixed>) -> Result<Self> {
         let parts = parts::select(options.only.as_deref(), options.without.as_deref())?;
         let demo = options.demo.unwrap_or(false);
-        if let Some(part) = parts::BUILT.iter().find(|part| demo && **part != Part::Router && !parts.contains(part)) {
+        if let Some(part) = parts::BUILT
+            .iter()
+            .find(|part| demo && ![Part::Router, Part::Registry].contains(part) && !parts.contains(part))
+        {
             bail!("--demo needs the {part} part");
         }
         let usual = Ranges::default();
@@ -92,6 +98,8 @@ impl Plan {
                 .map_or(DEFAULT_PATIENCE, |seconds| Duration::from_secs(seconds.into())),
             node_ip: node_ip(options.node_ip, bind_address, host, &fixed),
             node_grace_seconds: options.node_grace_seconds.unwrap_or(40),
+            image_keep: Duration::from_secs(options.image_keep_seconds.map_or(3600, NonZero::get).into()),
+            import_period: Duration::from_secs(options.import_seconds.map_or(900, NonZero::get).into()),
             api_port: options.api_port.unwrap_or(6443),
             node_port: options.node_port.unwrap_or(10250),
             router_ports: [options.http_port.unwrap_or(80), options.https_port.unwrap_or(443)],

@@ -52,6 +52,7 @@ async fn start_server(folder: &TempDir, signer: &Arc<Authority>) -> ApiServer {
         reserved_addresses: Vec::new(),
         node_ports: 30000..=30001,
         patience: FOR_EVER,
+        registry: None,
     };
     ApiServer::start(config).await.unwrap()
 }
@@ -80,7 +81,8 @@ impl Bench {
             signer,
             pod_range: "10.128.0.0/14".parse().unwrap(),
             node_prefix_len: 23,
-            node_grace: Duration::from_secs(3600),
+            node_grace: FOR_EVER,
+            import_period: FOR_EVER,
             reserved_ports: Default::default(),
             arrivals: Arrivals::new(FOR_EVER),
         };

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 
 use crate::layer::{Compression, decompress};
-use crate::manifest::{self, Configuration, Descriptor, Document, MAX_DOCUMENT, MAX_NESTING, nullable};
+use crate::manifest::{self, Configuration, Descriptor, Listing, MAX_DOCUMENT, MAX_NESTING, nullable};
 use crate::store::{Record, Staging};
 use crate::{Digest, Error, Image, Reference, Store};
 
@@ -146,9 +146,7 @@ impl<'a> Archive<'a> {
     }
 
     fn oci_images(&self) -> Result<Vec<Candidate>, Error> {
-        let Document::Index(entries) = Document::parse(&self.document(Path::new("index.json"))?)? else {
-            return Err(Error::NotAnArchive);
-        };
+        let entries = Listing::parse(self.document(Path::new("index.json"))?, None)?.manifests;
         // Entries with one name are one image's platforms. A bare tag, such as `1.0`, tells images apart but names none.
         let mut by_label: BTreeMap<Option<String>, Vec<Descriptor>> = BTreeMap::new();
         for entry in entries {
@@ -165,20 +163,15 @@ impl<'a> Archive<'a> {
     fn oci_image(&self, name: Option<Reference>, digest: &Digest) -> Result<Candidate, Error> {
         let mut next = digest.clone();
         for _ in 0..=MAX_NESTING {
-            match Document::parse(&self.verified(&next)?)? {
-                Document::Index(entries) => next = manifest::choose(&entries)?.digest.clone(),
-                Document::Manifest(found) => {
-                    let configuration =
-                        Configuration::parse(&self.verified(&found.config.digest)?, found.layers.len())?;
-                    let layers = found.layers.into_iter().map(|it| (blob_path(&it.digest), Some(it.digest))).collect();
-                    return Ok(Candidate {
-                        names: Vec::from_iter(name),
-                        digest: digest.clone(),
-                        configuration,
-                        layers,
-                    });
-                }
-            }
+            let found = Listing::parse(self.verified(&next)?, None)?;
+            let Some(config) = &found.config else {
+                next = manifest::choose(&found.manifests)?.digest.clone();
+                continue;
+            };
+            let layers = found.runnable_layers()?;
+            let configuration = Configuration::parse(&self.verified(&config.digest)?, layers.len())?;
+            let layers = layers.iter().map(|it| (blob_path(&it.digest), Some(it.digest.clone()))).collect();
+            return Ok(Candidate { names: Vec::from_iter(name), digest: digest.clone(), configuration, layers });
         }
         Err(Error::TooLarge { what: "nesting of indexes", limit: MAX_NESTING })
     }

@@ -1,7 +1,8 @@
-//! Content digests, and a reader that computes one.
+//! Content digests, and ways to compute one.
 
 use std::fmt::{self, Write as _};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::str::FromStr;
 
 use aws_lc_rs::digest::{Algorithm, Context, SHA256, SHA512};
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, ReferenceError};
 
 /// A well-formed `sha256:…` or `sha512:…`. It is safe to use in a path or a URL.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Digest(String);
 
@@ -63,9 +64,51 @@ impl TryFrom<String> for Digest {
     }
 }
 
+impl FromStr for Digest {
+    type Err = ReferenceError;
+
+    fn from_str(text: &str) -> Result<Self, ReferenceError> {
+        text.to_owned().try_into()
+    }
+}
+
 impl fmt::Display for Digest {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.0)
+    }
+}
+
+/// Digests all that is written through it.
+pub struct Hasher<W> {
+    inner: W,
+    context: Context,
+}
+
+impl<W> Hasher<W> {
+    /// Uses SHA-256.
+    pub fn new(inner: W) -> Self {
+        Self { inner, context: Context::new(&SHA256) }
+    }
+
+    /// Uses the algorithm of `like`.
+    pub fn like(inner: W, like: &Digest) -> Self {
+        Self { inner, context: Context::new(like.algorithm()) }
+    }
+
+    pub fn finish(self) -> (W, Digest) {
+        (self.inner, Digest::finish(self.context))
+    }
+}
+
+impl<W: Write> Write for Hasher<W> {
+    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
+        let count = self.inner.write(buffer)?;
+        self.context.update(&buffer[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
     }
 }
 

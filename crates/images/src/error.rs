@@ -1,36 +1,62 @@
-//! What can go wrong. Each message includes its cause, since it ends up as one line in a status or an event.
+//! What can go wrong. Each message includes its cause, since it ends up in a status or an event.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fmt, io};
 
-use crate::{Digest, ReferenceError};
+use crate::{Digest, Reference, ReferenceError};
+
+/// Where an administrator sets the policy.
+const SETTINGS: &str = "images.config.openshift.io/cluster";
 
 /// Why an image could not be pulled, imported or read. No message holds a credential.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("{}", Vec::from_iter(.0.iter().map(Attempt::to_string)).join("\n"))]
+    Attempts(Vec<Attempt>),
+    #[error("blocked by the entry {0:?} of blockedRegistries in {SETTINGS}; use another registry")]
+    Blocked(String),
+    #[error("blocked, since no entry of allowedRegistries in {SETTINGS} covers it; use one of those")]
+    NotAllowed,
+    #[error("no entry of allowedRegistriesForImport in {SETTINGS} permits this import")]
+    NotImportable,
+    #[error("not asked, since the mirror set for {0:?} says NeverContactSource")]
+    OnlyMirrors(String),
+    #[error("{host} is {}", nearness(*.is_loopback))]
+    Near { host: String, is_loopback: bool },
+    #[error("cannot look {host} up: {cause}")]
+    Lookup { host: String, cause: io::Error },
     #[error("cannot reach {host}: {}", root_cause(.cause))]
     Unreachable { host: String, cause: reqwest::Error },
-    #[error("the certificate of {host} is not trusted: {}", root_cause(.cause))]
+    #[error(
+        "the certificate of {host} is not trusted ({}); add its authority to additionalTrustedCA in {SETTINGS}",
+        root_cause(.cause)
+    )]
     Untrusted { host: String, cause: reqwest::Error },
     #[error("cannot set up TLS: {}", root_cause(.0))]
     Tls(reqwest::Error),
-    #[error("{} holds no PEM certificate", .0.display())]
-    Authority(PathBuf),
+    #[error("the authority given for {0} holds no PEM certificate")]
+    Authority(String),
     #[error("{host} did not finish answering in time")]
     TimedOut { host: String },
-    #[error("{host} requires credentials for {repository}, or has no such repository; no pull secret matches it")]
-    CredentialsRequired { host: String, repository: String },
-    #[error("{host} refused the credentials for {repository}")]
-    CredentialsRefused { host: String, repository: String },
-    #[error("not found: this registry has no such {what}: {name}")]
-    NotFound { what: &'static str, name: String },
+    #[error(
+        "it requires credentials, or has no such repository: it doesn't say which, and no pull secret matches it; \
+         check the name, or add a secret"
+    )]
+    CredentialsRequired,
+    #[error("it refused the credentials of {}{}", .origins.join(" and of "), after_refusal(*.may_be_absent))]
+    CredentialsRefused { origins: Vec<String>, may_be_absent: bool },
+    #[error("not found: this registry has no such {0}; check the name and the tag")]
+    NotFound(&'static str),
+    #[error("its rate limit is reached{}; use a pull secret or a mirror", pause(*.0))]
+    RateLimited(Option<Duration>),
     #[error("{host} answered {status}{}{detail}", if detail.is_empty() { "" } else { ": " })]
     Status { host: String, status: reqwest::StatusCode, detail: String },
-    #[error("the registry pointed to {origin}, but plain HTTP is only for registries on loopback")]
+    #[error("the registry pointed to {origin}, but plain HTTP is only for insecure registries and those on loopback")]
     Insecure { origin: String },
     #[error("{host} broke the registry protocol: {fault}")]
     Protocol { host: String, fault: &'static str },
-    #[error("the image is not built for linux/{wanted}, only for: {}", .offered.join(", "))]
+    #[error("wrong architecture: the image is not built for linux/{wanted}, only for: {}; use another tag", .offered.join(", "))]
     Platform { wanted: &'static str, offered: Vec<String> },
     #[error("not a container image that can be run: it has content of type {0:?}")]
     MediaType(String),
@@ -60,6 +86,20 @@ pub enum Error {
     Interrupted(#[from] tokio::task::JoinError),
 }
 
+/// What came of one mirror or registry.
+#[derive(Debug)]
+pub struct Attempt {
+    pub name: Reference,
+    pub is_mirror: bool,
+    pub cause: Error,
+}
+
+impl fmt::Display for Attempt {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}{}: {}", if self.is_mirror { "mirror " } else { "" }, self.name, self.cause)
+    }
+}
+
 /// Why a layer could not be unpacked.
 #[derive(Debug, thiserror::Error)]
 pub enum LayerError {
@@ -76,6 +116,14 @@ pub enum LayerError {
 }
 
 impl Error {
+    /// The cause at the last place that was tried.
+    pub fn last(&self) -> &Self {
+        match self {
+            Self::Attempts(attempts) => attempts.last().map_or(self, |attempt| &attempt.cause),
+            other => other,
+        }
+    }
+
     /// For `map_err`: names the action and the file that an I/O error belongs to.
     pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::File { action, path: path.to_owned(), cause }
@@ -92,6 +140,24 @@ impl Error {
             Self::Unreachable { host, cause }
         }
     }
+}
+
+fn nearness(is_loopback: bool) -> String {
+    match is_loopback {
+        true => format!("on the machine's loopback; an administrator can list it in {SETTINGS}"),
+        false => "a link-local address, which is never called".into(),
+    }
+}
+
+fn after_refusal(may_be_absent: bool) -> &'static str {
+    match may_be_absent {
+        true => ", or has no such repository: it doesn't say which; check the name, the password and the rights",
+        false => "; check the user and the password",
+    }
+}
+
+fn pause(length: Option<Duration>) -> String {
+    length.map(|it| format!(", and it won't be asked again for {} s", it.as_secs())).unwrap_or_default()
 }
 
 /// The HTTP client's outer errors say only "error sending request".

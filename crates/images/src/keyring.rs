@@ -21,6 +21,8 @@ pub struct Keyring {
 pub(crate) struct Credential {
     pub(crate) user: String,
     pub(crate) password: String,
+    /// Such as `the Secret "quay"`.
+    pub(crate) origin: String,
 }
 
 impl fmt::Debug for Credential {
@@ -32,6 +34,8 @@ impl fmt::Debug for Credential {
 /// Why a Docker configuration was refused. The parser's own message is left out, since it can quote a password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum KeyringError {
+    #[error("it has neither .dockerconfigjson nor .dockercfg")]
+    Empty,
     #[error("not a Docker configuration: unexpected content at line {line}, column {column}")]
     Syntax { line: usize, column: usize },
     #[error("the `auth` for {0:?} is not the base64 of user:password")]
@@ -46,33 +50,37 @@ struct Entry {
 }
 
 impl Keyring {
-    /// Adds a `config.json`, which a Secret keeps under `.dockerconfigjson`. After an error nothing was added.
-    pub fn add_config_json(&mut self, json: &[u8]) -> Result<(), KeyringError> {
+    /// Adds the credentials of a Secret, given its name and a way to read its keys. After an error nothing was added.
+    pub fn add_secret(&mut self, name: &str, read: impl Fn(&str) -> Option<Vec<u8>>) -> Result<(), KeyringError> {
         #[derive(Deserialize)]
         struct File {
             #[serde(default)]
             auths: BTreeMap<String, Entry>,
         }
-        self.add(parse::<File>(json)?.auths)
-    }
-
-    /// Adds the older format, which a Secret keeps under `.dockercfg`. After an error nothing was added.
-    pub fn add_dockercfg(&mut self, json: &[u8]) -> Result<(), KeyringError> {
-        self.add(parse(json)?)
-    }
-
-    fn add(&mut self, entries: BTreeMap<String, Entry>) -> Result<(), KeyringError> {
-        let mut decoded = Vec::new();
-        for (location, entry) in entries {
-            let credential = entry.credential().ok_or_else(|| KeyringError::Auth(location.clone()))?;
-            if !(credential.user.is_empty() && credential.password.is_empty()) {
-                decoded.push((scope(&location), credential));
+        let entries: BTreeMap<String, Entry> = match read(".dockerconfigjson") {
+            Some(json) => parse::<File>(&json)?.auths,
+            None => parse(&read(".dockercfg").ok_or(KeyringError::Empty)?)?,
+        };
+        let decode = |(location, entry): (String, Entry)| match entry.login() {
+            Some(login) => Ok((location, login)),
+            None => Err(KeyringError::Auth(location)),
+        };
+        for (location, (user, password)) in entries.into_iter().map(decode).collect::<Result<Vec<_>, _>>()? {
+            if !(user.is_empty() && password.is_empty()) {
+                self.add(&location, Credential { user, password, origin: format!("the Secret {name:?}") });
             }
         }
-        for (scope, credential) in decoded {
-            self.entries.entry(scope).or_default().push(credential);
-        }
         Ok(())
+    }
+
+    /// Adds a service account's token, for the cluster's own `registry`.
+    pub fn add_account(&mut self, registry: &str, account: &str, token: String) {
+        let origin = format!("the service account {account:?}");
+        self.add(registry, Credential { user: "serviceaccount".into(), password: token, origin });
+    }
+
+    fn add(&mut self, location: &str, credential: Credential) {
+        self.entries.entry(scope(location)).or_default().push(credential);
     }
 
     /// The credentials to try, in order: reversed, longer paths come before shorter, and names before wildcards.
@@ -82,15 +90,14 @@ impl Keyring {
 }
 
 impl Entry {
-    fn credential(self) -> Option<Credential> {
+    fn login(self) -> Option<(String, String)> {
         let Some(auth) = self.auth.filter(|auth| !auth.is_empty()) else {
-            let (user, password) = (self.username.unwrap_or_default(), self.password.unwrap_or_default());
-            return Some(Credential { user, password });
+            return Some((self.username.unwrap_or_default(), self.password.unwrap_or_default()));
         };
         let auth: String = auth.chars().filter(|c| !c.is_whitespace() && *c != '=').collect();
         let text = String::from_utf8(STANDARD_NO_PAD.decode(auth).ok()?).ok()?;
         let (user, password) = text.split_once(':')?;
-        Some(Credential { user: user.to_owned(), password: password.to_owned() })
+        Some((user.to_owned(), password.to_owned()))
     }
 }
 
@@ -153,7 +160,9 @@ mod tests {
         ];
         for (key, image, expected) in cases {
             let mut keyring = Keyring::default();
-            keyring.add_config_json(json!({"auths": {key: {"auth": "dTpwOnE="}}}).to_string().as_bytes()).unwrap();
+            keyring
+                .add_secret("s", |_| Some(json!({"auths": {key: {"auth": "dTpwOnE="}}}).to_string().into()))
+                .unwrap();
             assert_eq!(users(&keyring, image) == ["u"], expected, "{key} for {image}");
         }
     }
@@ -162,14 +171,14 @@ mod tests {
     fn the_most_specific_key_comes_first() {
         let mut keyring = Keyring::default();
         let file = json!({"*.io": {"username": "c"}, "quay.io": {"username": "b"}, "quay.io/a": {"username": "a"}});
-        keyring.add_dockercfg(file.to_string().as_bytes()).unwrap();
+        keyring.add_secret("s", |key| (key == ".dockercfg").then(|| file.to_string().into())).unwrap();
         assert_eq!(users(&keyring, "quay.io/a/b"), ["a", "b", "c"]);
     }
 
     #[test]
     fn errors_quote_no_secret() {
         for file in [r#"{"auths": {"r": "hunter2"}}"#, r#"{"auths": {"r": {"auth": "hunter2"}}}"#] {
-            let error = Keyring::default().add_config_json(file.as_bytes()).unwrap_err();
+            let error = Keyring::default().add_secret("s", |_| Some(file.into())).unwrap_err();
             assert!(!error.to_string().contains("hunter2"), "{error}");
         }
     }

@@ -18,7 +18,7 @@ impl Store {
         let unpack = |packed: &mut dyn Read| {
             // Past the limit the stream seems to end, which no digest will match.
             let mut tar = Hashing::new(decompress(packed)?.take(limit), diff_id);
-            unpack::unpack(&mut tar, &folder, limit)?;
+            unpack::unpack(&mut tar, &folder, limit, self.options().ids)?;
             Ok::<_, LayerError>(tar.finish()?)
         };
         let actual = match blob {
@@ -54,7 +54,8 @@ impl Compression {
     }
 }
 
-pub(crate) fn decompress<'a>(mut source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+/// Undoes gzip or zstd, and passes anything else on as it is.
+pub fn decompress<'a>(mut source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut start = Vec::new();
     source.by_ref().take(4).read_to_end(&mut start)?;
     let compression = Compression::detect(&start);

@@ -20,7 +20,7 @@ pub(crate) const MAX_NESTING: u64 = 4;
 const MAX_LAYERS: usize = 500;
 
 /// This machine's architecture, by Go's name for it.
-pub(crate) fn architecture() -> &'static str {
+pub fn architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
@@ -62,16 +62,24 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(what: &'static str, json: &'a [u8]) 
     serde_json::from_slice(json).map_err(|cause| Error::Malformed { what, cause })
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// Points at a blob or a manifest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Descriptor {
+pub struct Descriptor {
     #[serde(default)]
-    media_type: String,
-    pub(crate) digest: Digest,
-    pub(crate) size: u64,
+    pub media_type: String,
+    pub digest: Digest,
+    pub size: u64,
+    #[serde(skip_serializing)]
     platform: Option<Platform>,
-    #[serde(default, deserialize_with = "nullable")]
+    #[serde(default, deserialize_with = "nullable", skip_serializing)]
     pub(crate) annotations: BTreeMap<String, String>,
+}
+
+impl Descriptor {
+    pub fn new(media_type: &str, digest: Digest, size: u64) -> Self {
+        Self { media_type: media_type.into(), digest, size, platform: None, annotations: BTreeMap::new() }
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -93,51 +101,68 @@ impl Platform {
     }
 
     fn name(&self) -> String {
-        format!("{}/{}", self.os, self.architecture).chars().take(40).collect()
+        format!("{}/{}", self.os, self.architecture).chars().filter(|c| !c.is_control()).take(40).collect()
     }
 }
 
-pub(crate) struct Manifest {
-    pub(crate) config: Descriptor,
-    pub(crate) layers: Vec<Descriptor>,
+/// What a tag or a digest leads to: a manifest, which has a `config`, or an index of `manifests`.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub bytes: Vec<u8>,
+    pub digest: Digest,
+    pub media_type: String,
+    pub config: Option<Descriptor>,
+    pub layers: Vec<Descriptor>,
+    pub manifests: Vec<Descriptor>,
 }
 
-/// What a tag or a digest leads to.
-pub(crate) enum Document {
-    Index(Vec<Descriptor>),
-    Manifest(Box<Manifest>),
-}
-
-impl Document {
+impl Listing {
     /// Goes by the fields present: `mediaType` is optional, and the Content-Type header isn't under the digest.
-    pub(crate) fn parse(json: &[u8]) -> Result<Self, Error> {
+    pub fn parse(bytes: Vec<u8>, expected: Option<&Digest>) -> Result<Self, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Fields {
             schema_version: u32,
+            media_type: Option<String>,
             manifests: Option<Vec<Descriptor>>,
             config: Option<Descriptor>,
             layers: Option<Vec<Descriptor>>,
         }
-        let fields: Fields = parse("manifest", json)?;
-        match (fields.schema_version, fields.manifests, fields.config) {
-            (2, Some(manifests), None) => Ok(Self::Index(manifests)),
-            (2, None, Some(config)) => {
-                let layers = fields.layers.unwrap_or_default();
-                let is_layer = |kind: &str| {
-                    LAYER_TYPES.iter().any(|known| kind.starts_with(known)) && !kind.ends_with("+encrypted")
-                };
-                let foreign = (!CONFIG_TYPES.contains(&config.media_type.as_str())).then_some(&config);
-                match foreign.or_else(|| layers.iter().find(|layer| !is_layer(&layer.media_type))) {
-                    Some(foreign) => Err(Error::MediaType(foreign.media_type.chars().take(100).collect())),
-                    None => Ok(Self::Manifest(Box::new(Manifest { config, layers }))),
-                }
-            }
-            (1, ..) => Err(Error::MediaType("application/vnd.docker.distribution.manifest.v1+json".into())),
+        expected.map(|digest| digest.verify(&bytes)).transpose()?;
+        let Fields { schema_version, media_type, manifests, config, layers } = parse("manifest", &bytes)?;
+        let usual = match (schema_version, &manifests, &config) {
+            (2, Some(_), None) => "application/vnd.oci.image.index.v1+json",
+            (2, None, Some(_)) => "application/vnd.oci.image.manifest.v1+json",
+            (1, ..) => return Err(Error::MediaType("application/vnd.docker.distribution.manifest.v1+json".into())),
             _ => {
                 let cause = serde::de::Error::custom("expected schema version 2, with either `config` or `manifests`");
-                Err(Error::Malformed { what: "manifest", cause })
+                return Err(Error::Malformed { what: "manifest", cause });
             }
+        };
+        // A registry serves it under this type, so it must not be one that a browser would run.
+        let media_type = media_type.filter(|given| ACCEPT.split(", ").any(|known| known == given));
+        Ok(Self {
+            digest: expected.cloned().unwrap_or_else(|| Digest::of(&bytes)),
+            media_type: media_type.unwrap_or_else(|| usual.into()),
+            layers: layers.unwrap_or_default(),
+            manifests: manifests.unwrap_or_default(),
+            config,
+            bytes,
+        })
+    }
+
+    /// The configuration and the layers.
+    pub fn blobs(&self) -> impl Iterator<Item = &Descriptor> {
+        self.config.iter().chain(&self.layers)
+    }
+
+    /// The layers, if this is a container's image and not some other artifact.
+    pub(crate) fn runnable_layers(&self) -> Result<&[Descriptor], Error> {
+        let is_layer = |it: &str| LAYER_TYPES.iter().any(|known| it.starts_with(known)) && !it.ends_with("+encrypted");
+        let foreign = self.config.as_ref().filter(|config| !CONFIG_TYPES.contains(&config.media_type.as_str()));
+        match foreign.or_else(|| self.layers.iter().find(|layer| !is_layer(&layer.media_type))) {
+            Some(foreign) => Err(Error::MediaType(foreign.media_type.chars().take(100).collect())),
+            None => Ok(&self.layers),
         }
     }
 }

@@ -1,69 +1,80 @@
 //! A pull: from a name to a manifest, then each missing layer, unpacked while it downloads.
 
 use std::io::{self, Read};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::{Buf, Bytes};
 use futures::future::try_join_all;
-use reqwest::Response;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use crate::manifest::{self, Configuration, Descriptor, Document, MAX_DOCUMENT, MAX_NESTING, Manifest};
-use crate::registry::{self, Repository};
-use crate::store::{Pin, Record};
-use crate::transport::{Transport, authority, read_body};
-use crate::{Digest, Error, Image, Keyring, Reference, Store};
+use crate::manifest::Configuration;
+use crate::store::Record;
+use crate::{Client, Descriptor, Digest, Download, Error, Found, Image, Reference, Source, Store};
+
+/// How far a pull has come, in the bytes of its layers.
+#[derive(Debug, Default)]
+pub struct Progress {
+    done: AtomicU64,
+    total: AtomicU64,
+}
+
+impl Progress {
+    /// What is here, and the whole.
+    pub fn read(&self) -> (u64, u64) {
+        (self.done.load(Relaxed), self.total.load(Relaxed))
+    }
+}
+
+pub struct Pulled {
+    pub image: Image,
+    pub source: Source,
+    pub found: Found,
+}
 
 impl Store {
-    /// Asks the registry what `reference` is now, and fetches the layers that aren't here.
+    /// Asks what the first of `names` that exists is now, and fetches the layers that aren't here.
     ///
-    /// Each matching credential is tried in turn; with none, the pull is anonymous. Nothing is retried otherwise.
     /// Dropping the future cancels the pull, and keeps the layers that were complete.
-    pub async fn pull(&self, reference: &Reference, keyring: &Keyring) -> Result<Image, Error> {
-        let pull = tokio::time::timeout(self.options().pull_timeout, self.pull_with_any(reference, keyring));
-        let (record, _pin) = pull.await.map_err(|_| Error::TimedOut { host: reference.registry().to_owned() })??;
-        let (store, reference) = (self.clone(), reference.clone());
-        spawn_blocking(move || store.name(&reference, &record).inspect(|_| store.flush_in_background(record))).await?
+    pub async fn pull(&self, client: &Client, names: &[Reference], progress: &Progress) -> Result<Pulled, Error> {
+        let pull = |source: Source| async move {
+            let host = source.session.name.registry().to_owned();
+            let pulled = tokio::time::timeout(self.options().pull_timeout, self.pull_from(source, progress)).await;
+            pulled.map_err(|_| Error::TimedOut { host })?
+        };
+        client.first(names, pull).await
     }
 
-    async fn pull_with_any(&self, reference: &Reference, keyring: &Keyring) -> Result<(Record, Pin), Error> {
-        let transport = Transport::new(self.options(), reference.registry());
-        let base = registry::locate(&transport, reference).await?;
-        let mut credentials = keyring.matching(reference).into_iter();
-        loop {
-            let repository = Repository::new(&transport, &base, reference, credentials.next());
-            match self.pull_from(&repository, reference).await {
-                // Some registries hide a repository from those who may not read it.
-                Err(Error::CredentialsRefused { .. } | Error::NotFound { .. }) if credentials.len() > 0 => {}
-                outcome => return outcome,
-            }
-        }
-    }
-
-    async fn pull_from(&self, repository: &Repository<'_>, reference: &Reference) -> Result<(Record, Pin), Error> {
-        let (digest, manifest) = resolve(repository, reference).await?;
-        let json = repository.blob(&manifest.config.digest).await?;
-        let json = read_body(json, "configuration's size", MAX_DOCUMENT).await?;
-        manifest.config.digest.verify(&json)?;
-        let configuration = Configuration::parse(&json, manifest.layers.len())?;
-        let pin = self.pin(&configuration.diff_ids);
-        let layers = manifest.layers.iter().zip(&configuration.diff_ids);
-        let fetches: Vec<_> = layers.map(|(layer, diff_id)| self.fetch_layer(repository, layer, diff_id)).collect();
+    async fn pull_from(&self, source: Source, progress: &Progress) -> Result<Pulled, Error> {
+        let found = source.find().await?;
+        let layers = found.manifest.runnable_layers()?;
+        let configuration = Configuration::parse(&found.configuration, layers.len())?;
+        let _pin = self.pin(&configuration.diff_ids);
+        let size = layers.iter().fold(0u64, |sum, layer| sum.saturating_add(layer.size));
+        progress.total.store(size, Relaxed);
+        progress.done.store(0, Relaxed);
+        let pairs = layers.iter().zip(&configuration.diff_ids);
+        let fetches: Vec<_> = pairs.map(|(layer, id)| self.fetch_layer(&source, layer, id, progress)).collect();
         try_join_all(fetches).await?;
-        let size = manifest.layers.iter().fold(0u64, |sum, layer| sum.saturating_add(layer.size));
-        let mut record = Record::new(digest, configuration, size);
-        record.pulled = true;
-        Ok((record, pin))
+        let mut record = Record::new(found.digest.clone(), configuration, size);
+        (record.pulled, record.private) = (true, found.is_private);
+        let (store, name) = (self.clone(), source.asked().clone());
+        let naming = move || store.name(&name, &record).inspect(|_| store.flush_in_background(record));
+        Ok(Pulled { image: spawn_blocking(naming).await??, source, found })
     }
 
     async fn fetch_layer(
         &self,
-        repository: &Repository<'_>,
+        source: &Source,
         layer: &Descriptor,
         diff_id: &Digest,
+        progress: &Progress,
     ) -> Result<(), Error> {
         let _claim = self.claim(diff_id).await;
-        if self.has_layer(diff_id) {
+        // Anybody's image can name another's layer. One that is here counts only for the registry that has sent it.
+        let origin = Digest::of(format!("{} {}", source.session.name.registry(), layer.digest).as_bytes());
+        if self.has_layer_from(diff_id, &origin) {
+            progress.done.fetch_add(layer.size, Relaxed);
             return Ok(());
         }
         let limit = self.options().max_layer_bytes;
@@ -71,43 +82,28 @@ impl Store {
             return Err(Error::TooLarge { what: "layer's size", limit });
         }
         let _turn = self.downloads().acquire().await;
-        let response = repository.blob(&layer.digest).await?;
+        let download = source.blob(&layer.digest).await?;
         let (sender, receiver) = mpsc::channel(8);
         let (store, blob, diff_id) = (self.clone(), layer.digest.clone(), diff_id.clone());
-        let source = Download { receiver, chunk: Bytes::new() };
-        let unpacking = spawn_blocking(move || store.add_layer(source, Some(&blob), &diff_id));
-        let downloaded = forward(response, layer.size, sender).await;
+        let unpacking = spawn_blocking(move || {
+            store.add_layer(Arriving { receiver, chunk: Bytes::new() }, Some(&blob), &diff_id)?;
+            store.note_origin(&diff_id, &origin)
+        });
+        let downloaded = forward(download, layer.size, sender, progress).await;
         let unpacked = unpacking.await?;
         downloaded.and(unpacked)
     }
 }
 
-/// Follows indexes down to this machine's manifest. The digest is that of the first document.
-async fn resolve(repository: &Repository<'_>, reference: &Reference) -> Result<(Digest, Box<Manifest>), Error> {
-    let mut json = repository.manifest(&reference.version()).await?;
-    let digest = reference.digest().cloned().unwrap_or_else(|| Digest::of(&json));
-    digest.verify(&json)?;
-    for _ in 0..=MAX_NESTING {
-        match Document::parse(&json)? {
-            Document::Manifest(manifest) => return Ok((digest, manifest)),
-            Document::Index(entries) => {
-                let chosen = &manifest::choose(&entries)?.digest;
-                json = repository.manifest(&chosen.to_string()).await?;
-                chosen.verify(&json)?;
-            }
-        }
-    }
-    Err(Error::TooLarge { what: "nesting of indexes", limit: MAX_NESTING })
-}
-
-async fn forward(mut response: Response, size: u64, sender: mpsc::Sender<Bytes>) -> Result<(), Error> {
-    let (host, mut received) = (authority(response.url()), 0);
-    while let Some(chunk) = response.chunk().await.map_err(|cause| Error::transport(&host, cause))? {
+async fn forward(mut from: Download, size: u64, to: mpsc::Sender<Bytes>, progress: &Progress) -> Result<(), Error> {
+    let mut received = 0;
+    while let Some(chunk) = from.next().await? {
         received += chunk.len() as u64;
         if received > size {
-            return Err(Error::Protocol { host, fault: "a layer is longer than its manifest says" });
+            return Err(Error::Protocol { host: from.host(), fault: "a layer is longer than its manifest says" });
         }
-        if sender.send(chunk).await.is_err() {
+        progress.done.fetch_add(chunk.len() as u64, Relaxed);
+        if to.send(chunk).await.is_err() {
             break; // The reader gave up, and says why.
         }
     }
@@ -115,12 +111,12 @@ async fn forward(mut response: Response, size: u64, sender: mpsc::Sender<Bytes>)
 }
 
 /// The blocking end of a download. One that is cut short just ends, and then fails its digest.
-struct Download {
+struct Arriving {
     receiver: mpsc::Receiver<Bytes>,
     chunk: Bytes,
 }
 
-impl Read for Download {
+impl Read for Arriving {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.chunk.is_empty() {
             let Some(chunk) = self.receiver.blocking_recv() else { return Ok(0) };

@@ -59,6 +59,16 @@ impl Reference {
         Self { tag: None, digest: Some(digest.clone()), ..self.clone() }
     }
 
+    /// The same repository at `tag`.
+    pub fn tagged(&self, tag: &str) -> Result<Self, ReferenceError> {
+        is_tag(tag).then(|| Self { tag: Some(tag.into()), digest: None, ..self.clone() }).ok_or(ReferenceError::Tag)
+    }
+
+    /// Whether its registry is on loopback by its spelling alone.
+    pub fn is_on_loopback(&self) -> bool {
+        crate::is_loopback(split_port(&self.registry).0)
+    }
+
     /// What the registry is asked for.
     pub(crate) fn version(&self) -> String {
         self.digest.as_ref().map(Digest::to_string).or_else(|| self.tag.clone()).unwrap_or_default()
@@ -115,6 +125,22 @@ pub(crate) fn split_port(authority: &str) -> (&str, Option<&str>) {
         Some((host, port)) if !port.ends_with(']') => (host, Some(port)),
         _ => (authority, None),
     }
+}
+
+/// One spelling for all that mean the same registry.
+pub(crate) fn canonical_registry(authority: &str) -> String {
+    let (host, port) = split_port(authority);
+    let host = host.to_ascii_lowercase();
+    let host = if ["index.docker.io", "registry-1.docker.io"].contains(&&*host) { DOCKER_HUB.into() } else { host };
+    match port.and_then(|port| port.parse::<u16>().ok()).filter(|port| *port != 443) {
+        Some(port) => format!("{host}:{port}"),
+        None => host,
+    }
+}
+
+/// Whether the name leaves its registry out.
+pub(crate) fn is_short(text: &str) -> bool {
+    !text.split_once('/').is_some_and(|(first, _)| looks_like_host(first))
 }
 
 fn looks_like_host(first: &str) -> bool {

@@ -1,34 +1,62 @@
-//! HTTP for one pull: which connections are allowed, whom they trust, and where credentials may go.
+//! HTTP to one registry: which connections are allowed, whom they trust, and where credentials may go.
 
+use std::collections::HashMap;
 use std::fs;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue, LOCATION};
-use reqwest::{Certificate, Client, Response, Url};
-use tokio::sync::OnceCell;
+use reqwest::{Certificate, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 
-use crate::reference::split_port;
-use crate::{Error, Options};
+use crate::reach::{Near, is_loopback, nearness};
+use crate::reference::{DOCKER_HUB, split_port};
+use crate::{Client, Error, Reach, Reference};
 
 const MAX_REDIRECTS: usize = 8;
+const PROXY_VARIABLES: [&str; 6] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
 
-pub(crate) struct Transport<'a> {
-    options: &'a Options,
-    registry: &'a str,
-    /// Each is built on first use: loading the system's roots costs more than a whole pull from loopback.
-    plain: OnceCell<Client>,
-    tls: OnceCell<Client>,
+pub(crate) struct Transport {
+    pub(crate) client: Client,
+    registry: String,
+    is_insecure: bool,
+    /// The registry's `/v2/`.
+    pub(crate) base: Url,
+    /// By origin. Each is built on first use: loading the system's roots costs more than a whole pull from loopback.
+    connections: Mutex<HashMap<String, reqwest::Client>>,
 }
 
-impl<'a> Transport<'a> {
-    pub(crate) fn new(options: &'a Options, registry: &'a str) -> Self {
-        Self { options, registry, plain: OnceCell::new(), tls: OnceCell::new() }
-    }
-
-    /// Whether the registry may be spoken to without TLS. Giving one an authority of its own rules that out.
-    pub(crate) fn allows_plain_http(&self) -> bool {
-        is_loopback(split_port(self.registry).0) && !self.certificate_folders().any(|folder| folder.is_dir())
+impl Transport {
+    /// Finds out whether the registry speaks TLS, where it need not.
+    pub(crate) async fn open(client: &Client, image: &Reference, is_lax: bool) -> Result<Arc<Self>, Error> {
+        let host = if image.registry() == DOCKER_HUB { "registry-1.docker.io" } else { image.registry() };
+        let url = |scheme| {
+            Url::parse(&format!("{scheme}://{host}/v2/"))
+                .map_err(|_| Error::Protocol { host: host.to_owned(), fault: "its name is not a valid host" })
+        };
+        let mut this = Self {
+            client: client.clone(),
+            registry: image.registry().to_owned(),
+            is_insecure: is_lax || client.policy.is_insecure(image),
+            base: url("https")?,
+            connections: Mutex::default(),
+        };
+        let is_plain = if this.is_local() && !this.has_authority() {
+            match this.get(url("http")?, "*/*", None).await {
+                // TLS servers answer plain HTTP with 400, or hang up.
+                Ok(response) => response.status() != StatusCode::BAD_REQUEST,
+                Err(error @ (Error::TimedOut { .. } | Error::Near { .. })) => return Err(error),
+                Err(_) => false,
+            }
+        } else {
+            this.is_insecure && matches!(this.get(url("https")?, "*/*", None).await, Err(Error::Unreachable { .. }))
+        };
+        if is_plain {
+            this.base = url("http")?;
+        }
+        Ok(Arc::new(this))
     }
 
     /// Follows redirects. `authorization` goes to the origin of `url` and to no other.
@@ -40,58 +68,113 @@ impl<'a> Transport<'a> {
     ) -> Result<Response, Error> {
         let origin = url.origin();
         for _ in 0..=MAX_REDIRECTS {
-            let host = authority(&url);
-            let mut request = self.client(&url).await?.get(url.clone()).header(ACCEPT, accept);
-            if let Some(authorization) = authorization.filter(|_| url.origin() == origin) {
-                request = request.header(AUTHORIZATION, authorization);
-            }
-            let response = request.send().await.map_err(|cause| Error::transport(&host, cause))?;
+            let request = self.request(Method::GET, &url, authorization.filter(|_| url.origin() == origin)).await?;
+            let response = self.send(request.header(ACCEPT, accept), &url).await?;
             if !response.status().is_redirection() {
                 return Ok(response);
             }
-            let location = response.headers().get(LOCATION).and_then(|value| url.join(value.to_str().ok()?).ok());
-            url = location.ok_or(Error::Protocol { host, fault: "a redirect has no valid location" })?;
+            url = location(&response)?;
         }
-        Err(Error::Protocol { host: self.registry.to_owned(), fault: "it redirects without end" })
+        Err(Error::Protocol { host: self.registry.clone(), fault: "it redirects without end" })
     }
 
-    async fn client(&self, url: &Url) -> Result<&Client, Error> {
-        let builder = Client::builder()
+    pub(crate) async fn request(
+        &self,
+        method: Method,
+        url: &Url,
+        authorization: Option<&HeaderValue>,
+    ) -> Result<RequestBuilder, Error> {
+        let request = self.connection(url).await?.request(method, url.clone());
+        Ok(authorization.into_iter().fold(request, |request, value| request.header(AUTHORIZATION, value)))
+    }
+
+    /// For a request whose answer must begin soon.
+    pub(crate) async fn send(&self, request: RequestBuilder, url: &Url) -> Result<Response, Error> {
+        let sent = timeout(self.client.idle_timeout, request.send()).await;
+        sent.map_err(|_| Error::TimedOut { host: authority(url) })?.map_err(|it| Error::transport(&authority(url), it))
+    }
+
+    async fn connection(&self, url: &Url) -> Result<reqwest::Client, Error> {
+        let (mut connections, origin) = (self.connections.lock().await, url.origin().ascii_serialization());
+        if let Some(known) = connections.get(&origin) {
+            return Ok(known.clone());
+        }
+        let is_plain = match url.scheme() {
+            "https" => false,
+            "http" if self.is_insecure || (self.is_local() && url.host_str().is_some_and(is_loopback)) => true,
+            scheme => return Err(Error::Insecure { origin: format!("{scheme}://{}", authority(url)) }),
+        };
+        let builder = reqwest::Client::builder()
             .user_agent(concat!("evenkeel/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .referer(false)
-            .connect_timeout(self.options.idle_timeout)
-            .read_timeout(self.options.idle_timeout);
-        let local_registry = is_loopback(split_port(self.registry).0);
-        let builder = if local_registry { builder.no_proxy() } else { builder };
-        match url.scheme() {
-            "https" => {
-                let folders: Vec<PathBuf> = self.certificate_folders().collect();
-                let build = move || builder.tls_certs_merge(authorities(&folders)?).build().map_err(Error::Tls);
-                self.tls.get_or_try_init(|| async { tokio::task::spawn_blocking(build).await? }).await
+            .http1_only()
+            .connect_timeout(self.client.idle_timeout);
+        let builder = if self.is_local() { builder.no_proxy() } else { builder };
+        let built = match self.client.policy.own_for(&authority(url)) {
+            Some(own) => {
+                let builder = builder.no_proxy().resolve(split_port(&own.name).0, (own.address, 0).into());
+                builder.tls_certs_only(bundle(own.authority.as_bytes(), &own.name)?).build().map_err(Error::Tls)?
             }
-            "http" if local_registry && url.host_str().is_some_and(is_loopback) => {
-                self.plain.get_or_try_init(|| async { builder.tls_certs_only([]).build().map_err(Error::Tls) }).await
-            }
-            scheme => Err(Error::Insecure { origin: format!("{scheme}://{}", authority(url)) }),
+            None => self.trusting(self.guarded(builder, url).await?, is_plain).await?,
+        };
+        connections.insert(origin, built.clone());
+        Ok(built)
+    }
+
+    async fn trusting(&self, builder: ClientBuilder, is_plain: bool) -> Result<reqwest::Client, Error> {
+        if is_plain || self.is_insecure {
+            return builder.tls_certs_only([]).tls_danger_accept_invalid_certs(true).build().map_err(Error::Tls);
         }
+        let configured = self.client.policy.authorities.get(&self.registry);
+        let mut all = configured.map(|pem| bundle(pem.as_bytes(), &self.registry)).transpose()?.unwrap_or_default();
+        let folders: Vec<PathBuf> = self.certificate_folders().collect();
+        let build = move || {
+            all.extend(authorities(&folders)?);
+            builder.tls_certs_merge(all).build().map_err(Error::Tls)
+        };
+        tokio::task::spawn_blocking(build).await?
+    }
+
+    /// Judges the host's addresses and holds the connection to them, so that a second look-up can't give others.
+    async fn guarded(&self, builder: ClientBuilder, url: &Url) -> Result<ClientBuilder, Error> {
+        let Client { reach, policy, idle_timeout, .. } = &self.client;
+        if *reach == Reach::Anywhere {
+            return Ok(builder);
+        }
+        let (host, named) = (url.host_str().unwrap_or_default(), authority(url));
+        let lookup = timeout(*idle_timeout, tokio::net::lookup_host((host.trim_matches(['[', ']']), 0))).await;
+        let addresses: Vec<SocketAddr> = match lookup.unwrap_or_else(|late| Err(late.into())) {
+            Ok(found) => found.collect(),
+            // Only the proxy may know outside names.
+            Err(_) if PROXY_VARIABLES.iter().any(|it| std::env::var_os(it).is_some()) => Vec::new(),
+            Err(cause) => return Err(Error::Lookup { host: named, cause }),
+        };
+        let is_vouched = self.is_local() && (*reach == Reach::Vouched || policy.lists(&self.registry));
+        for near in addresses.iter().filter_map(|address| nearness(address.ip())) {
+            if near == Near::LinkLocal || !(is_vouched || policy.lists(&named)) {
+                return Err(Error::Near { host: named, is_loopback: near == Near::Loopback });
+            }
+        }
+        Ok(builder.resolve_to_addrs(host, &addresses))
+    }
+
+    fn is_local(&self) -> bool {
+        is_loopback(split_port(&self.registry).0)
+    }
+
+    fn has_authority(&self) -> bool {
+        self.client.policy.authorities.contains_key(&self.registry) || self.certificate_folders().any(|it| it.is_dir())
     }
 
     fn certificate_folders(&self) -> impl Iterator<Item = PathBuf> {
-        self.options.certificate_folders.iter().map(|folder| folder.join(self.registry))
+        self.client.certificate_folders.iter().map(|folder| folder.join(&self.registry))
     }
 }
 
-/// The body, which may have at most `limit` bytes.
-pub(crate) async fn read_body(mut response: Response, what: &'static str, limit: u64) -> Result<Vec<u8>, Error> {
-    let (host, mut body) = (authority(response.url()), Vec::new());
-    while let Some(chunk) = response.chunk().await.map_err(|cause| Error::transport(&host, cause))? {
-        if (body.len() + chunk.len()) as u64 > limit {
-            return Err(Error::TooLarge { what, limit });
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(body)
+pub(crate) fn location(response: &Response) -> Result<Url, Error> {
+    let found = response.headers().get(LOCATION).and_then(|value| response.url().join(value.to_str().ok()?).ok());
+    found.ok_or_else(|| Error::Protocol { host: authority(response.url()), fault: "an answer has no valid location" })
 }
 
 pub(crate) fn authority(url: &Url) -> String {
@@ -99,8 +182,9 @@ pub(crate) fn authority(url: &Url) -> String {
     url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"))
 }
 
-fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+fn bundle(pem: &[u8], origin: &str) -> Result<Vec<Certificate>, Error> {
+    let found = Certificate::from_pem_bundle(pem).ok().filter(|bundle| !bundle.is_empty());
+    found.ok_or_else(|| Error::Authority(origin.to_owned()))
 }
 
 fn authorities(folders: &[PathBuf]) -> Result<Vec<Certificate>, Error> {
@@ -109,9 +193,7 @@ fn authorities(folders: &[PathBuf]) -> Result<Vec<Certificate>, Error> {
         for entry in fs::read_dir(folder).map_err(Error::file("read", folder))? {
             let path = entry.map_err(Error::file("read", folder))?.path();
             if path.extension().is_some_and(|extension| extension == "crt") {
-                let pem = fs::read(&path).map_err(Error::file("read", &path))?;
-                let bundle = Certificate::from_pem_bundle(&pem).ok().filter(|bundle| !bundle.is_empty());
-                found.extend(bundle.ok_or(Error::Authority(path))?);
+                found.extend(bundle(&fs::read(&path).map_err(Error::file("read", &path))?, &path.to_string_lossy())?);
             }
         }
     }
@@ -121,10 +203,18 @@ fn authorities(folders: &[PathBuf]) -> Result<Vec<Certificate>, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Policy;
+
+    /// Choosing a connection sends nothing.
+    async fn may_connect(reach: Reach, registry: &str, url: &str) -> bool {
+        let policy = Arc::new(Policy { allowed: vec!["127.0.0.1:7".into(), "a.example".into()], ..Policy::default() });
+        let (client, url) = (Client { reach, policy, ..Client::default() }, url.parse::<Url>().unwrap());
+        let (registry, base, connections) = (registry.into(), url.clone(), Mutex::default());
+        Transport { client, registry, is_insecure: false, base, connections }.connection(&url).await.is_ok()
+    }
 
     #[tokio::test]
     async fn plain_http_needs_loopback_at_both_ends() {
-        let options = Options::default();
         let cases = [
             ("127.0.0.1:5000", "http://localhost:9000/", true),
             ("[::1]:5000", "http://[::1]:5000/", true),
@@ -134,9 +224,24 @@ mod tests {
             ("127.0.0.1:5000", "file:///blob", false),
         ];
         for (registry, url, allowed) in cases {
-            // Choosing a client sends nothing.
-            let transport = Transport::new(&options, registry);
-            assert_eq!(transport.client(&url.parse().unwrap()).await.is_ok(), allowed, "{registry} to {url}");
+            assert_eq!(may_connect(Reach::Anywhere, registry, url).await, allowed, "{registry} to {url}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_guarded_client_comes_near_only_where_it_is_told() {
+        let cases = [
+            (Reach::Listed, "127.0.0.1:7", "http://127.0.0.1:7/", true),
+            (Reach::Listed, "127.0.0.1:8", "http://127.0.0.1:8/", false),
+            (Reach::Listed, "localhost:8", "http://localhost:8/", false),
+            (Reach::Listed, "a.example", "https://127.0.0.1:8/", false),
+            (Reach::Listed, "2130706433:8", "https://2130706433:8/", false),
+            (Reach::Vouched, "127.0.0.1:8", "http://127.0.0.1:8/", true),
+            (Reach::Vouched, "a.example", "https://127.0.0.1:8/", false),
+            (Reach::Vouched, "127.0.0.1:7", "https://[fe80::7]/", false),
+        ];
+        for (reach, registry, url, allowed) in cases {
+            assert_eq!(may_connect(reach, registry, url).await, allowed, "{reach:?}: {registry} to {url}");
         }
     }
 }

@@ -25,17 +25,37 @@ const RESERVED_ATTRIBUTES: [&[u8]; 3] = [b"trusted.", b"user.overlay.", b"securi
 const MAX_LINKS: usize = 40;
 const MAX_FILES: usize = 4_000_000;
 
-pub(crate) fn is_opaque(folder: &Path) -> bool {
+/// The machine's user and group IDs that stand for those of a user namespace, from 0 up.
+#[derive(Clone, Copy, Debug)]
+pub struct IdRange {
+    pub first: u32,
+    pub count: u32,
+}
+
+impl IdRange {
+    const NOBODY: u32 = 65534;
+
+    fn outside(self, id: u32) -> u32 {
+        self.first.saturating_add(if id < self.count { id } else { Self::NOBODY })
+    }
+
+    pub fn inside(self, id: u32) -> u32 {
+        id.checked_sub(self.first).filter(|id| *id < self.count).unwrap_or(0)
+    }
+}
+
+/// Whether the folder hides what lower layers have in its place.
+pub fn is_opaque(folder: &Path) -> bool {
     xattr::get(folder, OPAQUE).is_ok_and(|value| value.as_deref() == Some(b"y"))
 }
 
 /// Unpacks `tar` into the empty folder `root`, writing at most `limit` bytes of content.
-pub(crate) fn unpack(tar: impl Read, root: &Path, limit: u64) -> Result<(), LayerError> {
+pub(crate) fn unpack(tar: impl Read, root: &Path, limit: u64, ids: Option<IdRange>) -> Result<(), LayerError> {
     let tap = Tap::default();
     tap.start();
     let mut archive = tar::Archive::new(tap.on(tar));
-    let (tree, mut total) = (Tree { root }, 0u64);
-    fs::set_permissions(root, Permissions::from_mode(0o755))?;
+    let (tree, mut total) = (Tree { root, ids }, 0u64);
+    tree.set_usual_metadata(root)?;
     for (count, entry) in archive.entries()?.enumerate() {
         let mut entry = entry?;
         total = total.saturating_add(entry.size());
@@ -73,6 +93,7 @@ pub(crate) fn confined(path: &Path) -> Result<PathBuf, LayerError> {
 
 struct Tree<'a> {
     root: &'a Path,
+    ids: Option<IdRange>,
 }
 
 impl Tree<'_> {
@@ -85,7 +106,11 @@ impl Tree<'_> {
     ) -> io::Result<()> {
         let Some(name) = path.file_name() else {
             let is_folder = entry.header().entry_type().is_dir();
-            return if is_folder { set_metadata(self.root, entry.header(), pax) } else { Err(Errno::EISDIR.into()) };
+            return if is_folder {
+                self.set_metadata(self.root, entry.header(), pax)
+            } else {
+                Err(Errno::EISDIR.into())
+            };
         };
         let target = self.locate(path)?;
         let folder = target.parent().unwrap_or(self.root);
@@ -98,7 +123,7 @@ impl Tree<'_> {
                 clear(&target)?;
                 fs::hard_link(self.locate(original)?, &target)?;
             }
-            (None, None) => create(&target, entry, pax)?,
+            (None, None) => self.create(&target, entry, pax)?,
         }
         // Adding to a folder changes its time, which the archive has already given.
         File::open(folder)?.set_modified(folder_time)
@@ -127,13 +152,73 @@ impl Tree<'_> {
                         }
                         Some(kind) if kind.is_dir() => {}
                         Some(kind) if !kind.is_char_device() => return Err(Errno::ENOTDIR.into()),
-                        _ => make_folder(&next)?,
+                        _ => self.make_folder(&next)?,
                     }
                     here = next;
                 }
             }
         }
         Ok(here.join(name))
+    }
+
+    fn make_folder(&self, path: &Path) -> io::Result<()> {
+        let before = file_type(path)?;
+        if before.is_some_and(|kind| kind.is_dir()) {
+            return Ok(());
+        }
+        clear(path)?;
+        fs::create_dir(path)?;
+        self.set_usual_metadata(path)?;
+        // The only devices here are whiteouts, and what one hid stays hidden.
+        if before.is_some_and(|kind| kind.is_char_device()) { xattr::set(path, OPAQUE, b"y") } else { Ok(()) }
+    }
+
+    fn create(&self, path: &Path, entry: &mut Entry<'_, impl Read>, pax: &[Record]) -> io::Result<()> {
+        let kind = entry.header().entry_type();
+        // The oldest archives mark a folder only by the slash after its name.
+        if kind.is_dir() || (kind.is_file() && entry.path_bytes().ends_with(b"/")) {
+            self.make_folder(path)?;
+            return self.set_metadata(path, entry.header(), pax);
+        }
+        clear(path)?;
+        match kind {
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                let mut file = BufWriter::with_capacity(128 << 10, File::create_new(path)?);
+                if io::copy(entry, &mut file)? != entry.size() {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+                file.flush()?;
+            }
+            EntryType::Symlink => symlink(entry.link_name()?.unwrap_or_default(), path)?,
+            EntryType::Fifo => mknod(path, SFlag::S_IFIFO, Mode::empty(), 0)?,
+            // A device file would be a way to the host's hardware. Like a whiteout, it still hides what is below.
+            EntryType::Char | EntryType::Block => return white_out(path),
+            _ => return Err(io::Error::new(io::ErrorKind::Unsupported, "unsupported kind of tar entry")),
+        }
+        self.set_metadata(path, entry.header(), pax)
+    }
+
+    /// The order matters: a change of owner clears the set-user-ID bit and file capabilities.
+    fn set_metadata(&self, path: &Path, header: &Header, pax: &[Record]) -> io::Result<()> {
+        let id = |raw: &[u8], parsed: io::Result<u64>| {
+            let is_blank = raw.iter().all(|byte| matches!(byte, 0 | b' '));
+            if is_blank { Ok(0) } else { u32::try_from(parsed?).map_err(io::Error::other) }
+        };
+        let (uid, gid) = (id(&header.as_old().uid, header.uid())?, id(&header.as_old().gid, header.gid())?);
+        let time = TimeVal::new(header.mtime().ok().and_then(|time| time.try_into().ok()).unwrap_or(0), 0);
+        let [uid, gid] = [uid, gid].map(|id| self.ids.map_or(id, |ids| ids.outside(id)));
+        lchown(path, Some(uid), Some(gid))?;
+        if !fs::symlink_metadata(path)?.is_symlink() {
+            fs::set_permissions(path, Permissions::from_mode(header.mode()? & 0o7777))?;
+            set_attributes(path, pax)?;
+        }
+        Ok(lutimes(path, &time, &time)?)
+    }
+
+    /// For a folder that the archive doesn't describe.
+    fn set_usual_metadata(&self, folder: &Path) -> io::Result<()> {
+        self.ids.map(|ids| lchown(folder, Some(ids.first), Some(ids.first))).transpose()?;
+        fs::set_permissions(folder, Permissions::from_mode(0o755))
     }
 }
 
@@ -160,59 +245,6 @@ fn white_out(path: &Path) -> io::Result<()> {
         Some(_) => Ok(()),
         None => Ok(mknod(path, SFlag::S_IFCHR, Mode::empty(), 0)?),
     }
-}
-
-fn make_folder(path: &Path) -> io::Result<()> {
-    let before = file_type(path)?;
-    if before.is_some_and(|kind| kind.is_dir()) {
-        return Ok(());
-    }
-    clear(path)?;
-    fs::create_dir(path)?;
-    fs::set_permissions(path, Permissions::from_mode(0o755))?;
-    // The only devices here are whiteouts, and what one hid stays hidden.
-    if before.is_some_and(|kind| kind.is_char_device()) { xattr::set(path, OPAQUE, b"y") } else { Ok(()) }
-}
-
-fn create(path: &Path, entry: &mut Entry<'_, impl Read>, pax: &[Record]) -> io::Result<()> {
-    let kind = entry.header().entry_type();
-    // The oldest archives mark a folder only by the slash after its name.
-    if kind.is_dir() || (kind.is_file() && entry.path_bytes().ends_with(b"/")) {
-        make_folder(path)?;
-        return set_metadata(path, entry.header(), pax);
-    }
-    clear(path)?;
-    match kind {
-        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            let mut file = BufWriter::with_capacity(128 << 10, File::create_new(path)?);
-            if io::copy(entry, &mut file)? != entry.size() {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-            file.flush()?;
-        }
-        EntryType::Symlink => symlink(entry.link_name()?.unwrap_or_default(), path)?,
-        EntryType::Fifo => mknod(path, SFlag::S_IFIFO, Mode::empty(), 0)?,
-        // A device file would be a way to the host's hardware. Like a whiteout, it still hides what is below.
-        EntryType::Char | EntryType::Block => return white_out(path),
-        _ => return Err(io::Error::new(io::ErrorKind::Unsupported, "unsupported kind of tar entry")),
-    }
-    set_metadata(path, entry.header(), pax)
-}
-
-/// The order matters: a change of owner clears the set-user-ID bit and file capabilities.
-fn set_metadata(path: &Path, header: &Header, pax: &[Record]) -> io::Result<()> {
-    let id = |raw: &[u8], parsed: io::Result<u64>| {
-        let is_blank = raw.iter().all(|byte| matches!(byte, 0 | b' '));
-        if is_blank { Ok(0) } else { u32::try_from(parsed?).map_err(io::Error::other) }
-    };
-    let (uid, gid) = (id(&header.as_old().uid, header.uid())?, id(&header.as_old().gid, header.gid())?);
-    let time = TimeVal::new(header.mtime().ok().and_then(|time| time.try_into().ok()).unwrap_or(0), 0);
-    lchown(path, Some(uid), Some(gid))?;
-    if !fs::symlink_metadata(path)?.is_symlink() {
-        fs::set_permissions(path, Permissions::from_mode(header.mode()? & 0o7777))?;
-        set_attributes(path, pax)?;
-    }
-    Ok(lutimes(path, &time, &time)?)
 }
 
 fn set_attributes(path: &Path, pax: &[Record]) -> io::Result<()> {

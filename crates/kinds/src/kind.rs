@@ -80,6 +80,7 @@ pub enum Subresource {
     Finalize,
     Instantiate,
     InstantiateBinary,
+    Layers,
     Log,
     PortForward,
     Proxy,
@@ -282,6 +283,7 @@ impl Kind {
             }
             Subresource::Duplicate | Subresource::InstantiateBinary | Subresource::Webhooks => None,
             Subresource::Instantiate => Some(crate::openshift::deployment_config::requests::instantiation()),
+            Subresource::Layers => Some(crate::openshift::image::layers_kind()),
             Subresource::Rollback => Some(crate::openshift::deployment_config::requests::rollback()),
             Subresource::Scale => Some(autoscaling::scale()),
             Subresource::Token => Some(crate::authentication::token_request()),
@@ -346,6 +348,7 @@ impl Subresource {
             Self::Finalize => "finalize",
             Self::Instantiate => "instantiate",
             Self::InstantiateBinary => "instantiatebinary",
+            Self::Layers => "layers",
             Self::Log => "log",
             Self::PortForward => "portforward",
             Self::Proxy => "proxy",
@@ -368,7 +371,7 @@ impl Subresource {
             Self::Attach | Self::Exec | Self::PortForward => &["create", "get"],
             Self::Proxy => &["create", "delete", "get", "patch", "update"],
             Self::Finalize => &["update"],
-            Self::Log => &["get"],
+            Self::Layers | Self::Log => &["get"],
             Self::Scale | Self::Status => &["get", "patch", "update"],
         }
     }

@@ -17,6 +17,7 @@ use crate::eviction::{self, Pressure, Tenants};
 use crate::host::Capacity;
 use crate::layout::Layout;
 use crate::pod::sandbox::Sandbox;
+use crate::registries::Registries;
 use crate::server::Meter;
 use crate::statics::Statics;
 use crate::{Config, Error};
@@ -30,6 +31,7 @@ pub(crate) struct Context {
     pub(crate) pressure: watch::Sender<Pressure>,
     pub(crate) tenants: Tenants,
     pub(crate) images: Store,
+    pub(crate) registries: Registries,
     pub(crate) runtime: Runtime,
     pub(crate) addresses: Mutex<Addresses>,
     pub(crate) meter: Meter,
@@ -60,6 +62,7 @@ impl Context {
             events: cluster.recorder("kubelet").with_host(&config.name),
             capacity: Capacity::measure(&config.dir),
             images: Store::open(&crate::images_dir(&config.dir), Default::default())?,
+            registries: Registries::open(&layout),
             addresses: Mutex::new(Addresses::holding(held.filter_map(|sandbox| sandbox.own_address()))),
             containers: Mutex::new(containers.collect()),
             pressure: watch::Sender::new(eviction::pressure_now(&config)),

@@ -48,7 +48,7 @@ pub(crate) enum Fault {
     ImageName { image: String, cause: evenkeel_images::ReferenceError },
     #[error("Container image {0:?} is not present with pull policy of Never")]
     NeverPull(String),
-    #[error("failed to pull image {image:?}: {cause}")]
+    #[error("failed to pull image {image:?}:{}", lines(.cause))]
     Pull { image: String, cause: Arc<evenkeel_images::Error> },
     #[error(transparent)]
     Machine(Arc<crate::Error>),
@@ -62,6 +62,12 @@ pub(crate) enum RootReason {
     Image,
     #[error("image has non-numeric user ({0}), cannot verify user is non-root")]
     Named(String),
+}
+
+/// One place's cause follows on the same line. Several have a line each.
+pub(crate) fn lines(cause: &evenkeel_images::Error) -> String {
+    let text = cause.to_string();
+    format!("{}{text}", if text.contains('\n') { '\n' } else { ' ' })
 }
 
 impl<E: Into<crate::Error>> From<E> for Fault {

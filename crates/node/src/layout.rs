@@ -2,6 +2,8 @@
 //!
 //! ```text
 //! images/       the image store
+//! builds/       what builds share: their base images, and the layers of their steps
+//! registry-policy.json  the last that the API gave
 //! runtime/      containers, with their logs
 //! range         the pods' address range, for while the API is away
 //! seccomp/      the administrator's seccomp profiles
@@ -48,6 +50,14 @@ impl Layout {
         self.0.join("range")
     }
 
+    pub(crate) fn registry_policy(&self) -> PathBuf {
+        self.0.join("registry-policy.json")
+    }
+
+    pub(crate) fn build_cache(&self) -> PathBuf {
+        self.0.join("builds")
+    }
+
     pub(crate) fn seccomp_profiles(&self) -> PathBuf {
         self.0.join("seccomp")
     }
@@ -92,6 +102,11 @@ impl PodFolders {
 
     pub(crate) fn hostname(&self) -> PathBuf {
         self.disk.join("hostname")
+    }
+
+    /// For a build.
+    pub(crate) fn registry_policy(&self) -> PathBuf {
+        self.disk.join("registry-policy.json")
     }
 
     pub(crate) fn resolv_conf(&self) -> PathBuf {

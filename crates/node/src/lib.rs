@@ -16,6 +16,7 @@ mod pods;
 mod recall;
 mod references;
 mod registration;
+mod registries;
 mod server;
 mod statics;
 #[cfg(test)]
@@ -138,6 +139,7 @@ pub async fn run(
         never = Box::pin(registration::run(&context, port)) => match never {},
         never = Box::pin(volumes::reclaim::run(&context)) => match never {},
         never = Box::pin(addresses::run(&context)) => match never {},
+        never = Box::pin(registries::run(&context)) => match never {},
         failure = Box::pin(eviction::run(&context)) => match failure? {},
         failure = Box::pin(pod::repair::run(&context)) => match failure? {},
         outcome = Box::pin(pods::run(&context)) => outcome,

@@ -18,7 +18,7 @@ pub use node::{Binding, NodeSet};
 pub use peer::Peer;
 pub use request::{Purpose, Request, RequestError, expiry};
 pub use service::ServiceAuthority;
-pub use tls::{Clients, client_config, server_config};
+pub use tls::{Clients, certified, client_config, server_config};
 pub use token::{SigningKey, TokenError};
 
 #[derive(Debug, thiserror::Error)]

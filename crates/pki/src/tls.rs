@@ -6,6 +6,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use crate::{Credential, Error};
@@ -36,6 +37,12 @@ pub fn client_config(authorities: &str, own: Option<&Credential>) -> Result<Clie
         Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
         None => builder.with_no_client_auth(),
     })
+}
+
+/// A certificate and its key, for a server that has several.
+pub fn certified(own: &Credential) -> Result<CertifiedKey, Error> {
+    let (chain, key) = parts(own)?;
+    Ok(CertifiedKey::from_der(chain, key, &provider())?)
 }
 
 fn provider() -> Arc<CryptoProvider> {

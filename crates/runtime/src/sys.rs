@@ -31,7 +31,7 @@ pub(crate) fn watch(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
 
 /// Runs `child` in a copy of this process, which keeps only the standard descriptors and those in `keep`.
 ///
-/// Only the spawner and its descendants call this. They never start a thread.
+/// Only the spawner, its descendants and the maker of a nest call this. They never start a thread.
 pub(crate) fn fork(keep: &[BorrowedFd], child: impl FnOnce()) -> io::Result<Pid> {
     // SAFETY: the process is single-threaded, so the child inherits no lock that another thread holds.
     match unsafe { nix::unistd::fork() }? {
@@ -141,6 +141,13 @@ pub(crate) fn has_mount_setattr() -> bool {
 pub(crate) fn may_grant(capability: usize) -> bool {
     // SAFETY: takes no pointers.
     unsafe { libc::prctl(libc::PR_CAPBSET_READ, capability, 0, 0, 0) == 1 }
+}
+
+/// Keeps this process and its descendants from ever gaining the capability.
+pub(crate) fn give_up(capability: usize) -> io::Result<()> {
+    // SAFETY: takes no pointers.
+    let give_up = || checked(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability, 0, 0, 0) }).map(drop);
+    if may_grant(capability) { give_up() } else { Ok(()) }
 }
 
 /// Replaces the session keyring with a new, empty one.

@@ -1,6 +1,6 @@
 //! What a child arranges while it is still root.
 
-use std::os::unix::fs::lchown;
+use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
 use std::{fs, io};
 
@@ -29,7 +29,9 @@ pub fn expose_folder(folder: &Path, id: u32) -> Result<&'static Path, Error> {
 /// Gives `folder` to the user `id`. The files too: a restored copy belongs to root.
 pub fn hand_over(folder: &Path, id: u32) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
-        lchown(entry?.path(), Some(id), Some(id))?;
+        let (path, found) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
+        // A folder that is the user's already isn't entered: it may be large, and the user could change it meanwhile.
+        if found.is_dir() && found.uid() != id { hand_over(&path, id) } else { lchown(path, Some(id), Some(id)) }?;
     }
     std::os::unix::fs::chown(folder, Some(id), Some(id))
 }

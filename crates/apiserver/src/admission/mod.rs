@@ -9,6 +9,8 @@ mod constraints;
 mod default_class;
 mod dynamic;
 mod id_range;
+mod image_lookup;
+mod image_stream;
 mod limit_range;
 mod namespace;
 pub(crate) mod node_restriction;
@@ -29,6 +31,7 @@ use tokio::sync::MutexGuard;
 
 pub(crate) use certificate::name_requester;
 pub(crate) use dynamic::{Configuration, admit_request};
+pub(crate) use image_stream::{settle as settle_stream, stamp_tags, vouched};
 pub(crate) use namespace::{hold_back_creations, hold_namespace_open};
 pub(crate) use quota::charge;
 pub(crate) use route::give_host;
@@ -53,6 +56,7 @@ async fn complete(call: &Call, object: &mut Value, old: Option<&Value>) -> Resul
         default_class::give(call, object)?;
         protection::add_finalizer(call, object);
     }
+    image_lookup::resolve(call, object, old)?;
     if &*call.resource.collection == "pods" && call.subresource.is_none() {
         pod::mutate(call, object, old).await?;
     }

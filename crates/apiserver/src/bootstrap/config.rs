@@ -2,6 +2,7 @@
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::config::{self, DEFAULT_DOMAIN, GROUP, NAME, VERSION_NAME};
+use evenkeel_kinds::openshift::image::registry;
 use evenkeel_kinds::openshift::{VERSION, oauth, security};
 use evenkeel_schema::{patch, time};
 use jiff::Timestamp;
@@ -50,6 +51,7 @@ fn facts(config: &Config, domain: &str) -> impl Iterator<Item = (&'static str, V
     });
     [
         ("dnses", json!({"spec": {"baseDomain": domain.strip_prefix("apps.").unwrap_or(domain)}})),
+        ("images", json!({"status": {"internalRegistryHostname": config.registry.as_ref().map(|_| registry::NAME)}})),
         ("infrastructures", json!({"spec": {"platformSpec": {"type": "None"}}, "status": infrastructure})),
         ("ingresses", json!({"spec": {"domain": domain}})),
         ("networks", json!({"spec": network, "status": network})),

@@ -1,6 +1,7 @@
 //! The objects that every cluster has. They are made, or mended, at each start.
 
 mod config;
+mod registry;
 mod roles;
 mod seed;
 
@@ -9,21 +10,21 @@ use std::sync::Arc;
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::security::ranges;
-use evenkeel_kinds::openshift::{router, service_ca};
+use evenkeel_kinds::openshift::{image, router, service_ca};
 use evenkeel_kinds::scheduling::{SYSTEM_CLASSES, USER_CRITICAL_CLASS};
 use futures::future::join_all;
 use http::Request;
 use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use self::seed::Seeds;
+pub(crate) use self::seed::Seeds;
 use crate::failure::Failure;
 use crate::own::{self, RETRY_PAUSE, send};
 use crate::server::{Server, StartError};
 use crate::{aggregation, stored};
 
 /// Each has the block of user IDs of its place here, so new ones go last.
-const NAMESPACES: [&str; 8] = [
+const NAMESPACES: [&str; 9] = [
     "default",
     "kube-node-lease",
     "kube-public",
@@ -32,6 +33,7 @@ const NAMESPACES: [&str; 8] = [
     "openshift-config",
     "openshift-ingress",
     service_ca::NAMESPACE,
+    image::registry::NAMESPACE,
 ];
 
 /// An administrator sets this to `false` on a default role or binding to keep it as they left it.
@@ -69,7 +71,8 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
             tracing::warn!("the namespace {name} can't be given its user IDs: {cause}");
         }
     }
-    for wanted in namespaces.into_iter().chain(api_service(server)).chain([aggregation::trust(server)]) {
+    let services = [api_service(server), registry::objects(server)].concat();
+    for wanted in namespaces.into_iter().chain(services).chain([aggregation::trust(server)]) {
         server.spawn(keep(server.clone(), wanted));
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use evenkeel_kinds::json::Json;
 use evenkeel_schema::time;
-use evenkeel_store::Write;
+use evenkeel_store::{Write, WriteError};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -11,11 +11,11 @@ use crate::server::Server;
 use crate::stored;
 
 #[derive(Default)]
-pub(super) struct Seeds(Vec<Write>);
+pub(crate) struct Seeds(Vec<Write>);
 
 impl Seeds {
     /// An object with a resource version replaces that version. Any other is new.
-    pub(super) fn add(&mut self, collection: &str, mut object: Value) -> Result<(), Failure> {
+    pub(crate) fn add(&mut self, collection: &str, mut object: Value) -> Result<(), Failure> {
         let metadata = &mut object["metadata"];
         metadata.default_to("uid", uuid::Uuid::new_v4().to_string());
         metadata.default_to("creationTimestamp", time::format(Timestamp::now()));
@@ -25,7 +25,16 @@ impl Seeds {
         Ok(())
     }
 
-    pub(super) async fn store(self, server: &Server) -> Result<(), Failure> {
+    /// Says whether all were stored: another write may have got in before some.
+    pub(crate) async fn store_unless_overtaken(self, server: &Server) -> Result<bool, Failure> {
+        server.store.write_together(self.0).await.into_iter().try_fold(true, |all, outcome| match outcome {
+            Ok(_) => Ok(all),
+            Err(WriteError::Conflict) => Ok(false),
+            Err(cause) => Err(Failure::internal(cause)),
+        })
+    }
+
+    pub(crate) async fn store(self, server: &Server) -> Result<(), Failure> {
         server.store.write_together(self.0).await.into_iter().try_for_each(|it| it.map(drop)).map_err(Failure::internal)
     }
 }

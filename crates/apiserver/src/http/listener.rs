@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use evenkeel_pki::Peer;
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -15,7 +16,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use super::{Body, BoxError, Response, boxed};
+use super::guest::Certificates;
+use super::{Body, BoxError, Guest, Response, boxed};
 use crate::access::Caller;
 use crate::server::Server;
 use crate::{membership, route};
@@ -30,14 +32,22 @@ const IDLE_TIME: Duration = Duration::from_secs(120);
 const NODE_SILENCE: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-pub(crate) async fn run(server: &Arc<Server>, listener: TcpListener, mut tls: rustls::ServerConfig) {
+pub(crate) async fn run(
+    server: &Arc<Server>,
+    listener: TcpListener,
+    mut tls: rustls::ServerConfig,
+    guest: Option<Arc<dyn Guest>>,
+) {
+    if let Some(guest) = guest.clone() {
+        tls.cert_resolver = Arc::new(Certificates { own: tls.cert_resolver, guest });
+    }
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     let (acceptor, slots) = (TlsAcceptor::from(Arc::new(tls)), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
     let accepting = async {
         while let Ok(slot) = slots.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((socket, from)) => {
-                    let serving = serve(server.clone(), acceptor.clone(), socket);
+                    let serving = serve(server.clone(), acceptor.clone(), socket, guest.clone());
                     server.connections.spawn(async move {
                         if let Err(cause) = serving.await {
                             tracing::debug!("the connection from {from} ended: {cause}");
@@ -56,12 +66,18 @@ pub(crate) async fn run(server: &Arc<Server>, listener: TcpListener, mut tls: ru
     server.stopping.run_until_cancelled(accepting).await;
 }
 
-async fn serve(server: Arc<Server>, acceptor: TlsAcceptor, socket: TcpStream) -> Result<(), BoxError> {
+async fn serve(
+    server: Arc<Server>,
+    acceptor: TlsAcceptor,
+    socket: TcpStream,
+    guest: Option<Arc<dyn Guest>>,
+) -> Result<(), BoxError> {
     socket.set_nodelay(true)?;
     // A watch on a connection whose peer has vanished would otherwise stay until its time is up.
     socket2::SockRef::from(&socket).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(IDLE_TIME))?;
     let stream = tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(socket)).await??;
     let session = stream.get_ref().1;
+    let guest = guest.filter(|guest| session.server_name().is_some_and(|name| guest.is_named(name)));
     let mut caller = Caller::remote(session.peer_certificates().and_then(|chain| Peer::of(chain.first()?)));
     caller.address = Some(stream.get_ref().0.peer_addr()?.ip().to_canonical());
     if caller.node.is_some() {
@@ -77,7 +93,11 @@ async fn serve(server: Arc<Server>, acceptor: TlsAcceptor, socket: TcpStream) ->
     let used = Arc::new(AtomicBool::new(false));
     let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
         used.store(true, Ordering::Relaxed);
-        holding(used.clone(), route::call(server.clone(), caller.clone(), request.map(boxed)))
+        let answering = match &guest {
+            Some(guest) => guest.answer(request.map(boxed)).map(Ok).boxed(),
+            None => route::call(server.clone(), caller.clone(), request.map(boxed)),
+        };
+        holding(used.clone(), answering)
     });
     let mut connection = std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
     let idle = async {

@@ -1,5 +1,6 @@
 //! HTTP itself: connections, URLs, media types and responses.
 
+mod guest;
 pub(crate) mod gzip;
 pub(crate) mod listener;
 mod local;
@@ -12,6 +13,7 @@ mod target;
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 
+pub use guest::Guest;
 pub use local::LocalService;
 pub(crate) use media::{MediaType, accepted};
 pub(crate) use query::Query;

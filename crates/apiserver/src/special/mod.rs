@@ -27,7 +27,7 @@ use crate::http::Body;
 use crate::write::{Options, read_object};
 
 /// The valid body of a create that stores no object of the body's kind.
-async fn read_request(call: &Call, body: Body) -> Result<(Value, Options), Failure> {
+pub(crate) async fn read_request(call: &Call, body: Body) -> Result<(Value, Options), Failure> {
     let (kind, options) = (call.body_kind(), Options::of(call, "CreateOptions")?);
     let mut request = read_object(call, &options, &kind, body).await?;
     admission::admit_request(call, &mut request).await?;

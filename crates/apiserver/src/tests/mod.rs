@@ -9,6 +9,7 @@ mod definitions;
 mod eviction;
 mod extensions;
 mod hook;
+mod images;
 mod login;
 mod membership;
 mod nodes;
@@ -86,6 +87,7 @@ impl Api {
             reserved_addresses: vec!["172.30.0.10".parse().unwrap()],
             node_ports: 30000..=32767,
             patience: evenkeel_acknowledge::DEFAULT_PATIENCE,
+            registry: None,
         };
         Self { server: ApiServer::start(config).await.unwrap(), folder }
     }

@@ -65,6 +65,7 @@ pub(super) fn prepare(call: &Call, object: &mut Value, old: Option<&Value>) -> R
                 kind.rules.keep_status(object, old);
             }
             admission::give_host(call, object, old)?;
+            admission::settle_stream(call, object, old)?;
             kind.rules.prepare(object, old, &mut context);
         }
     }

@@ -11,17 +11,18 @@ mod triggers;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use evenkeel_cluster::{Api, Cache, Cluster, Error, Index, Key, Kind, Queue, Recorder, now, reference};
+use evenkeel_cluster::{Api, Cache, Cluster, Error, Index, Key, Queue, Recorder, now, reference};
 use evenkeel_kinds::openshift::build::{self, Phase};
 use futures::FutureExt;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
 use serde_json::{Value, json};
 
-use self::objects::{Build, BuildConfig, Found, Wanted};
+pub(crate) use self::objects::Build;
+use self::objects::{BuildConfig, Found, Wanted};
 use self::plan::Step;
-use crate::patch;
 use crate::runner::{self, Outcome, itself, trigger};
 use crate::workload::borrowed;
+use crate::{images, patch};
 
 struct Controller<'c> {
     cluster: &'c Cluster,
@@ -62,29 +63,23 @@ pub(crate) async fn run(cluster: &Cluster) {
         }),
     ];
     let reconcile = |key| this.reconcile(key).boxed();
-    tokio::join!(runner::work(&queue, &reconcile), this.follow_streams(&queue));
+    tokio::join!(
+        runner::work(&queue, &reconcile),
+        images::follow_streams(cluster, |changed| this.notice(changed, &queue))
+    );
 }
 
 fn family(build: &Build) -> Key {
     Key { name: build.family(), ..Key::of(&build.metadata) }
 }
 
-fn image_kind(kind: &str) -> Kind {
-    let plural = format!("{}s", kind.to_lowercase());
-    Kind { api_version: "image.openshift.io/v1".into(), kind: kind.into(), plural, namespaced: true }
-}
-
 impl Controller<'_> {
-    async fn follow_streams(&self, queue: &Queue) {
-        let mut changes = self.cluster.metadata(image_kind("ImageStream")).await.subscribe();
-        loop {
-            let changed = BTreeSet::from_iter(changes.batch().await.into_iter().map(|change| change.key));
-            let is_changed = |wanted: &Wanted| changed.contains(&wanted.stream());
-            let configs = self.configs.list().into_iter().filter(|it| it.followed().any(|(tag, _)| is_changed(&tag)));
-            configs.for_each(|config| queue.add(Key::of(&config.metadata)));
-            let waiting = self.builds.list().into_iter().filter(|build| build.phase() == Phase::New);
-            waiting.filter(|build| build.wanted().iter().any(is_changed)).for_each(|build| queue.add(family(&build)));
-        }
+    fn notice(&self, changed: &BTreeSet<Key>, queue: &Queue) {
+        let is_changed = |wanted: &Wanted| changed.contains(&images::stream_of(&wanted.key));
+        let configs = self.configs.list().into_iter().filter(|it| it.followed().any(|(tag, _)| is_changed(&tag)));
+        configs.for_each(|config| queue.add(Key::of(&config.metadata)));
+        let waiting = self.builds.list().into_iter().filter(|build| build.phase() == Phase::New);
+        waiting.filter(|build| build.wanted().iter().any(is_changed)).for_each(|build| queue.add(family(&build)));
     }
 
     async fn reconcile(&self, key: Key) -> Outcome {
@@ -112,7 +107,7 @@ impl Controller<'_> {
     async fn look_up(&self, wanted: BTreeSet<Wanted>) -> Result<Found, Error> {
         let mut found = Found::new();
         for wanted in wanted {
-            let Some(reply) = self.cluster.api_for(image_kind(wanted.kind)).get(&wanted.key).await? else { continue };
+            let Some(reply) = self.cluster.api_for(images::kind(wanted.kind)).get(&wanted.key).await? else { continue };
             let object = reply.decode::<Value>()?;
             let name =
                 object.pointer("/image/dockerImageReference").or(object.pointer("/status/dockerImageRepository"));
@@ -143,7 +138,10 @@ impl Controller<'_> {
         let pod = self.pods.get(&key);
         match (plan::step(build, family, pod.as_deref(), found, now()), pod) {
             (Step::Update(next), _) => self.update(build, &next).await?,
-            (Step::StartPod(pod), _) => {
+            (Step::StartPod, _) => {
+                let account =
+                    self.cluster.api::<ServiceAccount>().get(&Key::new(&key.namespace, build.account())).await?;
+                let pod = pod::of(build, &account.map(|it| it.decode()).transpose()?.unwrap_or_default());
                 if let Err(error) = self.pod_api.create(&key.namespace, &pod).await {
                     self.report_refusal(build, &error).await?;
                     return Err(error);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub(super) struct Build {
+pub(crate) struct Build {
     pub(super) metadata: ObjectMeta,
     pub(super) spec: Value,
     pub(super) status: Value,
@@ -42,6 +42,10 @@ impl Build {
 
     pub(super) fn number(&self) -> i64 {
         selector::annotation(&self.metadata, NUMBER).and_then(|it| it.parse().ok()).unwrap_or_default()
+    }
+
+    pub(super) fn account(&self) -> &str {
+        self.spec["serviceAccount"].as_str().unwrap_or("builder")
     }
 
     pub(super) fn policy(&self) -> &str {
@@ -94,10 +98,6 @@ impl Wanted {
 
     /// The stream to which an output goes. Its tag need not exist.
     pub(super) fn repository(holder: &ObjectMeta, reference: &Value) -> Option<Self> {
-        Self::image(holder, reference).map(|tag| Self { kind: "ImageStream", key: tag.stream() })
-    }
-
-    pub(super) fn stream(&self) -> Key {
-        Key::new(&self.key.namespace, self.key.name.split([':', '@']).next().unwrap_or_default())
+        Self::image(holder, reference).map(|tag| Self { kind: "ImageStream", key: crate::images::stream_of(&tag.key) })
     }
 }

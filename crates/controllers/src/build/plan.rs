@@ -7,10 +7,9 @@ use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::build::{Phase, unsupported};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::objects::{Build, BuildConfig, Found, Wanted};
-use super::pod;
 use crate::ownership::{controls, is_deleting};
 use crate::runner::time_left;
 
@@ -20,7 +19,7 @@ const STOP_SECONDS: i64 = 10;
 #[derive(Debug, PartialEq)]
 pub(super) enum Step {
     Update(Box<Build>),
-    StartPod(Value),
+    StartPod,
     StopPod,
     Wait(Option<Duration>),
 }
@@ -46,7 +45,7 @@ pub(super) fn step(build: &Build, family: &[&Build], pod: Option<&Pod>, found: &
         }
         _ => {
             if prepare(&mut next, family, pod, found, now) && next == *build {
-                return Step::StartPod(pod::of(build));
+                return Step::StartPod;
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use evenkeel_cluster::Kind;
+use evenkeel_kinds::check::names;
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::build::{BUILD_NAME, as_label, pod, strategy};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -14,10 +15,10 @@ use crate::ownership::controlled_by;
 /// A week, as in OpenShift.
 const DEADLINE_SECONDS: i64 = 604_800;
 
-pub(super) fn of(build: &Build) -> Value {
-    let (spec, (volumes, mounts)) = (&build.spec, volumes(&build.spec));
+/// `account` is the ServiceAccount that it runs as.
+pub(super) fn of(build: &Build, account: &Value) -> Value {
+    let (spec, (volumes, mounts)) = (&build.spec, volumes(&build.spec, account));
     let uploads = !spec["source"]["binary"].is_null();
-    let pull_secrets = spec["source"]["images"].items().iter().chain([strategy(spec)]);
     let container = json!({
         "name": pod::CONTAINER, "image": pod::IMAGE, "imagePullPolicy": "IfNotPresent",
         "env": variables(build), "resources": spec["resources"], "volumeMounts": mounts,
@@ -32,8 +33,7 @@ pub(super) fn of(build: &Build) -> Value {
         },
         "spec": {
             "containers": [container], "volumes": volumes, "restartPolicy": "Never", "enableServiceLinks": false,
-            "serviceAccountName": spec["serviceAccount"].as_str().unwrap_or("builder"),
-            "imagePullSecrets": Value::from_iter(pull_secrets.filter_map(|it| it.get("pullSecret")).cloned()),
+            "serviceAccountName": build.account(), "automountServiceAccountToken": true,
             "nodeSelector": spec["nodeSelector"],
             "activeDeadlineSeconds": spec["completionDeadlineSeconds"].as_i64().unwrap_or(DEADLINE_SECONDS),
         },
@@ -42,8 +42,9 @@ pub(super) fn of(build: &Build) -> Value {
 
 fn variables(build: &Build) -> Vec<Value> {
     // Annotations can be large, and a variable can't.
-    let ObjectMeta { name, namespace, uid, labels, .. } = &build.metadata;
-    let metadata = json!({"name": name, "namespace": namespace, "uid": uid, "labels": labels});
+    let ObjectMeta { name, namespace, uid, labels, owner_references: owners, .. } = &build.metadata;
+    let metadata =
+        json!({"name": name, "namespace": namespace, "uid": uid, "labels": labels, "ownerReferences": owners});
     let Kind { api_version, kind, .. } = Kind::of::<Build>();
     let whole = json!({
         "apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": build.spec, "status": build.status,
@@ -56,15 +57,19 @@ fn variables(build: &Build) -> Vec<Value> {
 }
 
 /// The volumes, and their mounts.
-fn volumes(spec: &Value) -> (Vec<Value>, Vec<Value>) {
+fn volumes(spec: &Value, account: &Value) -> (Vec<Value>, Vec<Value>) {
     let secret = |reference: &Value| json!({"secret": {"secretName": reference["name"]}});
-    let credentials = [
-        (pod::SOURCE_SECRET, &spec["source"]["sourceSecret"]),
-        (pod::PUSH_SECRET, &spec["output"]["pushSecret"]),
-        (pod::PULL_SECRET, &strategy(spec)["pullSecret"]),
-    ];
-    let credentials = credentials.into_iter().filter(|(_, reference)| !reference.is_null());
-    let mut places = BTreeMap::from_iter(credentials.map(|(at, it)| (at.to_owned(), secret(it))));
+    let mut places = BTreeMap::from([(pod::SCRATCH.to_owned(), json!({"emptyDir": {}}))]);
+    places.extend(spec["source"].get("sourceSecret").map(|it| (pod::SOURCE_SECRET.to_owned(), secret(it))));
+    // An account may list Secrets that are absent, or are for something else.
+    let keys = [".dockerconfigjson", ".dockercfg"].map(|key| json!({"key": key, "path": key}));
+    let linked = ["secrets", "imagePullSecrets"].into_iter().flat_map(|list| account[list].items());
+    let linked = linked.map(|it| (it, json!({"secret": {"secretName": it["name"], "optional": true, "items": keys}})));
+    let pulling = spec["source"]["images"].items().iter().chain([strategy(spec)]).filter_map(|it| it.get("pullSecret"));
+    let named = pulling.chain(spec["output"].get("pushSecret")).map(|it| (it, secret(it)));
+    for (reference, volume) in linked.filter(|(it, _)| names::subdomain(it["name"].text()).is_ok()).chain(named) {
+        places.insert(format!("{}/{}", pod::REGISTRY_SECRETS, reference["name"].text()), volume);
+    }
     for input in spec["source"]["secrets"].items() {
         places.insert(format!("{}/{}", pod::SECRETS, input["secret"]["name"].text()), secret(&input["secret"]));
     }
@@ -73,7 +78,7 @@ fn volumes(spec: &Value) -> (Vec<Value>, Vec<Value>) {
     }
     let named = places.into_iter().enumerate().map(|(index, (place, mut volume))| {
         volume.set("name", format!("input-{index}"));
-        let mount = json!({"name": volume["name"], "mountPath": place, "readOnly": true});
+        let mount = json!({"name": volume["name"], "mountPath": place, "readOnly": place != pod::SCRATCH});
         (volume, mount)
     });
     named.unzip()

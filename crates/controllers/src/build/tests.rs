@@ -153,12 +153,12 @@ fn a_pod_carries_its_build_intact() {
         json!({"dockerfile": "RUN $(a) $$", "sourceSecret": {"name": "git"}, "secrets": [twice, twice]}),
     );
     build.spec["strategy"]["sourceStrategy"].set("env", json!([{"name": "A"}, {"name": "B", "valueFrom": {}}]));
-    let pod = pod::of(&build);
+    let pod = pod::of(&build, &json!({"secrets": [{"name": "quay"}, {"name": "../a"}]}));
     let container = &pod["spec"]["containers"][0];
     let carried: Value = serde_json::from_str(&container["env"][0]["value"].text().replace("$$", "$")).unwrap();
     assert_eq!((&carried["spec"], container["env"][1]["name"].text()), (&build.spec, "BUILD_ENV_1"));
     let places = container["volumeMounts"].items().iter().map(|mount| mount["mountPath"].text().rsplit('/').next());
-    assert_eq!(Vec::from_iter(places.flatten()), ["keys", "source"]);
+    assert_eq!(Vec::from_iter(places.flatten()), ["keys", "quay", "source", "scratch"]);
 }
 
 fn config(triggers: &str, version: i64, last_image: &str) -> BuildConfig {

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use evenkeel_cluster::conditions::pod_is_finished;
 use evenkeel_cluster::{Api, Cache, Change, Cluster, Error, Key, Queue, Recorder, now, reference, selector};
+use evenkeel_kinds::openshift::image::triggers;
 use futures::FutureExt;
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentStatus, ReplicaSet};
 use k8s_openapi::api::core::v1::Pod;
@@ -61,6 +62,14 @@ fn owner_of_stopped_pod(change: &Change<Pod>, sets: &Cache<ReplicaSet>) -> Optio
     Some(Key::new(&change.key.namespace, &ownership::controller(&set.metadata)?.name))
 }
 
+/// `oc new-app` and templates leave a space for the image that a trigger will set.
+fn awaiting_image(deployment: &Deployment) -> Option<&str> {
+    selector::annotation(&deployment.metadata, triggers::ANNOTATION)?;
+    let pod = deployment.spec.as_ref()?.template.spec.as_ref()?;
+    let mut all = pod.containers.iter().chain(pod.init_containers.iter().flatten());
+    Some(&all.find(|it| it.image.as_deref().is_none_or(|image| image.trim().is_empty()))?.name)
+}
+
 impl Controller {
     async fn reconcile(&self, key: Key) -> Outcome {
         self.deployments.settled().await?;
@@ -70,6 +79,13 @@ impl Controller {
         let sets = self.sets.in_namespace(&key.namespace);
         let candidates = (&self.set_api, sets.clone());
         if ownership::claim_among((&self.deployment_api, &*deployment), candidates).await?.is_none() {
+            return Ok(None);
+        }
+        // A first revision without its image could only be refused its pods, again and again.
+        let has_begun = sets.iter().any(|set| ownership::controls(&deployment.metadata, &set.metadata));
+        if let Some(container) = awaiting_image(&deployment).filter(|_| !has_begun) {
+            let message = format!("The container {container} waits for its trigger to give it an image");
+            self.events.normal(reference(&*deployment), "WaitingForImage", message);
             return Ok(None);
         }
         let pods = self.pods.in_namespace(&key.namespace);

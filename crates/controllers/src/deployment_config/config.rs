@@ -25,6 +25,12 @@ pub(crate) struct DeploymentConfig {
 
 evenkeel_cluster::typed!(DeploymentConfig, "apps.openshift.io", "deploymentconfigs", NamespaceResourceScope);
 
+impl DeploymentConfig {
+    pub(crate) fn triggers(&self) -> &[Value] {
+        &self.spec.triggers
+    }
+}
+
 /// It has every field, since each rollout records it.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]

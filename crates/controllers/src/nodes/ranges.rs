@@ -79,6 +79,7 @@ mod tests {
             reserved_ports: Default::default(),
             arrivals: crate::Arrivals::new(std::time::Duration::ZERO),
             node_grace: std::time::Duration::ZERO,
+            import_period: std::time::Duration::ZERO,
         };
         let nodes =
             ["10.128.0.0/23", "", "10.128.5.0/24", "", ""].map(|range| from(json!({"spec": {"podCIDR": range}})));

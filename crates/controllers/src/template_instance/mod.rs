@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 
 use self::creation::Obstacle;
 use self::readiness::Readiness;
+use crate::build::Build;
 use crate::deployment_config::DeploymentConfig;
 use crate::ownership::is_deleting;
 use crate::runner::{self, Outcome, itself, time_left, trigger};
@@ -77,8 +78,13 @@ struct Controller<'a> {
 pub(crate) async fn run(cluster: &Cluster) {
     let (instances, queue) = (runner::once_any::<TemplateInstance>(cluster).await, Queue::default());
     let mut triggers = vec![trigger(&instances, &queue, itself)];
-    for kind in [Kind::of::<Deployment>(), Kind::of::<DeploymentConfig>(), Kind::of::<Job>(), Kind::of::<StatefulSet>()]
-    {
+    for kind in [
+        Kind::of::<Build>(),
+        Kind::of::<Deployment>(),
+        Kind::of::<DeploymentConfig>(),
+        Kind::of::<Job>(),
+        Kind::of::<StatefulSet>(),
+    ] {
         let instances = instances.clone();
         triggers.push(trigger(&cluster.metadata(kind).await, &queue, move |change| {
             let uid = change.versions().find_map(|it: &Metadata| selector::label(&it.metadata, OWNER))?;
@@ -150,7 +156,9 @@ impl Controller<'_> {
         for reference in instance.marked_objects() {
             let name = format!("{} {}", reference["kind"].text(), reference["name"].text());
             let readiness = match self.find(instance, reference).await? {
-                Some((_, found)) if found["metadata"]["annotations"][WAIT_FOR_READY] == "true" => readiness::of(&found),
+                Some((_, found)) if found["metadata"]["annotations"][WAIT_FOR_READY] == "true" => {
+                    readiness::of(&self.stand_in(found).await?)
+                }
                 Some(_) => Readiness::Ready,
                 None => Readiness::Failed("it was deleted".into()),
             };
@@ -203,6 +211,16 @@ impl Controller<'_> {
         let is_own =
             |it: &Value| it["metadata"]["uid"] == reference["uid"] && it["metadata"]["labels"][OWNER] == instance.uid();
         Ok(found.filter(is_own).map(|found| (api, found)))
+    }
+
+    /// A BuildConfig is as ready as its latest Build.
+    async fn stand_in(&self, object: Value) -> Result<Value, Error> {
+        if object["kind"] != "BuildConfig" {
+            return Ok(object);
+        }
+        let name = format!("{}-{}", object["metadata"]["name"].text(), object["status"]["lastVersion"].int());
+        let build = self.cluster.api::<Build>().get(&Key::new(object["metadata"]["namespace"].text(), name)).await?;
+        Ok(build.map(|it| it.decode()).transpose()?.unwrap_or(object))
     }
 
     /// What was created must be recorded whatever else has changed, so only the UID is a condition.

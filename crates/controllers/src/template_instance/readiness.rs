@@ -34,6 +34,7 @@ pub(super) fn of(object: &Value) -> Readiness {
             let phase = Phase::of(status);
             (phase == Phase::Complete, (phase > Phase::Complete).then_some(status))
         }
+        ("build.openshift.io/v1", "BuildConfig") => (false, None),
         _ => (true, None),
     };
     match failure {

@@ -1,4 +1,4 @@
-//! The control process: the API server, the controllers and the scheduler. Unprivileged.
+//! The control process: the API server, the controllers, the scheduler and the registry. Unprivileged.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 use serde::{Deserialize, Serialize};
 
 use super::runner::{self, Parts};
-use super::{API, CONTROL_ID, Sockets, cores};
+use super::{API, CONTROL_ID, Sockets, cores, registry};
 use crate::data_dir::DataDir;
 use crate::host;
 use crate::join::Settings;
@@ -88,6 +88,9 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
         reserved_addresses: vec![plan.ranges().dns],
         node_ports: evenkeel_network::NODE_PORTS,
         patience: plan.patience,
+        registry: plan
+            .has(Part::Registry)
+            .then(|| evenkeel_apiserver::Registry { https_port: plan.router().map(|[_, https]| https) }),
     };
     let tls = server_config(&orders.serving, &Clients::Any(&trusted))?;
     let listener: std::net::TcpListener = sockets.take(API)?;
@@ -97,15 +100,16 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
             api.stop().await;
             bail!("a worker has the name {}: set another --node-name", plan.node_name);
         }
+        let cluster = Cluster::new(kube::Client::new(api.local(CONTROLLERS_USER), "default"));
+        let guest = plan.has(Part::Registry).then(|| registry::keep(&mut parts, plan, &cluster, &orders.folder));
         let server = api.clone();
         parts.keep("api", move || {
-            let (server, listener, tls) = (server.clone(), listener.try_clone(), tls.clone());
+            let (server, listener, tls, guest) = (server.clone(), listener.try_clone(), tls.clone(), guest.clone());
             async move {
-                server.serve(listener?.try_into()?, tls).await;
+                server.serve(listener?.try_into()?, tls, guest).await;
                 Ok(())
             }
         });
-        let cluster = Cluster::new(kube::Client::new(api.local(CONTROLLERS_USER), "default"));
         keep_clients(&mut parts, plan, &cluster, orders.authority, signer);
         let outcome = parts.run(takes_pods(plan, &cluster)).await;
         api.stop().await;
@@ -124,6 +128,7 @@ fn keep_clients(parts: &mut Parts, plan: &Plan, cluster: &Cluster, root_ca_pem: 
         reserved_ports: plan.reserved_ports(),
         arrivals,
         node_grace: plan.node_grace(),
+        import_period: plan.import_period,
     };
     if plan.has(Part::Controllers) || plan.has(Part::Node) {
         let (cluster, config) = (cluster.clone(), config.clone());

@@ -3,6 +3,7 @@
 mod control;
 mod edge;
 mod machine;
+mod registry;
 mod runner;
 
 use std::collections::HashMap;

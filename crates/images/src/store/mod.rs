@@ -4,6 +4,7 @@
 //! layers/DIFF-ID/fs        an unpacked layer
 //! layers/DIFF-ID/boot      the boot in which it was unpacked
 //! layers/DIFF-ID/durable   present once it has reached the disk
+//! layers/DIFF-ID/from-HASH present for each registry and blob that has proved to hold it
 //! names/HASH-OF-NAME       a Record
 //! staging/RANDOM           work under way, locked by its process
 //! empty                    the only layer of an image that has none
@@ -26,21 +27,17 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
 
 pub use self::cleanup::InUse;
-pub(crate) use self::cleanup::Pin;
 use crate::manifest::Configuration;
-use crate::{Digest, Error, ImageConfig, Reference, unpack};
+use crate::{Digest, Error, IdRange, ImageConfig, Reference, unpack};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 /// Across all pulls of this process.
 const PARALLEL_DOWNLOADS: usize = 6;
 
-/// Trust and limits.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// In each of these, the files `HOST[:PORT]/*.crt` are further authorities for that registry.
-    pub certificate_folders: Vec<PathBuf>,
-    /// The longest silence from a registry.
-    pub idle_timeout: Duration,
+    /// Where the owners of files are moved to, for layers that run in a user namespace.
+    pub ids: Option<IdRange>,
     /// The longest that a whole pull may take.
     pub pull_timeout: Duration,
     /// The most bytes in one layer, packed or unpacked.
@@ -49,12 +46,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self {
-            certificate_folders: vec!["/etc/containers/certs.d".into(), "/etc/docker/certs.d".into()],
-            idle_timeout: Duration::from_secs(30),
-            pull_timeout: Duration::from_secs(2 * 3600),
-            max_layer_bytes: 64 << 30,
-        }
+        Self { ids: None, pull_timeout: Duration::from_secs(2 * 3600), max_layer_bytes: 64 << 30 }
     }
 }
 
@@ -74,6 +66,8 @@ pub struct Image {
     pub layers: Vec<PathBuf>,
     /// The bytes in its layers as they arrived, which usually means compressed.
     pub size: u64,
+    /// Its registry wants to be asked before each new use.
+    pub is_private: bool,
 }
 
 /// What the store keeps under a name.
@@ -88,12 +82,14 @@ pub(crate) struct Record {
     /// It came from a registry, and so can be had again.
     #[serde(default)]
     pub(crate) pulled: bool,
+    #[serde(default)]
+    pub(crate) private: bool,
 }
 
 impl Record {
     pub(crate) fn new(digest: Digest, configuration: Configuration, size: u64) -> Self {
         let Configuration { id, config, diff_ids } = configuration;
-        Self { name: String::new(), digest, id, config, diff_ids, size, pulled: false }
+        Self { name: String::new(), digest, id, config, diff_ids, size, pulled: false, private: false }
     }
 }
 
@@ -171,6 +167,23 @@ impl Store {
     pub(crate) fn has_layer(&self, diff_id: &Digest) -> bool {
         let layer = self.layer(diff_id);
         layer.join("durable").exists() || fs::read_to_string(layer.join("boot")).is_ok_and(|boot| boot == self.0.boot)
+    }
+
+    pub(crate) fn has_layer_from(&self, diff_id: &Digest, origin: &Digest) -> bool {
+        self.has_layer(diff_id) && self.layer(diff_id).join(format!("from-{}", origin.hex())).exists()
+    }
+
+    pub(crate) fn note_origin(&self, diff_id: &Digest, origin: &Digest) -> Result<(), Error> {
+        let path = self.layer(diff_id).join(format!("from-{}", origin.hex()));
+        File::create(&path).map(drop).map_err(Error::file("create", &path))
+    }
+
+    /// The folder of the layer that is packed in `file`, which is unpacked unless it is here. No name keeps it.
+    pub fn unpacked(&self, file: &Path, diff_id: &Digest) -> Result<PathBuf, Error> {
+        if !self.has_layer(diff_id) {
+            self.add_layer(File::open(file).map_err(Error::file("open", file))?, None, diff_id)?;
+        }
+        Ok(self.layer(diff_id).join("fs"))
     }
 
     /// Makes a staging folder, and removes those that dead processes left.
@@ -275,8 +288,8 @@ impl Store {
             layers.push(self.0.root.join("empty"));
         }
         layers.reverse();
-        let Record { digest, id, config, size, .. } = record;
-        Image { reference: reference.clone(), digest, id, config, layers, size }
+        let Record { digest, id, config, size, private, .. } = record;
+        Image { reference: reference.clone(), digest, id, config, layers, size, is_private: private }
     }
 
     /// Orders the few renames and folder creations that processes could race on.

@@ -17,8 +17,7 @@ pub(super) type Item<'a> = (EntryType, &'a str, &'a str);
 
 pub(super) fn store() -> (TempDir, Store) {
     let folder = TempDir::new().unwrap();
-    let options = Options { certificate_folders: vec![folder.path().join("certs")], ..Options::default() };
-    let store = Store::open(&folder.path().join("store"), options).unwrap();
+    let store = Store::open(&folder.path().join("store"), Options::default()).unwrap();
     (folder, store)
 }
 

@@ -1,5 +1,6 @@
 use std::fs;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde_json::json;
@@ -9,20 +10,28 @@ use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
 use super::fixtures::{Blobs, config, contents, gzip, layer, store};
 use super::mock::{Mock, content};
 use crate::manifest::architecture;
-use crate::{Digest, Error, Image, Keyring, Options, Store};
+use crate::{Client, Digest, Error, Image, Policy, Progress, Reference, Store};
 
 /// `user:right`.
 const BASIC: &str = "Basic dXNlcjpyaWdodA==";
 
 async fn pull(store: &Store, mock: &Mock, passwords: &[&str]) -> Result<Image, Error> {
-    let mut keyring = Keyring::default();
+    let mut client = Client::default();
     for password in passwords {
         let file = json!({"auths": {&mock.host: {"username": "user", "password": password}}});
-        keyring.add_config_json(file.to_string().as_bytes()).unwrap();
+        client.keyring.add_secret(password, |_| Some(file.to_string().into())).unwrap();
     }
-    // Spawned, as the node does: the future must be Send.
-    let (store, image) = (store.clone(), mock.image());
-    tokio::spawn(async move { store.pull(&image, &keyring).await }).await.unwrap()
+    pull_with(store, client, mock.image()).await
+}
+
+/// Spawned, as the node does: the future must be Send.
+pub(super) async fn pull_with(store: &Store, client: Client, name: Reference) -> Result<Image, Error> {
+    let store = store.clone();
+    tokio::spawn(async move { Ok(store.pull(&client, &[name], &Progress::default()).await?.image) }).await.unwrap()
+}
+
+fn client(policy: serde_json::Value) -> Client {
+    Client { policy: Arc::new(serde_json::from_value::<Policy>(policy).unwrap()), ..Client::default() }
 }
 
 #[tokio::test]
@@ -74,7 +83,7 @@ async fn a_faulty_image_is_explained_and_leaves_nothing() {
     let (a, good) = (layer("a"), config(&[layer("a")]));
     let foreign = json!({"os": "windows", "architecture": "amd64", "rootfs": {}}).to_string().into();
     let cases = [
-        (Blobs::default(), "this registry has no such image: 127.0.0.1:"),
+        (Blobs::default(), "this registry has no such image"),
         (served_as(&a, layer("b")), "content is damaged"),
         (served_as(&a, a[..100].to_vec()), "content is damaged"),
         (served_as(&a, [a.clone(), a.clone()].concat()), "longer than its manifest says"),
@@ -101,8 +110,8 @@ async fn a_pinned_name_accepts_no_other_manifest() {
     let (mut blobs, pin) = (Blobs::image(&["a"]), Digest::of(b"another"));
     blobs.0.insert(pin.to_string(), blobs.0["1"].clone());
     let (mock, (_folder, store)) = (Mock::serving(blobs).await, store());
-    let outcome = store.pull(&mock.image().pinned(&pin), &Keyring::default()).await;
-    assert!(matches!(outcome, Err(Error::DigestMismatch { .. })), "{outcome:?}");
+    let outcome = pull_with(&store, Client::default(), mock.image().pinned(&pin)).await;
+    assert!(matches!(outcome.as_ref().map_err(Error::last), Err(Error::DigestMismatch { .. })), "{outcome:?}");
 }
 
 #[tokio::test]
@@ -120,8 +129,10 @@ async fn basic_and_token_authentication_try_each_credential() {
             }
         });
         let (mock, (_folder, store)) = (mock.await, store());
-        assert!(matches!(pull(&store, &mock, &[]).await, Err(Error::CredentialsRequired { .. })));
-        assert!(matches!(pull(&store, &mock, &["wrong"]).await, Err(Error::CredentialsRefused { .. })));
+        assert!(matches!(pull(&store, &mock, &[]).await.unwrap_err().last(), Error::CredentialsRequired));
+        let refusal = pull(&store, &mock, &["old", "older"]).await.unwrap_err().to_string();
+        assert!(refusal.contains(r#"credentials of the Secret "old" and of the Secret "older""#), "{refusal}");
+        assert_eq!(refusal.contains("or has no such repository"), scheme == "Basic", "{refusal}");
         assert_eq!(contents(&pull(&store, &mock, &["wrong", "right"]).await.unwrap()), ["a"]);
     }
 }
@@ -157,19 +168,68 @@ async fn tls_needs_an_authority_that_vouches_for_the_registry() {
     let mock = Mock::start(Some(Arc::new(server.unwrap()).into()), move |request| content(&blobs, request)).await;
     let (folder, store) = store();
     let outcome = pull(&store, &mock, &[]).await;
-    assert!(matches!(outcome, Err(Error::Untrusted { .. })), "{outcome:?}");
+    assert!(matches!(outcome.as_ref().map_err(Error::last), Err(Error::Untrusted { .. })), "{outcome:?}");
 
     let authorities = folder.path().join("certs").join(&mock.host);
     fs::create_dir_all(&authorities).unwrap();
     fs::write(authorities.join("ca.crt"), certified.cert.pem()).unwrap();
-    assert_eq!(contents(&pull(&store, &mock, &[]).await.unwrap()), ["a"]);
+    let by_folder = Client { certificate_folders: vec![folder.path().join("certs")], ..Client::default() };
+    let by_policy = client(json!({"authorities": {&mock.host: certified.cert.pem()}}));
+    for client in [by_folder, by_policy, client(json!({"insecure": [&mock.host]}))] {
+        assert_eq!(contents(&pull_with(&store, client, mock.image()).await.unwrap()), ["a"]);
+    }
 }
 
 #[tokio::test]
 async fn a_silent_registry_times_out() {
-    let (listener, folder) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
-    let options = Options { idle_timeout: Duration::from_millis(20), ..Options::default() };
+    let (listener, (_folder, store)) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), store());
+    let client = Client { idle_timeout: Duration::from_millis(20), ..Client::default() };
     let image = format!("{}/app", listener.local_addr().unwrap()).parse().unwrap();
-    let outcome = Store::open(folder.path(), options).unwrap().pull(&image, &Keyring::default()).await;
-    assert!(matches!(outcome, Err(Error::TimedOut { .. })), "{outcome:?}");
+    let error = pull_with(&store, client, image).await.unwrap_err();
+    assert!(matches!(error.last(), Error::TimedOut { .. }), "{error}");
+}
+
+#[tokio::test]
+async fn each_mirror_has_its_line_and_a_pull_keeps_the_name_that_was_asked_for() {
+    let refusing = |status| Mock::start(None, move |_| (status, String::new(), Vec::new()));
+    let (origin, limited, absent) = (refusing(401).await, refusing(429).await, refusing(404).await);
+    let (good, (_folder, store)) = (Mock::serving(Blobs::image(&["a"])).await, store());
+    let through = |mirrors: &[&String]| client(json!({"mirrors": [{"source": origin.host, "mirrors": mirrors}]}));
+
+    let error = pull_with(&store, through(&[&limited.host, &absent.host]), origin.image()).await.unwrap_err();
+    let expected = [
+        format!("mirror {}: its rate limit is reached", limited.image()),
+        format!("mirror {}: not found", absent.image()),
+        format!("{}: it requires credentials", origin.image()),
+    ];
+    let text = error.to_string();
+    assert!(text.lines().count() == 3 && text.lines().zip(expected).all(|(a, b)| a.starts_with(&b)), "{text}");
+
+    pull_with(&store, through(&[&absent.host, &good.host]), origin.image()).await.unwrap();
+    assert_eq!(contents(&store.find(&origin.image()).unwrap().unwrap()), ["a"]);
+}
+
+#[tokio::test]
+async fn a_short_pause_is_waited_out_and_a_long_one_remembered() {
+    for (seconds, succeeds) in [(0, true), (600, false)] {
+        let (blobs, has_refused) = (Blobs::image(&["a"]), AtomicBool::new(false));
+        let mock = Mock::start(None, move |request| match request.path == "/v2/" || has_refused.swap(true, Relaxed) {
+            true => content(&blobs, request),
+            false => (429, format!("retry-after: {seconds}\r\n"), Vec::new()),
+        });
+        let (mock, (_folder, store), client) = (mock.await, store(), Client::default());
+        for _ in 0..2 {
+            assert_eq!(pull_with(&store, client.clone(), mock.image()).await.is_ok(), succeeds, "{seconds}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn naming_anothers_layer_does_not_yield_it() {
+    let (owner, (_folder, store)) = (Mock::serving(Blobs::image(&["secret"])).await, store());
+    pull(&store, &owner, &[]).await.unwrap();
+    let mut claim = Blobs::image(&["secret"]);
+    claim.0.remove(&Digest::of(&layer("secret")).to_string());
+    let error = pull(&store, &Mock::serving(claim).await, &[]).await.unwrap_err();
+    assert!(matches!(error.last(), Error::NotFound("blob")), "{error}");
 }

@@ -2,11 +2,11 @@ use std::time::{Duration, Instant};
 
 use super::fixtures::{Blobs, contents, layer, store};
 use super::mock::Mock;
-use crate::{Digest, Image, ImageConfig, InUse, Keyring, LocalFile, Store};
+use crate::{Client, Digest, Image, ImageConfig, InUse, LocalFile, Store};
 
 async fn pull(store: &Store, layers: &[&str]) -> Image {
     let mock = Mock::serving(Blobs::image(layers)).await;
-    store.pull(&mock.image(), &Keyring::default()).await.unwrap()
+    super::pulling::pull_with(store, Client::default(), mock.image()).await.unwrap()
 }
 
 /// Nothing is in use, long after anything was handed out.

@@ -28,7 +28,7 @@ impl Scene {
 
     fn unpack(&self, archive: &[u8]) -> Result<(), LayerError> {
         let before = self.surroundings();
-        let outcome = unpack(archive, &self.root, 1 << 20);
+        let outcome = unpack(archive, &self.root, 1 << 20, None);
         assert_eq!(self.surroundings(), before, "something outside changed");
         outcome
     }

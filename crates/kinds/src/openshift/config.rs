@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{node_selector, providers};
+use super::{node_selector, providers, registries};
 use crate::check::{At, names};
 use crate::json::Json;
 use crate::table::{Column, since};
@@ -15,6 +15,7 @@ pub const VERSION_NAME: &str = "version";
 /// Holds the Secrets, ConfigMaps and Templates that they name.
 pub const NAMESPACE: &str = "openshift-config";
 
+pub const IMAGES: &str = "images.config.openshift.io";
 pub const INGRESSES: &str = "ingresses.config.openshift.io";
 pub const NETWORKS: &str = "networks.config.openshift.io";
 pub const OAUTHS: &str = "oauths.config.openshift.io";
@@ -30,6 +31,7 @@ pub(super) fn kinds() -> Vec<Kind> {
     vec![
         kind("ClusterVersion", "clusterversions", ClusterVersion),
         kind("DNS", "dnses", Settings { fixed: &["spec.baseDomain"], ..settings(&["baseDomain"], |_| {}) }),
+        kind("Image", "images", settings(&registries::HONOURED, registries::validate_settings)),
         kind("Infrastructure", "infrastructures", Settings { fixed: &["spec"], ..settings(&["platformSpec"], |_| {}) }),
         kind("Ingress", "ingresses", settings(&["domain", "appsDomain"], ingress)),
         kind("Network", "networks", Settings { fixed: ranges, ..settings(of_network, network) }),
@@ -39,7 +41,7 @@ pub(super) fn kinds() -> Vec<Kind> {
     ]
 }
 
-fn kind(name: &str, plural: &str, rules: impl Rules + 'static) -> Kind {
+pub(super) fn kind(name: &str, plural: &str, rules: impl Rules + 'static) -> Kind {
     let traits = Traits { cluster_scoped: true, generations: true, update_needs_version: true, ..Traits::default() };
     let type_name = format!("openshift/config/v1.{name}");
     Kind::new(GROUP, &type_name, plural, rules).traits(traits).subresources(&[Subresource::Status])

@@ -4,10 +4,12 @@ pub mod authorization;
 pub mod build;
 pub mod config;
 pub mod deployment_config;
+pub mod image;
 pub mod node_selector;
 pub mod oauth;
 pub mod project;
 pub mod providers;
+pub mod registries;
 pub mod route;
 pub mod router;
 pub mod scope;
@@ -27,6 +29,7 @@ pub(crate) fn kinds() -> Vec<Kind> {
         deployment_config::kinds(),
         authorization::kinds(),
         build::kinds(),
+        image::kinds(),
         oauth::kinds(),
         project::kinds(),
         route::kinds(),
@@ -34,6 +37,7 @@ pub(crate) fn kinds() -> Vec<Kind> {
         template::kinds(),
         user::kinds(),
         config::kinds(),
+        registries::kinds(),
     ];
     groups.into_iter().flatten().collect()
 }

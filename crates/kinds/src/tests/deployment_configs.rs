@@ -98,7 +98,8 @@ fn an_update_may_only_count_the_version_up() {
 #[test]
 fn instantiating() {
     let version = |edit: Value, force: bool| {
-        instantiate(&at_version(&edit, 1), &json!({"force": force})).map(|it| it["status"]["latestVersion"].clone())
+        instantiate(&at_version(&edit, 1), &json!({"force": force}), |_, _| None)
+            .map(|it| it["status"]["latestVersion"].clone())
     };
     assert_eq!([version(json!({}), true), version(json!({}), false)], [Ok(json!(2)), Ok(json!(1))]);
     assert_eq!(version(spec(json!({"paused": true})), true), Err(Refusal::Paused));

@@ -1,59 +1,109 @@
-//! Gets a container's image, as its pull policy says.
+//! Gets a container's image, as its pull policy and the cluster's registry policy say.
 
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use evenkeel_cluster::Key;
-use evenkeel_images::{Image, Keyring, Reference};
-use k8s_openapi::api::core::v1::Secret;
+use evenkeel_images::{Client, Image, Keyring, Policy, Progress, Reference};
+use evenkeel_kinds::openshift::image::registry;
+use k8s_openapi::api::core::v1::{Secret, ServiceAccountTokenProjection};
 
-use super::Member;
+use super::{Labels, Member};
 use crate::fault::Fault;
 use crate::pod::{PodExt, Scope};
+use crate::volumes::tokens;
+
+const REPORT_EVERY: Duration = Duration::from_secs(10);
+/// As long as a pull may take.
+const TOKEN_SECONDS: i64 = 2 * 3600;
 
 pub(super) async fn ensure(Member { scope, spec, .. }: &Member) -> Result<Image, Fault> {
     let (image, store) = (spec.image.clone().unwrap_or_default(), &scope.context.images);
-    let reference: Reference = image.parse().map_err(|cause| Fault::ImageName { image: image.clone(), cause })?;
-    let policy = spec.image_pull_policy.as_deref();
-    if policy != Some("Always")
-        && let Some(found) = store.find(&reference)?
-    {
-        scope.normal("Pulled", format!("Container image {image:?} already present on machine"));
-        return Ok(found);
+    let (policy, pull_policy) = (scope.context.registries.policy().await, spec.image_pull_policy.as_deref());
+    let names = policy.names(&image).map_err(|cause| Fault::ImageName { image: image.clone(), cause })?;
+    let (failed, mut refusal) = (|cause| Fault::Pull { image: image.clone(), cause: Arc::new(cause) }, None);
+    for name in names.iter().filter(|_| pull_policy != Some("Always")) {
+        let Some(found) = store.find(name)? else { continue };
+        match Box::pin(permit(scope, &policy, &found)).await {
+            Ok(()) => {
+                scope.normal("Pulled", format!("Container image {image:?} already present on machine"));
+                return Ok(found);
+            }
+            Err(cause) => refusal = Some(cause),
+        }
     }
-    if policy == Some("Never") {
-        return Err(Fault::NeverPull(image));
+    if pull_policy == Some("Never") {
+        return Err(refusal.map_or_else(|| Fault::NeverPull(image.clone()), failed));
     }
-    let (keyring, began) = (keyring(scope).await, Instant::now());
+    let (client, progress, began) = (client(scope, policy, &names).await, Progress::default(), Instant::now());
     scope.normal("Pulling", format!("Pulling image {image:?}"));
-    let pulled = Box::pin(store.pull(&reference, &keyring)).await;
-    let pulled = pulled.map_err(|cause| Fault::Pull { image: image.clone(), cause: Arc::new(cause) })?;
+    let pulled = tokio::select! {
+        pulled = Box::pin(store.pull(&client, &names, &progress)) => pulled.map_err(failed)?.image,
+        never = report(scope, &image, &progress) => match never {},
+    };
     let (seconds, size) = (began.elapsed().as_secs_f64(), pulled.size);
     scope.normal("Pulled", format!("Successfully pulled image {image:?} in {seconds:.3}s. Image size: {size} bytes."));
     Ok(pulled)
+}
+
+pub(super) fn id(image: &Image) -> String {
+    image.reference.pinned(&image.digest).to_string()
+}
+
+/// Whether the pod may use an image that is here. One that it has run stays its own, so it restarts whatever happens.
+async fn permit(scope: &Scope, policy: &Arc<Policy>, found: &Image) -> Result<(), evenkeel_images::Error> {
+    let has_run = || scope.context.containers_of(scope.pod.uid()).iter().any(|it| Labels::of(it).image_id == id(found));
+    if (!found.is_private && policy.check(&found.reference).is_ok()) || has_run() {
+        return Ok(());
+    }
+    let names = std::slice::from_ref(&found.reference);
+    let client = client(scope, policy.clone(), names).await;
+    client.first(names, |source| async move { source.listing(&found.digest).await.map(drop) }).await
+}
+
+/// Less and less often, so that a long pull doesn't crowd out the pod's other events.
+async fn report(scope: &Scope, image: &str, progress: &Progress) -> Infallible {
+    let mut pause = REPORT_EVERY;
+    loop {
+        tokio::time::sleep(pause).await;
+        let (done, total) = progress.read();
+        scope.normal(
+            "Pulling",
+            format!("Still pulling image {image:?}: {} of {} MiB", done >> 20, total.div_ceil(1 << 20)),
+        );
+        pause = pause.saturating_mul(2);
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 enum SecretError {
     #[error("it does not exist")]
     Missing,
-    #[error("it has neither .dockerconfigjson nor .dockercfg")]
-    Empty,
     #[error(transparent)]
     Api(#[from] evenkeel_cluster::Error),
     #[error(transparent)]
     Malformed(#[from] evenkeel_images::KeyringError),
 }
 
-/// A secret that can't be used is only a warning: the pull may succeed without it.
-async fn keyring(scope: &Scope) -> Keyring {
-    let mut keyring = Keyring::default();
-    for name in scope.pod.spec().image_pull_secrets.iter().flatten().map(|secret| &secret.name) {
+/// A credential that can't be had is only a warning: the pull may succeed without it.
+async fn client(scope: &Scope, policy: Arc<Policy>, names: &[Reference]) -> Client {
+    let (pod, mut keyring) = (&*scope.pod, Keyring::default());
+    let warn = |what: String| scope.warning("FailedToRetrieveImagePullSecret", format!("Pulling without {what}"));
+    for name in pod.spec().image_pull_secrets.iter().flatten().map(|secret| &secret.name) {
         if let Err(error) = add_secret(scope, name, &mut keyring).await {
-            scope.warning("FailedToRetrieveImagePullSecret", format!("Pulling without the secret {name:?}: {error}"));
+            warn(format!("the secret {name:?}: {error}"));
         }
     }
-    keyring
+    let account = pod.spec().service_account_name.as_deref();
+    if let Some(account) = account.filter(|_| names.iter().any(|name| policy.leads_home(name))) {
+        let wanted = ServiceAccountTokenProjection { expiration_seconds: Some(TOKEN_SECONDS), ..Default::default() };
+        match tokens::request(&scope.context.cluster, pod, account, &wanted).await {
+            Ok((token, _)) => keyring.add_account(registry::NAME, account, token),
+            Err(error) => warn(format!("a token of the service account {account:?}: {error}")),
+        }
+    }
+    Client { policy, keyring, pauses: scope.context.registries.pauses.clone(), ..Client::default() }
 }
 
 async fn add_secret(scope: &Scope, name: &str, keyring: &mut Keyring) -> Result<(), SecretError> {
@@ -62,9 +112,5 @@ async fn add_secret(scope: &Scope, name: &str, keyring: &mut Keyring) -> Result<
     }
     let reply = scope.context.cluster.api::<Secret>().get(&Key::new(scope.pod.namespace(), name)).await?;
     let data = reply.ok_or(SecretError::Missing)?.decode::<Secret>()?.data.unwrap_or_default();
-    match (data.get(".dockerconfigjson"), data.get(".dockercfg")) {
-        (Some(json), _) => Ok(keyring.add_config_json(&json.0)?),
-        (None, Some(json)) => Ok(keyring.add_dockercfg(&json.0)?),
-        (None, None) => Err(SecretError::Empty),
-    }
+    Ok(keyring.add_secret(name, |key| Some(data.get(key)?.0.clone()))?)
 }

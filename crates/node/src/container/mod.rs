@@ -1,5 +1,6 @@
 //! The tasks that act on one container of a pod: start, adopt, watch, resize and stop.
 
+pub(crate) mod builder;
 mod dial;
 mod env;
 mod grpc;
@@ -27,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 use self::handler::Target;
 pub(crate) use self::spec::is_read_only_below;
 pub(crate) use self::stop::{Stop, stop, stop_all};
-use crate::fault::Fault;
+use crate::fault::{Fault, lines};
 use crate::layout::write_file;
 use crate::pod::downward::Downward;
 use crate::pod::state::{Event, Role, Run, StopReason};
@@ -121,7 +122,9 @@ pub(crate) async fn start(
     let Member { scope, spec, .. } = member;
     let announce = |fault: Fault| {
         match &fault {
-            Fault::Pull { image, cause } => scope.warning("Failed", format!("Failed to pull image {image:?}: {cause}")),
+            Fault::Pull { image, cause } => {
+                scope.warning("Failed", format!("Failed to pull image {image:?}:{}", lines(cause)))
+            }
             Fault::ImageName { .. } => scope.warning("InspectFailed", fault.to_string()),
             Fault::NeverPull(_) => scope.warning("ErrImageNeverPull", fault.to_string()),
             _ => {}
@@ -151,7 +154,8 @@ pub(crate) async fn start(
 async fn prepare(member: &Member, mut labels: Labels, address: Ipv4Addr) -> Result<(Spec, Record), Fault> {
     let Member { scope, spec, .. } = member;
     let (context, pod, folders) = (&scope.context, &*scope.pod, scope.folders());
-    let image = image::ensure(member).await?;
+    let builds = builder::is_wanted(member);
+    let image = if builds { builder::image(scope).await? } else { image::ensure(member).await? };
     crate::volumes::host::check(scope, spec).await?;
     let env = match recall::env(scope, &spec.name) {
         Some(last) if !context.has_reached_api() => last,
@@ -177,7 +181,10 @@ async fn prepare(member: &Member, mut labels: Labels, address: Ipv4Addr) -> Resu
     let mut runtime_spec = Spec { layers: image.layers.clone(), ..inputs.build()? };
     runtime_spec.security.seccomp_profile = security::seccomp_profile(pod, spec, &context.layout.seccomp_profiles())?;
     runtime_spec.processes = processes(member)?;
-    labels.image_id = image.reference.pinned(&image.digest).to_string();
+    if builds {
+        builder::empower(scope, &mut runtime_spec).await?;
+    }
+    labels.image_id = image::id(&image);
     let mut record = Record {
         stop_signal: signal_number(&image.config.stop_signal),
         grace_seconds: pod.grace_seconds(),
@@ -246,6 +253,7 @@ async fn insist<T, F: Future<Output = Result<T, evenkeel_runtime::Error>>>(
 
 async fn observe(member: &Member, container: &Container) -> Run {
     let mut run = Run::new(container.id(), Labels::of(container), &member.spec);
+    run.ready &= probe::awaited_ports(&member.scope.pod, &member.spec).is_empty();
     match insist(container, || container.state()).await {
         State::Running { started_at } => run.started_at = Some(started_at),
         State::Exited(exit) => {

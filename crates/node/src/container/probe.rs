@@ -2,17 +2,22 @@
 
 use std::time::Duration;
 
+use evenkeel_cluster::selector;
+use futures::future::join_all;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, Probe};
+use k8s_openapi::api::core::v1::{Container, Pod, Probe, TCPSocketAction};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::handler::Target;
 use crate::pod::Scope;
 use crate::pod::state::{Event, Run};
 
 const FIRST_EXTRA_TRY: Duration = Duration::from_millis(10);
+const PORT_PAUSE: Duration = Duration::from_millis(50);
+const PORT_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub(crate) enum ProbeKind {
@@ -31,13 +36,25 @@ impl ProbeKind {
     }
 }
 
+/// The ports of which one must open before the container counts as ready.
+///
+/// `oc new-app` can't give a container a probe, and without one each rollout would fail requests while it starts.
+pub(super) fn awaited_ports(pod: &Pod, spec: &Container) -> Vec<i32> {
+    let applies = selector::annotation(&pod.metadata, "openshift.io/generated-by") == Some("OpenShiftNewApp")
+        && spec.readiness_probe.is_none()
+        && spec.startup_probe.is_none();
+    let ports = spec.ports.iter().flatten().filter(|it| applies && it.protocol.as_deref().is_none_or(|it| it == "TCP"));
+    ports.map(|port| port.container_port).collect()
+}
+
 /// Probes a container for as long as a verdict could matter.
 pub(super) async fn run(scope: &Scope, target: &Target<'_>, run: &Run, events: &mpsc::Sender<Event>) {
     let prober = Prober { scope, target, run, events };
     if run.condemned.is_none() && (run.started || prober.repeat(ProbeKind::Startup, None).await) {
         tokio::join!(
             prober.repeat(ProbeKind::Liveness, Some(true)),
-            prober.repeat(ProbeKind::Readiness, Some(run.ready))
+            prober.repeat(ProbeKind::Readiness, Some(run.ready)),
+            prober.await_port()
         );
     }
 }
@@ -50,6 +67,31 @@ struct Prober<'a> {
 }
 
 impl Prober<'_> {
+    async fn await_port(&self) {
+        let connecting = |port| {
+            let action = TCPSocketAction { port: IntOrString::Int(port), host: None };
+            Probe { tcp_socket: Some(action), ..Probe::default() }
+        };
+        let probes = Vec::from_iter(awaited_ports(&self.scope.pod, self.target.spec).into_iter().map(connecting));
+        if probes.is_empty() || self.run.ready {
+            return;
+        }
+        let opening = async {
+            while join_all(probes.iter().map(|probe| self.target.probe(probe))).await.iter().all(Result::is_err) {
+                sleep(PORT_PAUSE).await;
+            }
+        };
+        if timeout(PORT_PATIENCE, opening).await.is_err() {
+            let name = &self.target.spec.name;
+            self.scope
+                .normal("NoPortOpen", format!("Container {name} has opened none of its ports, and counts as ready"));
+        }
+        let _ = self
+            .events
+            .send(Event::Probed { id: self.run.id.clone(), kind: ProbeKind::Readiness, passing: true })
+            .await;
+    }
+
     /// Reports each change of verdict. Returns a start-up or liveness probe's final one.
     async fn repeat(&self, kind: ProbeKind, verdict: Option<bool>) -> bool {
         let Some(probe) = kind.of(self.target.spec) else { return true };

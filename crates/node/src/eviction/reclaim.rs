@@ -6,6 +6,7 @@ use evenkeel_images::InUse;
 
 use super::{EARLY, ON_DISK, announce, shortage};
 use crate::Error;
+use crate::container::builder;
 use crate::context::{Context, Shared};
 use crate::pod::PodExt;
 
@@ -15,7 +16,7 @@ const LARGE_LOG_BYTES: i64 = 1 << 20;
 pub(super) async fn run(context: &Shared) -> Result<(), Error> {
     let own = context.clone();
     let reclaim = move || {
-        let removed = remove_images(&own);
+        let removed = builder::clear_cache(&own.layout).and_then(|()| remove_images(&own));
         remove_logs(&own);
         removed
     };
@@ -30,8 +31,9 @@ pub(super) async fn run(context: &Shared) -> Result<(), Error> {
 /// Returns their names.
 fn remove_images(context: &Context) -> Result<Vec<String>, Error> {
     let mut in_use = InUse { as_of: Instant::now(), names: Vec::new(), layers: Vec::new() };
+    let policy = context.registries.known_policy();
     for pod in context.tenants.live() {
-        in_use.names.extend(pod.members().filter_map(|spec| spec.image.as_ref()?.parse().ok()));
+        in_use.names.extend(pod.members().filter_map(|spec| policy.names(spec.image.as_ref()?).ok()).flatten());
     }
     for container in context.containers().iter().filter(|container| !container.has_ended()) {
         in_use.layers.extend(container.layers()?);

@@ -10,7 +10,7 @@ const GLANCE_MILLIS: i64 = 10_000;
 
 /// Comes when either clock says so: the timers' clock stands still in a suspension, and the wall clock can be set back.
 #[derive(Clone, Copy)]
-pub(super) struct Deadline {
+pub(crate) struct Deadline {
     steady: Instant,
     wall: Timestamp,
 }

@@ -7,7 +7,7 @@ pub(crate) mod local;
 mod ownership;
 mod project;
 pub(crate) mod reclaim;
-mod tokens;
+pub(crate) mod tokens;
 
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};

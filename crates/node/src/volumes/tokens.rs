@@ -46,7 +46,7 @@ impl Tokens {
     }
 }
 
-async fn request(
+pub(crate) async fn request(
     cluster: &Cluster,
     pod: &Pod,
     account: &str,

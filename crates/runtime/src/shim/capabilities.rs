@@ -24,6 +24,11 @@ pub(super) fn granted(security: &Security, may_grant: impl Fn(usize) -> bool) ->
     Ok(all.filter(|(number, name)| wanted(name) && may_grant(*number)).map(|(_, name)| name).collect())
 }
 
+/// The kernel's numbers of all but `kept`, those that are newer than this program too.
+pub(super) fn numbers_besides(kept: &[&str]) -> impl Iterator<Item = usize> {
+    (0..64).filter(|number| ALL.split(' ').nth(*number).is_none_or(|name| !kept.contains(&name)))
+}
+
 fn names(written: &[String]) -> Result<Vec<&'static str>> {
     let known = |text: &String| {
         let name = text.to_ascii_uppercase();

@@ -15,6 +15,7 @@ mod devices;
 mod enter;
 mod executor;
 mod launch;
+pub(crate) mod nest;
 mod oci;
 mod processes;
 mod profile;

@@ -81,27 +81,30 @@ fn make_place(path: &Path, is_folder: bool) -> std::io::Result<()> {
 
 fn mount_layers(folder: &Folder, layers: &[PathBuf], with_devices: bool) -> Result<PathBuf> {
     std::env::set_current_dir(&folder.0).at("enter", &folder.0)?;
-    for name in ["root", CHANGES, "work", "l", "l/empty"] {
-        fs::create_dir(name).at("create", folder.join(name))?;
-    }
+    fs::create_dir(CHANGES).at("create", folder.join(CHANGES))?;
+    mount_overlay(layers, "", if with_devices { MsFlags::empty() } else { MsFlags::MS_NODEV })
+        .at("mount an overlay (which can't itself lie on an overlay or on NFS) in", &folder.0)?;
+    Ok(folder.join("root"))
+}
+
+/// Mounts [`CHANGES`] over `layers` at `root`, all in the working directory.
+pub(super) fn mount_overlay(layers: &[PathBuf], more_options: &str, flags: MsFlags) -> std::io::Result<()> {
+    ["root", "work", "l", "l/empty"].into_iter().try_for_each(fs::create_dir)?;
     // Mount options must fit a page and can't hold every character, so the layers go by short links.
     let mut lower = String::new();
     for (index, layer) in layers.iter().enumerate().rev() {
         // The kernel refuses a layer that appears twice, and the upper copy hides the lower anyway.
         if !layers[index + 1..].contains(layer) {
-            symlink(layer, format!("l/{index}")).at("link to", layer)?;
+            symlink(layer, format!("l/{index}"))?;
             lower += &format!("l/{index}:");
         }
     }
     // `volatile`: the changes never outlive the container, and without it every exit flushes the whole disk.
-    let options = format!("lowerdir={lower}l/empty,upperdir={CHANGES},workdir=work,index=off,volatile");
-    let flags = if with_devices { MsFlags::empty() } else { MsFlags::MS_NODEV };
-    mount(Some("overlay"), "root", Some("overlay"), flags, Some(&*options))
-        .at("mount an overlay (which can't itself lie on an overlay or on NFS) in", &folder.0)?;
-    Ok(folder.join("root"))
+    let options = format!("lowerdir={lower}l/empty,upperdir={CHANGES},workdir=work,index=off,volatile{more_options}");
+    Ok(mount(Some("overlay"), "root", Some("overlay"), flags, Some(&*options))?)
 }
 
-fn propagate(path: &Path, how: MsFlags) -> Result<()> {
+pub(super) fn propagate(path: &Path, how: MsFlags) -> Result<()> {
     mount(None::<&str>, path, None::<&str>, MsFlags::MS_REC | how, None::<&str>).at("set the propagation of", path)
 }
 

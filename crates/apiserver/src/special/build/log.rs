@@ -10,7 +10,7 @@ use http_body_util::BodyExt;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{about, describe};
+use super::describe;
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::http::{Response, relay, respond};
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) async fn read(call: &Call) -> Result<Response, Failure> {
     let mut call = call.clone();
     if call.query.flag("previous") {
-        call = about(&call, BUILDS, &previous(&call.object().await?)?)?;
+        call = call.about(BUILDS, &previous(&call.object().await?)?)?;
         call.query = call.query.without("previous");
     }
     let build = call.object().await?;

@@ -9,7 +9,6 @@ use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::build::requests::{self, Refusal};
 use evenkeel_kinds::openshift::build::{BUILDS, CONFIGS, NUMBER};
 use http::StatusCode;
-use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http_body_util::Full;
 use serde_json::Value;
@@ -29,16 +28,16 @@ pub(crate) async fn answer(call: &Call, part: Subresource, parts: Parts, body: B
         Subresource::Duplicate => clone(call, &super::read_request(call, body).await?.0).await?,
         _ => instantiate(call, &super::read_request(call, body).await?.0).await?,
     };
-    View::negotiate(call, about(call, BUILDS, "")?.resource)?.respond_with_object(StatusCode::CREATED, build)
+    View::negotiate(call, call.about(BUILDS, "")?.resource)?.respond_with_object(StatusCode::CREATED, build)
 }
 
 async fn instantiate(call: &Call, request: &Value) -> Result<Value, Failure> {
-    start(&about(call, CONFIGS, &call.name)?, |config| requests::instantiate(config, request)).await
+    start(&call.about(CONFIGS, &call.name)?, |config| requests::instantiate(config, request)).await
 }
 
 async fn clone(call: &Call, request: &Value) -> Result<Value, Failure> {
     let earlier = call.object().await?;
-    let config = about(call, CONFIGS, earlier["status"]["config"]["name"].text())?;
+    let config = call.about(CONFIGS, earlier["status"]["config"]["name"].text())?;
     match config.find() {
         Some(_) => start(&config, |config| requests::clone(&earlier, Some(config), request)).await,
         None => create(call, &requests::clone(&earlier, None, request).map_err(|why| refuse(call, &why))?).await,
@@ -68,7 +67,7 @@ async fn start(call: &Call, next: impl Fn(&Value) -> Result<Value, Refusal>) -> 
 }
 
 async fn create(call: &Call, build: &Value) -> Result<Value, Failure> {
-    write::create_one(&about(call, BUILDS, "")?, boxed(Full::from(build.to_string()))).await?.into_object()
+    write::create_one(&call.about(BUILDS, "")?, boxed(Full::from(build.to_string()))).await?.into_object()
 }
 
 fn refuse(call: &Call, why: &Refusal) -> Failure {
@@ -76,14 +75,6 @@ fn refuse(call: &Call, why: &Refusal) -> Failure {
         Refusal::Overtaken(_) => Failure::Conflict(call.subject(&call.name), why.to_string()),
         _ => Failure::BadRequest(format!("cannot start a build from {:?}: {why}", call.name)),
     }
-}
-
-/// The same user's call about another object of the namespace, with a body in JSON.
-fn about(call: &Call, collection: &str, name: &str) -> Result<Call, Failure> {
-    let resource = call.server.catalog.collection(collection).ok_or(Failure::NoSuchPath)?;
-    let mut other = Call { resource, subresource: None, name: name.into(), ..call.clone() };
-    other.headers.remove(CONTENT_TYPE);
-    Ok(other)
 }
 
 /// Such as `New (InvalidImageReference): …`.

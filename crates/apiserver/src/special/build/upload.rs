@@ -8,7 +8,7 @@ use http_body_util::Limited;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{about, describe};
+use super::describe;
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::http::{Body, Query, boxed};
@@ -29,7 +29,7 @@ pub(super) async fn instantiate(call: &Call, body: Body) -> Result<Value, Failur
     if options.dry_run {
         return Ok(build);
     }
-    let call = about(call, BUILDS, build["metadata"]["name"].text())?;
+    let call = call.about(BUILDS, build["metadata"]["name"].text())?;
     let Err(failure) = deliver(&call, body).await else { return call.object().await };
     // It would otherwise wait for its source, and hold up the builds behind it.
     let cancel = |build: &Value| {

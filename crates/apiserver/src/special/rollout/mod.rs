@@ -5,6 +5,7 @@ mod story;
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::deployment_config::requests::{self, Refusal};
+use evenkeel_kinds::openshift::image::{STREAMS, stream};
 use http::StatusCode;
 use serde_json::Value;
 
@@ -18,7 +19,12 @@ const CONTROLLERS: &str = "replicationcontrollers";
 
 pub(crate) async fn instantiate(call: &Call, body: Body) -> Result<Response, Failure> {
     let (view, (request, options)) = (View::negotiate(call, call.resource.clone())?, read(call, body).await?);
-    let change = |old: &Value| requests::instantiate(old, &request).map_err(|why| refuse(call, "roll out", &why));
+    let image_of = |namespace: &str, name: &str| {
+        let (name, tag) = name.split_once(':')?;
+        stream::resolve(&call.server.object(STREAMS, namespace, name).ok()??, tag)
+    };
+    let change =
+        |old: &Value| requests::instantiate(old, &request, image_of).map_err(|why| refuse(call, "roll out", &why));
     view.respond_with_object(StatusCode::CREATED, write::revise(call, &options, change).await?.into_object()?)
 }
 

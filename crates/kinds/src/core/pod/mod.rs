@@ -42,7 +42,7 @@ pub(super) const SELECTABLE: &[&str] = &[
     "status.nominatedNodeName",
 ];
 
-pub(crate) const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
+pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 
 pub(super) struct Pod;
 

@@ -110,6 +110,14 @@ pub fn unsupported(spec: &Value) -> Option<String> {
     }
 }
 
+/// The host of a repository, given as a URL or as `USER@HOST:PATH`.
+pub fn git_host(uri: &str) -> &str {
+    let authority =
+        uri.split_once("://").map_or(uri, |(_, rest)| rest).split(['/', '?', '#']).next().unwrap_or_default();
+    let place = authority.rsplit('@').next().unwrap_or_default();
+    place.find(']').map_or_else(|| place.split(':').next().unwrap_or_default(), |end| &place[..=end])
+}
+
 /// The start of a name, as far as it fits a label's value.
 pub fn as_label(name: &str) -> &str {
     name[..name.floor_char_boundary(63)].trim_end_matches(['-', '.'])

@@ -1,4 +1,4 @@
-//! What the build controller and a node agree on: the pod that runs a Build.
+//! What the build controller, a node and the builder agree on: the pod that runs a Build.
 
 use serde_json::{Value, json};
 
@@ -12,11 +12,39 @@ pub const CONTAINER: &str = "build";
 pub const BUILD: &str = "BUILD";
 
 pub const SOURCE_SECRET: &str = "/var/run/secrets/openshift.io/source";
-pub const PUSH_SECRET: &str = "/var/run/secrets/openshift.io/push";
-pub const PULL_SECRET: &str = "/var/run/secrets/openshift.io/pull";
+/// Each Secret for a registry is in a folder of its name below this.
+pub const REGISTRY_SECRETS: &str = "/var/run/secrets/openshift.io/registries";
+/// An `emptyDir`, so that what a build writes counts against its pod.
+pub const SCRATCH: &str = "/var/scratch";
 /// Each of `source.secrets`, and each of `source.configMaps`, is in a folder of its name below these.
 pub const SECRETS: &str = "/var/run/secrets/openshift.io/build";
 pub const CONFIG_MAPS: &str = "/var/run/configs/openshift.io/build";
+
+/// The command of this program that the node runs in the container, and what else it shows there.
+pub const COMMAND: &str = "build-pod";
+/// The pod's network namespace, and a folder with its `hosts` and `resolv.conf`.
+pub const NETWORK: &str = "/run/pod/network";
+pub const NETWORK_FILES: &str = "/run/pod";
+/// The registry policy as the build began.
+pub const POLICY: &str = "/run/pod/registry-policy.json";
+/// Shared by the node's builds, each of which holds a shared lock on it.
+pub const CACHE: &str = "/var/cache/builds";
+/// Of the machine, read-only: what this program and `ssh` need to run, and whom they trust.
+pub const SYSTEM: [&str; 10] = [
+    "/bin",
+    "/lib",
+    "/lib64",
+    "/nix",
+    "/usr",
+    "/etc/ca-certificates",
+    "/etc/ld.so.cache",
+    "/etc/nsswitch.conf",
+    "/etc/pki",
+    "/etc/ssl",
+];
+/// Passed on from the node.
+pub const PROXY_VARIABLES: [&str; 6] =
+    ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
 
 pub fn name(build: &str) -> String {
     format!("{build}-build")

@@ -34,10 +34,53 @@ pub(super) fn kinds() -> Vec<Kind> {
 pub fn awaited_image(triggers: &[Value]) -> Option<String> {
     let trigger = image_triggers(triggers).find(|it| it["lastTriggeredImage"].is_blank())?;
     let (namespace, name) = (trigger["from"]["namespace"].text(), trigger["from"]["name"].text());
-    Some(format!(
-        "an ImageChange trigger waits for the image stream tag {namespace}/{name}, and Evenkeel has no image streams \
-         yet: remove the trigger with `oc set triggers`, and name an image with `oc set image`"
-    ))
+    let when = if trigger["automatic"] == true { "" } else { ", and then for `oc rollout latest`" };
+    Some(format!("an ImageChange trigger waits for the image stream tag {namespace}/{name} to have an image{when}"))
+}
+
+/// The namespaces and names of the image stream tags that its triggers follow.
+pub fn followed(triggers: &[Value]) -> impl Iterator<Item = (&str, &str)> {
+    image_triggers(triggers).map(|it| (it["from"]["namespace"].text(), it["from"]["name"].text()))
+}
+
+/// Gives the containers of each trigger that `applies` the image of its tag. Returns a cause for each that has moved.
+pub fn follow_images(
+    config: &mut Value,
+    applies: impl Fn(&Value) -> bool,
+    image_of: impl Fn(&str, &str) -> Option<String>,
+) -> Vec<Value> {
+    let (spec, mut moved) = (&mut config["spec"], Vec::new());
+    for trigger in image_triggers_mut(spec).filter(|trigger| applies(trigger)) {
+        let image = image_of(trigger["from"]["namespace"].text(), trigger["from"]["name"].text());
+        if let Some(image) = image.filter(|image| trigger["lastTriggeredImage"] != **image) {
+            trigger.set("lastTriggeredImage", image);
+            moved.push(trigger.clone());
+        }
+    }
+    moved.iter().for_each(|trigger| give_image(spec, trigger, |_| true));
+    let from = |trigger: &Value| json!({"kind": "DockerImage", "name": trigger["lastTriggeredImage"]});
+    moved.iter().map(|it| json!({"type": IMAGE_CHANGE, "imageTrigger": {"from": from(it)}})).collect()
+}
+
+fn give_image(spec: &mut Value, trigger: &Value, replaces: impl Fn(&str) -> bool) {
+    for list in ["/template/spec/initContainers", "/template/spec/containers"] {
+        for container in spec.pointer_mut(list).into_iter().flat_map(Json::items_mut) {
+            if trigger["containerNames"].items().contains(&container["name"]) && replaces(container["image"].text()) {
+                container.set("image", trigger["lastTriggeredImage"].clone());
+            }
+        }
+    }
+}
+
+/// A manifest that is applied again has no images, and must not undo what the triggers have found.
+fn keep_found_images(spec: &mut Value, old: &Value) {
+    let mut kept = Vec::new();
+    for trigger in image_triggers_mut(spec) {
+        let same = image_triggers(old["triggers"].items()).find(|it| it["from"] == trigger["from"]);
+        trigger.default_to("lastTriggeredImage", same.map(|it| it["lastTriggeredImage"].clone()));
+        kept.extend(Some(trigger.clone()).filter(|it| !it["lastTriggeredImage"].is_blank()));
+    }
+    kept.iter().for_each(|trigger| give_image(spec, trigger, |image| image.trim().is_empty()));
 }
 
 fn image_triggers(triggers: &[Value]) -> impl Iterator<Item = &Value> {
@@ -89,6 +132,7 @@ impl Rules for DeploymentConfig {
                 trigger.unset("lastTriggeredImage");
             }
         }
+        old.inspect(|old| keep_found_images(&mut config["spec"], &old["spec"]));
     }
 
     fn validate(&self, config: &At) {

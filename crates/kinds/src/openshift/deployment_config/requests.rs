@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{GROUP, awaited_image, cause, image_triggers_mut, latest_version, rollout};
+use super::{GROUP, awaited_image, cause, follow_images, image_triggers_mut, latest_version, rollout};
 use crate::check::At;
 use crate::json::Json;
 use crate::{Kind, Rules, Traits};
@@ -43,16 +43,22 @@ pub enum Refusal {
     Unrecorded(String),
 }
 
-/// Without `force` nothing changes, since the controller starts each rollout that a trigger asks for.
-pub fn instantiate(config: &Value, request: &Value) -> Result<Value, Refusal> {
+/// `image_of` looks a tag up. Without `force` or a new image nothing changes, since the controller starts each rollout that a trigger asks for.
+pub fn instantiate(
+    config: &Value,
+    request: &Value,
+    image_of: impl Fn(&str, &str) -> Option<String>,
+) -> Result<Value, Refusal> {
     if config["spec"]["paused"] == true {
         return Err(Refusal::Paused);
     }
+    let mut config = config.clone();
+    let follows = request["latest"] == true && !request["excludeTriggers"].texts().any(|it| it == "ImageChange");
+    let moved = follow_images(&mut config, |_| follows, image_of);
     if let Some(why) = awaited_image(config["spec"]["triggers"].items()) {
         return Err(Refusal::Unresolved(why));
     }
-    let mut config = config.clone();
-    if request["force"] == true {
+    if request["force"] == true || !moved.is_empty() {
         count_up(&mut config, "manual change");
     }
     Ok(config)

@@ -1,0 +1,108 @@
+//! The cluster's registry: the OCI distribution API over image streams.
+//!
+//! A repository is an ImageStream, and its tags are that stream's. The registry keeps only blobs. A repository may
+//! show a blob if it was sent there, or if an image in the stream's history has it.
+
+mod access;
+mod blobs;
+mod call;
+mod fault;
+mod lists;
+mod manifests;
+mod origin;
+mod prune;
+mod storage;
+mod target;
+mod uploads;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use evenkeel_cluster::{Api, Cluster, Kind};
+use evenkeel_images::Pauses;
+use evenkeel_kinds::openshift::image::{GROUP, registry};
+use evenkeel_pki::Credential;
+use futures::future::BoxFuture;
+use http_body_util::combinators::UnsyncBoxBody;
+use k8s_openapi::api::core::v1::Secret;
+use parking_lot::RwLock;
+use rustls::sign::CertifiedKey;
+
+use crate::storage::Storage;
+
+pub type Body = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
+type Response = http::Response<Body>;
+
+pub struct Config {
+    pub folder: PathBuf,
+    /// For how long what nothing refers to is kept.
+    pub keep: Duration,
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Registry(Arc<Shared>);
+
+struct Shared {
+    cluster: Cluster,
+    storage: Arc<Storage>,
+    pauses: Pauses,
+    certificate: RwLock<Option<Arc<CertifiedKey>>>,
+    pruning: prune::Schedule,
+}
+
+impl Registry {
+    /// Touches neither the disk nor the API.
+    pub fn new(cluster: Cluster, config: Config) -> Self {
+        let (storage, pruning) = (Arc::new(Storage::at(config.folder)), prune::Schedule::new(config.keep));
+        Self(Arc::new(Shared { cluster, storage, pruning, pauses: Pauses::default(), certificate: RwLock::default() }))
+    }
+
+    /// Whether this is one of the names in its certificate.
+    pub fn is_named(name: &str) -> bool {
+        name.strip_suffix(".cluster.local").unwrap_or(name) == registry::HOST
+    }
+
+    pub fn certificate(&self) -> Option<Arc<CertifiedKey>> {
+        self.0.certificate.read().clone()
+    }
+
+    /// Boxed, so that it is compiled here and not in the caller's crate.
+    pub fn answer(&self, request: http::Request<Body>) -> BoxFuture<'static, Response> {
+        Box::pin(call::answer(self.0.clone(), request))
+    }
+
+    /// Follows its certificate and prunes, until dropped.
+    pub async fn run(self) {
+        tokio::join!(self.0.follow_certificate(), prune::run(&self.0));
+    }
+}
+
+impl Shared {
+    async fn follow_certificate(&self) {
+        let fields = format!("metadata.namespace={},metadata.name={}", registry::NAMESPACE, registry::CERTIFICATE);
+        let mut changes = self.cluster.cache_where::<Secret>(&fields).await.subscribe();
+        loop {
+            // While a deleted one is being replaced, the last still serves.
+            let Some(secret) = changes.next().await.new else { continue };
+            let text = |key| Some(String::from_utf8_lossy(&secret.data.as_ref()?.get(key)?.0).into_owned());
+            let [certificate, key] = ["tls.crt", "tls.key"].map(|key| text(key).unwrap_or_default());
+            match evenkeel_pki::certified(&Credential { certificate, key }) {
+                Ok(certified) => *self.certificate.write() = Some(Arc::new(certified)),
+                Err(cause) => tracing::warn!("the registry's certificate can't be used: {cause}"),
+            }
+        }
+    }
+
+    /// For a kind of `image.openshift.io`.
+    fn api(&self, kind: &str) -> Api {
+        self.cluster.api_for(image_kind(kind))
+    }
+}
+
+fn image_kind(kind: &str) -> Kind {
+    let plural = format!("{}s", kind.to_lowercase());
+    Kind { api_version: format!("{GROUP}/v1"), kind: kind.into(), plural, namespaced: kind != "Image" }
+}

@@ -1,0 +1,131 @@
+//! Reading a manifest, and the push of one, which makes an Image and moves a tag.
+
+use std::collections::HashSet;
+
+use evenkeel_images::{Digest, Listing, PRIVATE};
+use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::image::{describe, registry, stream};
+use http::StatusCode;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, ETAG, LOCATION};
+use serde_json::json;
+
+use crate::access::Right;
+use crate::call::{Call, DIGEST, next_chunk, whole};
+use crate::fault::Fault;
+use crate::origin::{self, Origin};
+use crate::target::{Version, parse_digest};
+use crate::{Body, Response, blobs, uploads};
+
+pub(crate) const MAX_BYTES: u64 = 4 << 20;
+/// The blobs and manifests below one manifest or index.
+const MAX_PARTS: usize = 10_000;
+
+pub(crate) async fn get(call: &Call<'_>, version: &Version) -> Result<Response, Fault> {
+    let stream = call.stream().await?.ok_or(Fault::UnknownManifest)?;
+    let (digest, origin) = match version {
+        Version::Digest(digest) => (digest.clone(), origin::locate(call, digest).await?),
+        Version::Tag(tag) => {
+            let event = stream::latest(&stream, tag).filter(|it| !it["image"].is_blank());
+            let event = event.ok_or(Fault::UnknownManifest)?;
+            (parse_digest(event["image"].text())?, Origin::of(&stream, tag, event))
+        }
+    };
+    let digest = &digest;
+    let listing = match origin.ok_or(Fault::UnknownManifest)? {
+        Origin::Here => stored(call, digest).await?.ok_or(Fault::UnknownManifest)?,
+        Origin::Elsewhere(remote) => remote.ask(call, |source| async move { source.listing(digest).await }).await?,
+    };
+    let head = http::Response::builder().header(CONTENT_TYPE, listing.media_type).header(PRIVATE, "true");
+    let head = head.header(DIGEST, digest.to_string()).header(ETAG, format!("\"{digest}\""));
+    Ok(head.header(CONTENT_LENGTH, listing.bytes.len()).body(whole(listing.bytes))?)
+}
+
+pub(crate) async fn put(call: &Call<'_>, version: &Version, body: Body) -> Result<Response, Fault> {
+    call.shared.pruning.ask();
+    let expected = if let Version::Digest(digest) = version { Some(digest) } else { None };
+    let listing = Listing::parse(read(body).await?, expected).map_err(|error| match error {
+        evenkeel_images::Error::DigestMismatch { expected, actual } => Fault::WrongDigest { expected, actual },
+        other => Fault::Manifest(other.to_string()),
+    })?;
+    hold_parts(call, &listing).await?;
+    ensure_stream(call).await?;
+    let (key, digest) = (&call.repository.key, &listing.digest);
+    uploads::store(call, digest, whole(listing.bytes.clone())).await?;
+    let configuration = match listing.config.as_ref() {
+        Some(config) => document(call, &config.digest).await?.unwrap_or_default(),
+        None => Vec::new(),
+    };
+    let image =
+        describe(&format!("{}/{key}@{digest}", registry::NAME), &listing.media_type, &listing.bytes, &configuration);
+    match version {
+        Version::Tag(tag) => {
+            let mapping = json!({"metadata": {"name": key.name}, "tag": tag, "image": image});
+            call.shared.api("ImageStreamMapping").create(&key.namespace, &mapping).await?;
+        }
+        Version::Digest(_) => unless_present(call.shared.api("Image").create("", &image).await)?,
+    }
+    let head = http::Response::builder().status(StatusCode::CREATED).header(DIGEST, digest.to_string());
+    Ok(head.header(LOCATION, call.path(format_args!("manifests/{digest}"))).body(Body::default())?)
+}
+
+async fn read(mut body: Body) -> Result<Vec<u8>, Fault> {
+    let mut bytes = Vec::new();
+    while let Some(chunk) = next_chunk(&mut body).await? {
+        if (bytes.len() + chunk.len()) as u64 > MAX_BYTES {
+            return Err(Fault::TooLarge(MAX_BYTES));
+        }
+        bytes.extend(chunk);
+    }
+    Ok(bytes)
+}
+
+/// An image gives its repository the right to all that it names, so the repository must have all of that already. An
+/// index's manifests are looked into, since they may have come as plain blobs.
+async fn hold_parts(call: &Call<'_>, top: &Listing) -> Result<(), Fault> {
+    let (mut waiting, mut seen, mut count) = (Vec::new(), HashSet::new(), 0);
+    let mut next = Some(top.clone());
+    while let Some(listing) = next {
+        count += listing.blobs().count() + listing.manifests.len();
+        if count > MAX_PARTS {
+            return Err(Fault::Manifest(format!("it may have at most {MAX_PARTS} parts")));
+        }
+        for part in listing.blobs().chain(&listing.manifests) {
+            if blobs::hold(call, &part.digest).await? != Some(part.size) {
+                return Err(Fault::MissingPart(part.digest.clone()));
+            }
+        }
+        waiting.extend(listing.manifests.into_iter().map(|it| it.digest).filter(|it| seen.insert(it.clone())));
+        next = match waiting.pop() {
+            Some(digest) => Some(stored(call, &digest).await?.ok_or(Fault::MissingPart(digest))?),
+            None => None,
+        };
+    }
+    Ok(())
+}
+
+async fn ensure_stream(call: &Call<'_>) -> Result<(), Fault> {
+    if call.stream().await?.is_some() {
+        return Ok(());
+    }
+    let key = &call.repository.key;
+    call.caller.require(&call.shared.cluster, Right::CreateStream, key).await?;
+    unless_present(
+        call.shared.api("ImageStream").create(&key.namespace, &stream::empty(&key.namespace, &key.name)).await,
+    )
+}
+
+fn unless_present<T>(created: Result<T, evenkeel_cluster::Error>) -> Result<(), Fault> {
+    match created {
+        Err(error) if !error.is_conflict() => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+async fn stored(call: &Call<'_>, digest: &Digest) -> Result<Option<Listing>, Fault> {
+    Ok(document(call, digest).await?.and_then(|bytes| Listing::parse(bytes, Some(digest)).ok()))
+}
+
+async fn document(call: &Call<'_>, digest: &Digest) -> Result<Option<Vec<u8>>, Fault> {
+    let digest = digest.clone();
+    call.shared.storage.work(move |storage| Ok(storage.document(&digest, MAX_BYTES)?)).await
+}
