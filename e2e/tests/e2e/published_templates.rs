@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, holds, same, with_evenkeel};
 
-const NOT_YET_SERVED: [&str; 2] = ["BuildConfig", "ImageStream"];
 /// Its Deployment has a DeploymentConfig's form of selector, which leaves an empty one. Kubernetes refuses that too.
 const FAULTY: (&str, &str) = ("dancer-mysql-example.json", r#"The Deployment "database" is invalid: spec.selector"#);
 
@@ -58,7 +57,6 @@ fn each_gives_what_oc_gives_and_its_objects_are_accepted() -> Result<()> {
                 let template: Value = serde_json::from_slice(&fs::read(path)?)?;
                 let mut objects = process(cluster, &template, "")?;
                 same(&objects, &process(cluster, &template, "--local")?)?;
-                objects.retain(|it| !NOT_YET_SERVED.iter().any(|kind| it["kind"] == *kind));
                 let namespace = format!("sample-{index}");
                 objects.insert(0, json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
                 let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
