@@ -101,6 +101,7 @@ fn new_app_takes_a_repository_to_a_url_and_a_push_redeploys_it_without_a_failed_
         ensure!(tally.failed() == 0 && tally.answered > 50, "{tally:?}");
 
         cluster.await_field("-n store builds", ".items[*].status.phase", "Complete Complete")?;
+        same(ada.run("oc get events --field-selector=type=Warning,involvedObject.kind=ReplicaSet -o name")?, "")?;
         same(cluster.field("-n store build/shop-2", ".spec.revision.git.commit")?, commit)?;
         holds(&ada.run("oc status")?, &["deployment/shop deploys istag/shop:latest", "bc/shop source builds"])
     })

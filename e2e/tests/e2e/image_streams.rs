@@ -50,7 +50,8 @@ fn workloads_follow_a_tag_as_it_moves() -> Result<()> {
         cluster.run(&format!("oc run far --image={}", image_of(cluster, "far:latest")?))?;
         cluster.await_ready("far", "True")?;
         cluster.run("oc tag -d all:2")?;
-        same(cluster.field("is/all", ".status.tags[*].tag")?, "1")
+        same(cluster.field("is/all", ".status.tags[*].tag")?, "1")?;
+        cluster.run("oc delete namespace shop").map(drop)
     })
 }
 
@@ -88,7 +89,7 @@ fn an_ordinary_users_import_comes_near_the_server_only_where_the_configuration_s
             ("0.0.0.0", "loopback"),
             ("169.254.77.1", "link-local"),
         ] {
-            let name = host.replace('.', "-");
+            let name = format!("at-{}", host.replace('.', "-"));
             let import =
                 ada.command(&format!("oc import-image {name} --from={host}:5999/a --confirm --insecure")).outcome()?;
             holds(&(import.stdout + &import.stderr), &[why])?;
