@@ -103,7 +103,8 @@ impl Machine {
     pub fn process(&self, name: &str) -> Result<u32> {
         let status = self.evenkeel("status")?.outcome()?.stdout;
         let row = status.lines().find(|row| row.split_whitespace().next() == Some(name));
-        row.and_then(|row| row.split_whitespace().nth(2)?.parse().ok())
+        // A signal to 0 would go to the test itself.
+        row.and_then(|row| row.split_whitespace().nth(2)?.parse().ok().filter(|id| *id > 1))
             .with_context(|| format!("no {name} in:\n{status}"))
     }
 

@@ -24,8 +24,9 @@ pub(crate) fn run(dir: &DataDir) -> Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     };
     say(format_args!("Evenkeel is running in {dir}, supervised by process {}.\n", status.pid));
+    let width = status.processes.iter().map(|it| it.parts.join(",").len()).fold("PARTS".len(), usize::max);
     let row = |[name, parts, pid, restarts, ready]: [&str; 5]| {
-        say(format_args!("{name:<10}{parts:<28}{pid:<10}{restarts:<11}{ready}"));
+        say(format_args!("{name:<10}{parts:<width$}   {pid:<10}{restarts:<11}{ready}"));
     };
     row(["PROCESS", "PARTS", "PID", "RESTARTS", "READY"]);
     for it in &status.processes {
