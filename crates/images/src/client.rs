@@ -16,6 +16,8 @@ pub struct Client {
     /// Treats the registry as insecure, whatever the policy says. Its mirrors stay as they are.
     pub is_lax: bool,
     pub pauses: Pauses,
+    /// How many registries have passed the request on that this client serves. It tells the next one.
+    pub hops: u8,
     /// In each of these, the files `HOST[:PORT]/*.crt` are further authorities for that registry.
     pub certificate_folders: Vec<PathBuf>,
     /// The longest silence from a registry.
@@ -30,6 +32,7 @@ impl Default for Client {
             reach: Reach::Anywhere,
             is_lax: false,
             pauses: Pauses::default(),
+            hops: 0,
             certificate_folders: Self::CERTIFICATE_FOLDERS.map(PathBuf::from).into(),
             idle_timeout: Duration::from_secs(30),
         }
@@ -37,6 +40,8 @@ impl Default for Client {
 }
 
 impl Client {
+    /// The header that carries [`Self::hops`].
+    pub const HOPS: &str = "evenkeel-hops";
     pub const CERTIFICATE_FOLDERS: [&str; 2] = ["/etc/containers/certs.d", "/etc/docker/certs.d"];
 
     /// The result of the first mirror or registry of `names` for which `work` succeeds. An error has a line for each.
@@ -98,7 +103,7 @@ impl Client {
             }
             // Some registries hide a repository from those who may not read it, and limits go by the account.
             let is_personal =
-                matches!(error, Error::CredentialsRefused { .. } | Error::NotFound(_) | Error::RateLimited(_));
+                matches!(error, Error::CredentialsRefused { .. } | Error::NotFound { .. } | Error::RateLimited(_));
             if !is_personal || credentials.len() == 0 {
                 return Err(error);
             }

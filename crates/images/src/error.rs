@@ -46,8 +46,8 @@ pub enum Error {
     CredentialsRequired,
     #[error("it refused the credentials of {}{}", .origins.join(" and of "), after_refusal(*.may_be_absent))]
     CredentialsRefused { origins: Vec<String>, may_be_absent: bool },
-    #[error("not found: this registry has no such {0}; check the name and the tag")]
-    NotFound(&'static str),
+    #[error("not found: this registry has no such {what}: {name}; check the name and the tag")]
+    NotFound { what: &'static str, name: String },
     #[error("its rate limit is reached{}; use a pull secret or a mirror", pause(*.0))]
     RateLimited(Option<Duration>),
     #[error("{host} answered {status}{}{detail}", if detail.is_empty() { "" } else { ": " })]

@@ -91,8 +91,12 @@ impl Policy {
         self.endpoints(name).iter().any(|it| it.ban.is_none() && self.own_for(it.name.registry()).is_some())
     }
 
-    fn check_blocked(&self, name: &Reference) -> Result<(), Error> {
-        self.blocked.iter().find(|scope| covers(scope, name)).map_or(Ok(()), |scope| Err(Error::Blocked(scope.clone())))
+    /// A tag beside a digest can't make a name allowed, but it is still one that may be blocked.
+    pub fn check_blocked(&self, name: &Reference) -> Result<(), Error> {
+        let by_tag = name.tag().and_then(|tag| name.tagged(tag).ok());
+        let blocks = |scope: &&String| covers(scope, name) || by_tag.as_ref().is_some_and(|it| covers(scope, it));
+        let entry = self.blocked.iter().find(blocks).filter(|_| name.registry() != BUILT_IN);
+        entry.map_or(Ok(()), |scope| Err(Error::Blocked(scope.clone())))
     }
 
     /// The mirrors of the most specific source, then the name itself.
@@ -140,7 +144,8 @@ fn covers(scope: &str, name: &Reference) -> bool {
 
 /// What follows `scope` in the name, if it is within that.
 fn remainder(scope: &str, name: &Reference) -> Option<String> {
-    let (registry, written) = (canonical_registry(name.registry()), name.to_string());
+    let written = name.digest().map_or_else(|| name.to_string(), |digest| name.pinned(digest).to_string());
+    let registry = canonical_registry(name.registry());
     let path = written.get(name.registry().len()..)?;
     let (host, within) = scope.split_at(scope.find('/').unwrap_or(scope.len()));
     let is_its_host = match canonical_registry(host) {
@@ -184,6 +189,17 @@ mod tests {
         for (scope, name, is_blocked) in cases {
             let verdict = policy(json!({"blocked": [scope]})).check(&name.parse().unwrap());
             assert_eq!(verdict.is_err(), is_blocked, "{scope} for {name}");
+        }
+    }
+
+    #[test]
+    fn a_tag_beside_a_digest_gets_round_nothing() {
+        let digest = Digest::of(b"");
+        let (name, pinned) = (format!("quay.io/a:1@{digest}").parse().unwrap(), format!("quay.io/a@{digest}"));
+        for rules in
+            [json!({"blocked": [pinned]}), json!({"blocked": ["quay.io/a:1"]}), json!({"allowed": ["quay.io/a:1"]})]
+        {
+            assert!(policy(rules.clone()).check(&name).is_err(), "{rules}");
         }
     }
 

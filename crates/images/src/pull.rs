@@ -54,10 +54,11 @@ impl Store {
         progress.total.store(size, Relaxed);
         progress.done.store(0, Relaxed);
         let pairs = layers.iter().zip(&configuration.diff_ids);
-        let fetches: Vec<_> = pairs.map(|(layer, id)| self.fetch_layer(&source, layer, id, progress)).collect();
+        let fetches: Vec<_> =
+            pairs.map(|(layer, id)| self.fetch_layer(&source, found.owner.as_deref(), layer, id, progress)).collect();
         try_join_all(fetches).await?;
         let mut record = Record::new(found.digest.clone(), configuration, size);
-        (record.pulled, record.private) = (true, found.is_private);
+        (record.pulled, record.private) = (true, found.owner.is_some());
         let (store, name) = (self.clone(), source.asked().clone());
         let naming = move || store.name(&name, &record).inspect(|_| store.flush_in_background(record));
         Ok(Pulled { image: spawn_blocking(naming).await??, source, found })
@@ -66,14 +67,19 @@ impl Store {
     async fn fetch_layer(
         &self,
         source: &Source,
+        owner: Option<&str>,
         layer: &Descriptor,
         diff_id: &Digest,
         progress: &Progress,
     ) -> Result<(), Error> {
         let _claim = self.claim(diff_id).await;
-        // Anybody's image can name another's layer. One that is here counts only for the registry that has sent it.
-        let origin = Digest::of(format!("{} {}", source.session.name.registry(), layer.digest).as_bytes());
-        if self.has_layer_from(diff_id, &origin) {
+        // Anybody's image can name another's layer. One that is here counts only for the registry that has sent it and,
+        // if that keeps projects apart, only for a repository that has sent it too or says that it has it.
+        let (name, blob) = (&source.session.name, &layer.digest);
+        let registry = Digest::of(format!("{} {blob}", name.registry()).as_bytes());
+        let repository = owner.map(|owner| Digest::of(format!("{registry} {owner} {}", name.repository()).as_bytes()));
+        let is_proved = repository.as_ref().is_none_or(|it| self.has_layer_from(diff_id, it));
+        if self.has_layer_from(diff_id, &registry) && (is_proved || source.has_blob(blob).await?) {
             progress.done.fetch_add(layer.size, Relaxed);
             return Ok(());
         }
@@ -87,7 +93,7 @@ impl Store {
         let (store, blob, diff_id) = (self.clone(), layer.digest.clone(), diff_id.clone());
         let unpacking = spawn_blocking(move || {
             store.add_layer(Arriving { receiver, chunk: Bytes::new() }, Some(&blob), &diff_id)?;
-            store.note_origin(&diff_id, &origin)
+            repository.iter().chain([&registry]).try_for_each(|origin| store.note_origin(&diff_id, origin))
         });
         let downloaded = forward(download, layer.size, sender, progress).await;
         let unpacked = unpacking.await?;

@@ -7,7 +7,7 @@ use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Body, Method, Response, StatusCode, Url};
 
 use crate::transport::{authority, location};
-use crate::{Descriptor, Error, Listing, Source};
+use crate::{Descriptor, Digest, Error, Listing, Source};
 
 /// For one blob.
 const UPLOAD_TIME: Duration = Duration::from_secs(2 * 3600);
@@ -24,8 +24,7 @@ impl Source {
     /// Makes sure that the repository has the blob. Says whether it had to be sent.
     pub async fn put_blob(&self, blob: &Descriptor, content: Content<'_>) -> Result<bool, Error> {
         let (session, digest) = (&self.session, blob.digest.to_string());
-        let known = self.plain(Method::HEAD, &session.url(&format!("blobs/{digest}")), None).await?.status();
-        if known.is_success() || known.is_redirection() {
+        if self.has_blob(&blob.digest).await? {
             return Ok(false);
         }
         let Some(mut url) = self.begin_upload(&digest, content).await? else { return Ok(false) };
@@ -39,6 +38,11 @@ impl Source {
         let request = request.header(CONTENT_TYPE, "application/octet-stream").header(CONTENT_LENGTH, blob.size);
         let sent = request.body(body).timeout(UPLOAD_TIME).send().await;
         session.require_success(sent.map_err(|cause| Error::transport(&authority(&url), cause))?).await.map(|_| true)
+    }
+
+    pub(crate) async fn has_blob(&self, digest: &Digest) -> Result<bool, Error> {
+        let status = self.plain(Method::HEAD, &self.session.url(&format!("blobs/{digest}")), None).await?.status();
+        Ok(status.is_success() || status.is_redirection())
     }
 
     /// Gives a manifest, whose blobs are there, this source's tag.

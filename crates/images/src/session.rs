@@ -84,7 +84,7 @@ impl Session {
 
     pub(crate) async fn require_success(&self, response: Response) -> Result<Response, Error> {
         let (status, host, pause) = (response.status(), authority(response.url()), pause(&response));
-        if let Some(pause) = pause {
+        if let Some(pause) = pause.filter(|_| status == StatusCode::TOO_MANY_REQUESTS) {
             self.transport.client.pauses.begin(self.account(), pause);
         }
         match status {

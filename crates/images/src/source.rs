@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use reqwest::{Response, StatusCode};
+use reqwest::header::IF_NONE_MATCH;
+use reqwest::{Method, Response, StatusCode};
 
 use crate::keyring::Credential;
 use crate::manifest::{self, ACCEPT, MAX_DOCUMENT, MAX_NESTING};
@@ -10,7 +11,8 @@ use crate::session::Session;
 use crate::transport::Transport;
 use crate::{Digest, Download, Error, Listing, Reference};
 
-/// A registry sends this header with the manifests that a node must not share among its pods unasked.
+/// A registry sends this header with the manifests that a node must not share among its pods unasked. Its value
+/// tells the repository from any earlier one of the same name.
 pub const PRIVATE: &str = "evenkeel-private";
 
 /// One repository, as one identity sees it. Cheap to clone.
@@ -27,7 +29,8 @@ pub struct Found {
     pub digest: Digest,
     pub manifest: Listing,
     pub configuration: Vec<u8>,
-    pub(crate) is_private: bool,
+    /// The value of [`PRIVATE`].
+    pub(crate) owner: Option<String>,
 }
 
 impl Source {
@@ -57,10 +60,10 @@ impl Source {
 
     /// Follows indexes down to this machine's image.
     pub async fn find(&self) -> Result<Found, Error> {
-        let (top, is_private) = self.fetch(self.asked.digest()).await?;
+        let (top, owner) = self.fetch(self.asked.digest()).await?;
         let digest = top.digest.clone();
         let manifest = self.descend(top).await?;
-        Ok(Found { digest, configuration: self.configuration(&manifest).await?, manifest, is_private })
+        Ok(Found { digest, configuration: self.configuration(&manifest).await?, manifest, owner })
     }
 
     /// This machine's manifest below an index, or else the manifest itself.
@@ -97,13 +100,34 @@ impl Source {
         Ok(list.tags.unwrap_or_default())
     }
 
-    /// Also says whether it is private.
-    async fn fetch(&self, digest: Option<&Digest>) -> Result<(Listing, bool), Error> {
+    /// Fails unless this identity may have the manifest. A registry that is told that we have it needn't fetch it.
+    pub async fn admits(&self, digest: &Digest) -> Result<(), Error> {
+        let (session, url) = (&*self.session, &self.session.url(&format!("manifests/{digest}")));
+        session.transport.client.policy.check_blocked(&self.asked.pinned(digest))?;
+        let send = |authorization: Option<_>| async move {
+            let request = session.transport.request(Method::GET, url, authorization.as_ref()).await?;
+            session.transport.send(request.header(IF_NONE_MATCH, format!("\"{digest}\"")), url).await
+        };
+        match session.exchange(url, send).await? {
+            response if response.status() == StatusCode::NOT_MODIFIED => Ok(()),
+            response if response.status() == StatusCode::NOT_FOUND => Err(self.not_found("image")),
+            response => session.require_success(response).await.map(drop),
+        }
+    }
+
+    fn not_found(&self, what: &'static str) -> Error {
+        Error::NotFound { what, name: self.session.name.to_string() }
+    }
+
+    /// Also gives the value of [`PRIVATE`].
+    async fn fetch(&self, digest: Option<&Digest>) -> Result<(Listing, Option<String>), Error> {
         let version = digest.map_or_else(|| self.session.name.version(), Digest::to_string);
         let response = self.get("image", &format!("manifests/{version}"), ACCEPT).await?;
-        let is_private = response.headers().contains_key(PRIVATE);
+        let owner = response.headers().get(PRIVATE).map(|it| it.as_bytes().escape_ascii().to_string());
         let bytes = self.session.download(response).whole("manifest's size", MAX_DOCUMENT).await?;
-        Ok((Listing::parse(bytes, digest)?, is_private))
+        let listing = Listing::parse(bytes, digest)?;
+        self.session.transport.client.policy.check_blocked(&self.asked.pinned(&listing.digest))?;
+        Ok((listing, owner))
     }
 
     async fn get(&self, what: &'static str, path: &str, accept: &'static str) -> Result<Response, Error> {
@@ -112,7 +136,7 @@ impl Source {
             session.transport.get(url.clone(), accept, authorization.as_ref()).await
         };
         match session.exchange(url, send).await? {
-            response if response.status() == StatusCode::NOT_FOUND => Err(Error::NotFound(what)),
+            response if response.status() == StatusCode::NOT_FOUND => Err(self.not_found(what)),
             response => session.require_success(response).await,
         }
     }

@@ -85,6 +85,8 @@ impl Transport {
         authorization: Option<&HeaderValue>,
     ) -> Result<RequestBuilder, Error> {
         let request = self.connection(url).await?.request(method, url.clone());
+        let request =
+            if self.client.hops > 0 { request.header(Client::HOPS, u16::from(self.client.hops)) } else { request };
         Ok(authorization.into_iter().fold(request, |request, value| request.header(AUTHORIZATION, value)))
     }
 

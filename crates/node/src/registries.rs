@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::fs;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use evenkeel_cluster::Key;
@@ -16,13 +16,13 @@ use crate::Error;
 use crate::context::Context;
 use crate::layout::{Layout, write_file};
 
-/// After a start, a pod waits this long for the policy to be confirmed. Then the saved one must do.
+/// After a start, the first pods wait this long for the policy to be confirmed. Then the saved one must do.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Registries {
     /// With whether the API has confirmed it.
     policy: watch::Sender<(Arc<Policy>, bool)>,
-    patience_ends: Instant,
+    patience_ends: OnceLock<Instant>,
     pub(crate) pauses: Pauses,
 }
 
@@ -30,11 +30,12 @@ impl Registries {
     pub(crate) fn open(layout: &Layout) -> Self {
         let saved = fs::read(layout.registry_policy()).ok().and_then(|json| serde_json::from_slice(&json).ok());
         let policy = watch::Sender::new((saved.unwrap_or_default(), false));
-        Self { policy, patience_ends: Instant::now() + PATIENCE, pauses: Pauses::default() }
+        Self { policy, patience_ends: OnceLock::new(), pauses: Pauses::default() }
     }
 
     pub(crate) async fn policy(&self) -> Arc<Policy> {
-        let _ = timeout_at(self.patience_ends, self.policy.subscribe().wait_for(|(_, is_fresh)| *is_fresh)).await;
+        let end = *self.patience_ends.get_or_init(|| Instant::now() + PATIENCE);
+        let _ = timeout_at(end, self.policy.subscribe().wait_for(|(_, is_fresh)| *is_fresh)).await;
         self.known_policy()
     }
 

@@ -45,6 +45,8 @@ pub(crate) enum Fault {
     DiskFull,
     #[error("the registry that the image was imported from failed: {0}")]
     Origin(#[from] evenkeel_images::Error),
+    #[error("the image was imported from a place that leads back here")]
+    Circle,
     #[error(transparent)]
     Api(#[from] evenkeel_cluster::Error),
     #[error("the registry's storage failed: {0}")]
@@ -74,7 +76,7 @@ impl Fault {
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "SIZE_INVALID"),
             Self::TooManyUploads => (StatusCode::TOO_MANY_REQUESTS, "TOOMANYREQUESTS"),
             Self::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "DENIED"),
-            Self::Origin(_) => (StatusCode::BAD_GATEWAY, "UNAVAILABLE"),
+            Self::Origin(_) | Self::Circle => (StatusCode::BAD_GATEWAY, "UNAVAILABLE"),
             // Such as a quota's refusal, or a webhook's.
             Self::Api(cause) if !cause.is_transient() => (StatusCode::BAD_REQUEST, "DENIED"),
             Self::Api(_) => (StatusCode::SERVICE_UNAVAILABLE, "UNAVAILABLE"),

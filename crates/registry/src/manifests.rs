@@ -6,7 +6,7 @@ use evenkeel_images::{Digest, Listing, PRIVATE};
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::image::{describe, registry, stream};
 use http::StatusCode;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, ETAG, LOCATION};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_NONE_MATCH, LOCATION};
 use serde_json::json;
 
 use crate::access::Right;
@@ -21,22 +21,27 @@ pub(crate) const MAX_BYTES: u64 = 4 << 20;
 const MAX_PARTS: usize = 10_000;
 
 pub(crate) async fn get(call: &Call<'_>, version: &Version) -> Result<Response, Fault> {
-    let stream = call.stream().await?.ok_or(Fault::UnknownManifest)?;
     let (digest, origin) = match version {
         Version::Digest(digest) => (digest.clone(), origin::locate(call, digest).await?),
         Version::Tag(tag) => {
+            let stream = call.stream().await?.ok_or(Fault::UnknownManifest)?;
             let event = stream::latest(&stream, tag).filter(|it| !it["image"].is_blank());
             let event = event.ok_or(Fault::UnknownManifest)?;
             (parse_digest(event["image"].text())?, Origin::of(&stream, tag, event))
         }
     };
-    let digest = &digest;
-    let listing = match origin.ok_or(Fault::UnknownManifest)? {
+    let (digest, origin, tag) = (&digest, origin.ok_or(Fault::UnknownManifest)?, format!("\"{digest}\""));
+    let head = http::Response::builder().header(PRIVATE, &call.repository.project_uid);
+    let head = head.header(DIGEST, digest.to_string()).header(ETAG, &tag);
+    // This is how a node asks whether a pod may use an image that it has, which mustn't depend on the image's origin.
+    if call.header(IF_NONE_MATCH) == Some(&tag) {
+        return Ok(head.status(StatusCode::NOT_MODIFIED).body(Body::default())?);
+    }
+    let listing = match origin {
         Origin::Here => stored(call, digest).await?.ok_or(Fault::UnknownManifest)?,
         Origin::Elsewhere(remote) => remote.ask(call, |source| async move { source.listing(digest).await }).await?,
     };
-    let head = http::Response::builder().header(CONTENT_TYPE, listing.media_type).header(PRIVATE, "true");
-    let head = head.header(DIGEST, digest.to_string()).header(ETAG, format!("\"{digest}\""));
+    let head = head.header(CONTENT_TYPE, listing.media_type);
     Ok(head.header(CONTENT_LENGTH, listing.bytes.len()).body(whole(listing.bytes))?)
 }
 

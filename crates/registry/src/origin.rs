@@ -8,20 +8,30 @@ use evenkeel_images::{Client, Digest, Keyring, Policy, Reach, Reference, Source}
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::image::stream;
 use evenkeel_kinds::openshift::registries::{POLICY, POLICY_KEY};
+use http::HeaderName;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::Value;
 
 use crate::call::Call;
 use crate::fault::Fault;
 
+/// A stream may be imported from a registry that pulls through itself, or even from this one.
+const MAX_HOPS: u8 = 2;
+const MAX_REMOTES: usize = 4;
+
 pub(crate) enum Origin {
     Here,
-    Elsewhere(Remote),
+    Elsewhere(Remotes),
 }
 
-pub(crate) struct Remote {
+/// Any of them will do.
+pub(crate) struct Remotes(Vec<Remote>);
+
+struct Remote {
     name: Reference,
+    /// Its tag asks for no check of the certificate.
     is_lax: bool,
+    is_vouched: bool,
 }
 
 impl Origin {
@@ -33,10 +43,10 @@ impl Origin {
         }
         let asked = stream::asked(stream, tag);
         let source = stream::alias_of(stream, asked).map_or(asked, |target| stream::asked(stream, target));
-        Some(Self::Elsewhere(Remote {
-            name: reference.parse().ok()?,
-            is_lax: source["importPolicy"]["insecure"] == true,
-        }))
+        let is_vouched = stream::vouched(stream).any(|it| source["from"]["name"] == it);
+        let remote =
+            Remote { name: reference.parse().ok()?, is_lax: source["importPolicy"]["insecure"] == true, is_vouched };
+        Some(Self::Elsewhere(Remotes(vec![remote])))
     }
 }
 
@@ -51,8 +61,19 @@ pub(crate) async fn locate(call: &Call<'_>, digest: &Digest) -> Result<Option<Or
     let tags = stream["status"]["tags"].items().iter();
     let events = tags.flat_map(|tag| tag["items"].items().iter().map(|event| (tag["tag"].text(), event)));
     let holders = events.filter(|(_, event)| parts(&images, event["image"].text()).contains(&*wanted));
-    let origins = holders.filter_map(|(tag, event)| Origin::of(&stream, tag, event));
-    Ok(origins.min_by_key(|origin| !matches!(origin, Origin::Here)))
+    let mut remotes = Vec::<Remote>::new();
+    for origin in Vec::from_iter(holders.filter_map(|(tag, event)| Origin::of(&stream, tag, event))) {
+        let Origin::Elsewhere(Remotes(more)) = origin else {
+            // So that a workload which has pulled it from here still can once the tag is gone.
+            let (repository, digest) = (call.repository.clone(), digest.clone());
+            call.shared.storage.work(move |storage| Ok(storage.link(&repository, &digest)?)).await?;
+            return Ok(Some(origin));
+        };
+        let place = |it: &Remote| it.name.pinned(digest);
+        let new = Vec::from_iter(more.into_iter().filter(|it| remotes.iter().all(|known| place(known) != place(it))));
+        remotes.extend(new);
+    }
+    Ok((!remotes.is_empty()).then_some(Origin::Elsewhere(Remotes(remotes))))
 }
 
 /// The digests that make an image up, its own too, given the `images` of an ImageStreamLayers.
@@ -67,18 +88,27 @@ pub(crate) fn parts<'v>(images: &'v Value, digest: &'v str) -> HashSet<&'v str> 
     found
 }
 
-impl Remote {
+impl Remotes {
     /// Asks with the project's pull secrets, under the cluster's policy. Nothing that it gets is stored.
     pub(crate) async fn ask<T, F>(&self, call: &Call<'_>, work: impl Fn(Source) -> F) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, evenkeel_images::Error>>,
     {
-        let (policy, keyring) = tokio::try_join!(policy(call), keyring(call))?;
-        let (pauses, is_lax) = (call.shared.pauses.clone(), self.is_lax);
+        let hops = call.header(HeaderName::from_static(Client::HOPS)).map_or(Some(0), |it| it.parse::<u8>().ok());
+        let hops = hops.filter(|hops| *hops < MAX_HOPS).ok_or(Fault::Circle)? + 1;
+        let ((policy, keyring), pauses) = (tokio::try_join!(policy(call), keyring(call))?, call.shared.pauses.clone());
         // A name on loopback has been vouched for, or its import would have failed.
-        let client =
-            Client { policy: Arc::new(policy), keyring, pauses, is_lax, reach: Reach::Vouched, ..Client::default() };
-        Ok(client.first(std::slice::from_ref(&self.name), work).await?)
+        let mut client =
+            Client { policy: Arc::new(policy), keyring, pauses, hops, reach: Reach::Vouched, ..Client::default() };
+        let mut outcome = Err(Fault::UnknownBlob);
+        for Remote { name, is_lax, is_vouched } in self.0.iter().take(MAX_REMOTES) {
+            client.is_lax = *is_lax && (*is_vouched || client.policy.check_import(name, true).is_ok());
+            outcome = client.first(std::slice::from_ref(name), &work).await.map_err(Fault::from);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
     }
 }
 

@@ -94,6 +94,8 @@ async fn pass(shared: &Shared) -> Result<bool, Fault> {
         });
         each(&api, |object| used.extend(named_by(kind, &object))).await?;
     }
+    let references = streams.iter().flat_map(stream::events).filter(|event| event["image"].is_blank());
+    used.extend(references.flat_map(|event| named_by("ImageStream", event)));
     // What is trimmed now counts for this pass, in case it has just been tagged elsewhere.
     let tagged = HashSet::<Digest>::from_iter(
         streams.iter().flat_map(stream::events).filter_map(|it| it["image"].text().parse().ok()),

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use evenkeel_images::Digest;
-use http::header::{CONTENT_RANGE, LOCATION, RANGE};
+use http::header::{CONTENT_LENGTH, CONTENT_RANGE, LOCATION, RANGE};
 use http::{Method, StatusCode};
 use tokio::io::{AsyncWriteExt, BufWriter};
 use uuid::Uuid;
@@ -47,9 +47,8 @@ pub(crate) async fn go_on(call: &Call<'_>, id: Uuid, body: Body) -> Result<Respo
         std::fs::remove_file(path)?;
         return Ok(http::Response::builder().status(StatusCode::NO_CONTENT).body(Body::default())?);
     }
-    let start = |range: &str| range.trim_start_matches("bytes ").split('-').next()?.parse::<u64>().ok();
-    if call.header(CONTENT_RANGE).is_some_and(|range| start(range) != Some(size)) {
-        return Err(Fault::Range(size));
+    if call.header(CONTENT_RANGE).is_some_and(|range| !continues(range, size, call.header(CONTENT_LENGTH))) {
+        return progress(call, StatusCode::RANGE_NOT_SATISFIABLE, id, size);
     }
     if call.parts.method == Method::PATCH {
         return progress(call, StatusCode::ACCEPTED, id, append(call, &file, body).await?);
@@ -57,6 +56,14 @@ pub(crate) async fn go_on(call: &Call<'_>, id: Uuid, body: Body) -> Result<Respo
     let digest = parse_digest(&parameter(call.parts, "digest").unwrap_or_default())?;
     append(call, &file, body).await?;
     finish(call, id, file, &digest).await.and_then(|()| created(call, &digest))
+}
+
+/// Whether a chunk begins where the upload ends, and is as long as its range says.
+fn continues(range: &str, size: u64, length: Option<&str>) -> bool {
+    let mut numbers = range.trim_start_matches("bytes ").split(['-', '/']).map(|it| it.parse::<u64>().ok());
+    let (start, last, length) =
+        (numbers.next().flatten(), numbers.next().flatten(), length.and_then(|it| it.parse::<u64>().ok()));
+    start == Some(size) && length.filter(|it| *it > 0).is_none_or(|it| size.checked_add(it - 1) == last)
 }
 
 /// Stores a blob that comes in one piece.

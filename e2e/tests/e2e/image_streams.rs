@@ -40,6 +40,11 @@ fn workloads_follow_a_tag_as_it_moves() -> Result<()> {
         holds(&cluster.run("oc describe is/web")?, &[&first, &second, "stable"])?;
         holds(&cluster.run("oc get is,istag,itag")?, &["1,stable", "web:stable", "Track"])?;
 
+        for (change, expected) in [("note=kept", "kept"), ("note-", "")] {
+            cluster.run(&format!("oc annotate istag/web:stable {change}"))?;
+            same(cluster.field("is/web", ".spec.tags[*].annotations.note")?, expected)?;
+        }
+
         cluster.run("oc set image-lookup web")?;
         cluster.run("oc run short --image=web:stable")?;
         same(cluster.field("pod/short", ".spec.containers[0].image")?, &*second)?;

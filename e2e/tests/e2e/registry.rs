@@ -175,6 +175,26 @@ fn uploads_resume_and_mount_and_a_wrong_one_stores_nothing() -> Result<()> {
 }
 
 #[test]
+fn an_imported_manifest_is_no_way_to_another_projects_blobs() -> Result<()> {
+    with_evenkeel(|cluster| {
+        let raw = Raw::open(cluster)?;
+        let (registry, login) = cluster.registry_from_outside("builder")?;
+        words(&format!("{COPY} {login} docker://{SHELL} docker://{registry}/shop/owner:1")).succeeds()?;
+        let layer = cluster.field("istag/owner:1", ".image.dockerImageLayers[0].name")?;
+        // The second import reads the manifest from our own registry, which only passes it on.
+        cluster.run(&format!("oc import-image first:1 --from={SHELL} --confirm"))?;
+        cluster.run(&format!("oc import-image second:1 --from={INSIDE}/shop/first:1 --confirm"))?;
+        cluster.image_settings(&json!({"registrySources": {"blockedRegistries": ["127.0.0.1:5000"]}}))?;
+        for stream in ["first", "second"] {
+            wait::until("the refusal", || raw.ask(&format!("GET {stream}/blobs/{layer} range:bytes=4-4"), "", 502))?;
+        }
+        // A node that has the image needs only leave, for which the origin isn't asked.
+        let digest = cluster.field("istag/first:1", ".image.metadata.name")?;
+        raw.ask(&format!("GET first/manifests/{digest} if-none-match:\"{digest}\""), "", 304).map(drop)
+    })
+}
+
+#[test]
 fn pruning_spares_what_is_tagged_in_use_or_being_uploaded() -> Result<()> {
     with_nodes_and_flags(1, "--image-keep-seconds=4", |cluster, _| {
         let raw = Raw::open(cluster)?;

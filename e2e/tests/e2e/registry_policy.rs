@@ -126,7 +126,7 @@ fn a_failed_pull_has_a_line_for_each_place_and_the_settings_mend_it() -> Result<
         let why = cluster.pull_failure("lost", &format!("--image={origin}/app:1 --overrides={with_secret}"))?;
         let lines = Vec::from_iter(why.lines().skip(1));
         let expected = [
-            ["mirror 127.0.0.1:5000/absent/app:1", "no such image; check the name"],
+            ["mirror 127.0.0.1:5000/absent/app:1", "no such image: 127.0.0.1:5000/absent/app:1; check the name"],
             [&limited, "rate limit is reached"],
             [&secure, "is not trusted"],
             [&foreign, "wrong architecture"],

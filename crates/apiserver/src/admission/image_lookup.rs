@@ -38,7 +38,10 @@ pub(super) fn resolve(call: &Call, object: &mut Value, old: Option<&Value>) -> R
             let (name, tag) = image.split_once(':').unwrap_or((image, "latest"));
             let stream = call.server.object(STREAMS, &call.namespace, name)?;
             let stream = stream.filter(|it| is_asked || it["spec"]["lookupPolicy"]["local"] == true);
-            if let Some(found) = stream.and_then(|stream| stream::resolve(&stream, tag)) {
+            // A tag that isn't there yet must not be taken for an image of that name in a public registry.
+            let awaited =
+                |stream: &Value| Some(format!("{}:{tag}", stream["status"]["dockerImageRepository"].as_str()?));
+            if let Some(found) = stream.and_then(|stream| stream::resolve(&stream, tag).or_else(|| awaited(&stream))) {
                 container.set("image", found);
             }
         }

@@ -1,6 +1,7 @@
 //! What a change to an ImageStream's tags does to its status.
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use evenkeel_images::Reference;
 use evenkeel_kinds::check::{Fault, Problem};
@@ -12,14 +13,11 @@ use crate::access::{self, Action};
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::images::{self, upkeep};
+use crate::stored;
 
-/// The sources that an administrator has named, and that the controller may therefore import as one would. The server
-/// alone sets it.
-const VOUCHED: &str = "evenkeel.io/vouched";
-
-pub(crate) fn vouched(stream: &Value) -> impl Iterator<Item = &str> {
-    stream["metadata"]["annotations"][VOUCHED].text().split_whitespace()
-}
+/// Of the tags that take their image from a tag or a name, how many one write may change. Each costs a look through a
+/// whole stream, and an alias costs that at every write.
+const MAX_AT_ONCE: usize = 200;
 
 /// Runs once the object has its name.
 pub(crate) fn settle(call: &Call, object: &mut Value, old: Option<&Value>) -> Result<(), Failure> {
@@ -32,9 +30,23 @@ pub(crate) fn settle(call: &Call, object: &mut Value, old: Option<&Value>) -> Re
     }
     upkeep::name_repositories(&call.server, object, upkeep::public_name(&call.server)?.as_deref());
     let changed = stamp_tags(object, old);
+    let tags = object["spec"]["tags"].items();
+    let is_alias = |tag: &Value| stream::alias_of(object, tag).is_some();
+    let is_costly = |(index, tag): &(usize, &Value)| {
+        is_alias(tag) || (changed.binary_search(index).is_ok() && !tag["from"].is_null() && !stream::is_imported(tag))
+    };
+    if tags.iter().enumerate().filter(is_costly).count() > MAX_AT_ONCE {
+        let why = format!("its aliases, and the tags that one write copies or refers to, may be at most {MAX_AT_ONCE}");
+        call.refuse(
+            &call.resource,
+            object["metadata"]["name"].text(),
+            vec![Fault::new("spec.tags", Problem::TooMany, why)],
+        )?;
+    }
+    let mut sources = Sources::new();
     for index in &changed {
         let tag = object["spec"]["tags"][index].clone();
-        match source_of(call, object, &tag)? {
+        match source_of(call, object, &tag, &mut sources)? {
             Ok(Some((reference, digest))) => stream::record(object, tag["name"].text(), (&reference, &digest), &now),
             Ok(None) => {}
             Err(why) => {
@@ -46,6 +58,9 @@ pub(crate) fn settle(call: &Call, object: &mut Value, old: Option<&Value>) -> Re
     }
     stream::follow_aliases(object, old, &now);
     keep_vouched(call, object, old, &changed);
+    if !old.is_null() && object["spec"]["dockerImageRepository"] != old["spec"]["dockerImageRepository"] {
+        object["metadata"]["annotations"].unset(stream::CHECKED);
+    }
     Ok(())
 }
 
@@ -53,8 +68,9 @@ pub(crate) fn settle(call: &Call, object: &mut Value, old: Option<&Value>) -> Re
 /// the same again with a generation of 0.
 pub(crate) fn stamp_tags(object: &mut Value, old: &Value) -> Vec<usize> {
     let (next, mut changed) = (old["metadata"]["generation"].int().saturating_add(1), Vec::new());
+    let known = stream::all_asked(old);
     for (index, tag) in object.pointer_mut("/spec/tags").into_iter().flat_map(Json::items_mut).enumerate() {
-        let was = stream::asked(old, tag["name"].text());
+        let was = known.get(tag["name"].text()).copied().unwrap_or(&Value::Null);
         let differs = ["name", "from", "reference", "importPolicy"].iter().any(|field| tag[field] != was[field]);
         if differs || tag["generation"] == 0 {
             changed.push(index);
@@ -68,9 +84,16 @@ pub(crate) fn stamp_tags(object: &mut Value, old: &Value) -> Vec<usize> {
 
 /// An image's name and digest.
 type Source = (String, String);
+/// The streams that have been read, by key.
+type Sources = BTreeMap<String, Value>;
 
 /// The image that a tag gets at once, if any, or what is wrong with its source.
-fn source_of(call: &Call, object: &Value, tag: &Value) -> Result<Result<Option<Source>, String>, Failure> {
+fn source_of(
+    call: &Call,
+    object: &Value,
+    tag: &Value,
+    sources: &mut Sources,
+) -> Result<Result<Option<Source>, String>, Failure> {
     let (from, own) = (&tag["from"], object["metadata"]["name"].text());
     let mark = match from["kind"].text() {
         "DockerImage" => {
@@ -86,10 +109,13 @@ fn source_of(call: &Call, object: &Value, tag: &Value) -> Result<Result<Option<S
         (from["namespace"].as_str().unwrap_or(&call.namespace), if name.is_empty() { own } else { name });
     let action = Action { subresource: "layers", namespace, name, ..Action::on("get", GROUP, "imagestreams") };
     access::require(&call.server, &call.user, &action)?;
-    let source = call.server.object(STREAMS, namespace, name)?.unwrap_or_default();
+    let source = match sources.entry(stored::key(namespace, name)) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(new) => new.insert(call.server.object(STREAMS, namespace, name)?.unwrap_or_default()),
+    };
     let found = match mark {
-        '@' => images::find(&call.server, &source, part)?,
-        _ => stream::latest(&source, part).map(|event| (event, event["image"].text().into())),
+        '@' => images::find(&call.server, source, part)?,
+        _ => stream::latest(source, part).map(|event| (event, event["image"].text().into())),
     };
     let Some((event, digest)) = found else {
         return Ok(Err(format!("the stream {namespace}/{name} has no such image")));
@@ -104,16 +130,16 @@ fn source_of(call: &Call, object: &Value, tag: &Value) -> Result<Result<Option<S
 }
 
 fn keep_vouched(call: &Call, object: &mut Value, old: &Value, changed: &[usize]) {
-    let (may_vouch, earlier) = (images::may_vouch(call), BTreeSet::from_iter(vouched(old)));
+    let (may_vouch, earlier) = (images::may_vouch(call), BTreeSet::from_iter(stream::vouched(old)));
     let policy = images::policy::current(&call.server).unwrap_or_default();
     let needs_it = |text: &str| {
         text.parse().is_ok_and(|name: Reference| name.is_on_loopback() || policy.check_import(&name, true).is_err())
     };
     let repository = &object["spec"]["dockerImageRepository"];
     let tags = object["spec"]["tags"].items().iter().enumerate().filter(|(_, tag)| stream::is_imported(tag));
-    let sources = tags.map(|(index, tag)| (tag["from"]["name"].text(), changed.contains(&index)));
+    let sources = tags.map(|(index, tag)| (tag["from"]["name"].text(), changed.binary_search(&index).is_ok()));
     let sources = sources.chain([(repository.text(), *repository != old["spec"]["dockerImageRepository"])]);
     let kept = sources.filter(|(text, is_new)| earlier.contains(text) || (*is_new && may_vouch && needs_it(text)));
     let kept = Vec::from_iter(BTreeSet::from_iter(kept.map(|(text, _)| text))).join(" ");
-    object["metadata"]["annotations"].set(VOUCHED, Some(kept).filter(|it| !it.is_empty()));
+    object["metadata"]["annotations"].set(stream::VOUCHED, Some(kept).filter(|it| !it.is_empty()));
 }

@@ -31,7 +31,7 @@ use tokio::sync::MutexGuard;
 
 pub(crate) use certificate::name_requester;
 pub(crate) use dynamic::{Configuration, admit_request};
-pub(crate) use image_stream::{settle as settle_stream, stamp_tags, vouched};
+pub(crate) use image_stream::{settle as settle_stream, stamp_tags};
 pub(crate) use namespace::{hold_back_creations, hold_namespace_open};
 pub(crate) use quota::charge;
 pub(crate) use route::give_host;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::failure::Failure;
 use crate::server::Server;
 
-const NAMESPACE: &str = "openshift";
+pub(super) const NAMESPACE: &str = "openshift";
 /// Red Hat's Universal Base Images, which need no account.
 const REGISTRY: &str = "registry.access.redhat.com";
 

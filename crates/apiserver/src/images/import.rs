@@ -38,8 +38,12 @@ pub(super) async fn create(call: &Call, body: Body) -> Result<Response, Failure>
     }
     let inspections: Vec<_> = wanted.into_iter().map(|wanted| inspect(&inspector, wanted).boxed()).collect();
     let items: Vec<Item> = futures::stream::iter(inspections).buffered(AT_ONCE).collect().await;
+    if spec["images"].items().iter().chain(spec.get("repository")).any(|it| it["includeManifest"] == true) {
+        call.warn(["includeManifest has no effect: read manifests from the registry".into()]);
+    }
     if spec["import"] == true {
-        status.set("import", record(call, &request, &stream, &items, &options).await?);
+        let note = status["repository"]["status"]["message"].as_str().map_or_else(now, String::from);
+        status.set("import", record(call, &request, &stream, (&items, &note), &options).await?);
     }
     for (index, item) in items.iter().enumerate() {
         let holder = if index < spec["images"].items().len() { &mut status } else { &mut status["repository"] };
@@ -72,12 +76,12 @@ async fn whole_repository(inspector: &Inspector, repository: &Value) -> (Vec<Val
     (wanted.collect(), json!({"status": {"status": "Success"}, "additionalTags": rest}))
 }
 
-/// `before` is the stream as it was when the request came.
+/// `before` is the stream as it was when the request came. `note` is the time, or why a repository has no tags.
 async fn record(
     call: &Call,
     request: &Value,
     before: &Value,
-    items: &[Item],
+    (items, note): (&[Item], &str),
     options: &Options,
 ) -> Result<Value, Failure> {
     for item in items {
@@ -109,7 +113,7 @@ async fn record(
                 Err(miss) => stream::fail(stream, &item.tag(), (miss.reason(), &miss.to_string()), &now),
             }
         }
-        stream["metadata"]["annotations"].set(stream::CHECKED, now.as_str());
+        stream["metadata"]["annotations"].set(stream::CHECKED, note);
         Ok(())
     };
     change_stream(call, own["name"].text(), options, change).await

@@ -7,16 +7,16 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use evenkeel_images::{Client, Error, Keyring, Listing, Reach, Reference, ReferenceError, Source};
 use evenkeel_kinds::json::Json;
-use evenkeel_kinds::openshift::image::{self, registry};
+use evenkeel_kinds::openshift::image::{self, STREAMS, registry, stream};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::{may_vouch, policy};
 use crate::access::token;
-use crate::admission::vouched;
 use crate::call::Call;
 use crate::failure::Failure;
+use crate::server::Server;
 
 /// For all of a request's images, so that there is time left to record what was found.
 const PATIENCE: Duration = Duration::from_secs(25);
@@ -31,6 +31,8 @@ pub(super) enum Miss {
     Registry(#[from] Error),
     #[error("the registry did not answer within {PATIENCE:?}")]
     Late,
+    #[error("no tag of that stream has had this image")]
+    Untagged,
 }
 
 impl Miss {
@@ -45,9 +47,10 @@ impl Miss {
     fn classify(&self) -> (u16, &'static str) {
         match self {
             Self::Name(_) => (422, "Invalid"),
+            Self::Untagged => (404, "NotFound"),
             Self::Late => (504, "Timeout"),
             Self::Registry(error) => match error.last() {
-                Error::NotFound(_) => (404, "NotFound"),
+                Error::NotFound { .. } => (404, "NotFound"),
                 Error::CredentialsRequired | Error::CredentialsRefused { .. } => (401, "Unauthorized"),
                 Error::Blocked(_) | Error::NotAllowed | Error::NotImportable | Error::Near { .. } => (403, "Forbidden"),
                 Error::RateLimited(_) => (429, "TooManyRequests"),
@@ -59,6 +62,8 @@ impl Miss {
 
 pub(super) struct Inspector {
     client: Client,
+    server: Arc<Server>,
+    is_all_lax: bool,
     may_vouch: bool,
     vouched: Vec<String>,
     deadline: Instant,
@@ -70,7 +75,9 @@ impl Inspector {
         Ok(Self {
             client: Client { policy, pauses, keyring: keyring(call)?, ..Client::default() },
             may_vouch: may_vouch(call),
-            vouched: vouched(stream).map(String::from).collect(),
+            is_all_lax: stream["metadata"]["annotations"]["openshift.io/image.insecureRepository"] == "true",
+            server: call.server.clone(),
+            vouched: stream::vouched(stream).map(String::from).collect(),
             deadline: Instant::now() + PATIENCE,
         })
     }
@@ -78,19 +85,36 @@ impl Inspector {
     /// The Image for an item of an ImageStreamImport, followed by those of its index.
     pub(super) async fn images(&self, wanted: &Value) -> Result<Vec<Value>, Miss> {
         let keeps_index = wanted["importPolicy"]["importMode"] == "PreserveOriginal";
-        self.ask(wanted, |source| async move {
-            let top = source.top().await?;
-            let top = if keeps_index { top } else { source.descend(top).await? };
-            if top.manifests.len() > MAX_PLATFORMS {
-                return Err(Error::TooLarge { what: "number of images in an index", limit: MAX_PLATFORMS as u64 });
-            }
-            let mut images = vec![describe(&source, &top).await?];
-            for entry in &top.manifests {
-                images.push(describe(&source, &source.listing(&entry.digest).await?).await?);
-            }
-            Ok(images)
-        })
-        .await
+        let mut images = self
+            .ask(wanted, |source| async move {
+                let top = source.top().await?;
+                let top = if keeps_index { top } else { source.descend(top).await? };
+                if top.manifests.len() > MAX_PLATFORMS {
+                    return Err(Error::TooLarge { what: "number of images in an index", limit: MAX_PLATFORMS as u64 });
+                }
+                let mut images = vec![describe(&source, &top).await?];
+                for entry in &top.manifests {
+                    images.push(describe(&source, &source.listing(&entry.digest).await?).await?);
+                }
+                Ok(images)
+            })
+            .await?;
+        if let Some(top) = images.first_mut().filter(|top| stream::is_own(top["dockerImageReference"].text())) {
+            let place = self.true_place(top["dockerImageReference"].text()).ok_or(Miss::Untagged)?;
+            top.set("dockerImageReference", place);
+        }
+        Ok(images)
+    }
+
+    /// A name in the cluster's registry, once in a history, is proof that its blobs are there and may be had. But the
+    /// registry also shows manifests that it only passes on, so this goes by the history of the stream that was asked.
+    fn true_place(&self, reference: &str) -> Option<String> {
+        let name: Reference = reference.parse().ok()?;
+        let ((namespace, stream), digest) = (name.repository().split_once('/')?, name.digest()?);
+        let stream = self.server.object(STREAMS, namespace, stream).ok()??;
+        let (event, _) = super::find(&self.server, &stream, &digest.to_string()).ok()??;
+        let origin = event["dockerImageReference"].text();
+        Some(if stream::is_own(origin) { reference.into() } else { format!("{}@{digest}", origin.split('@').next()?) })
     }
 
     /// The name of each image of a repository.
@@ -105,9 +129,14 @@ impl Inspector {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let (text, is_lax) = (wanted["from"]["name"].text(), wanted["importPolicy"]["insecure"] == true);
+        let (text, is_lax) =
+            (wanted["from"]["name"].text(), self.is_all_lax || wanted["importPolicy"]["insecure"] == true);
         let mut names = self.client.policy.names(text)?;
-        let is_vouched = self.may_vouch || self.vouched.iter().any(|it| it == text);
+        // A repository's vouch holds for its tags.
+        let covers = |it: &String| {
+            text.strip_prefix(it).is_some_and(|rest| rest.is_empty() || (rest.starts_with(':') && !rest.contains('/')))
+        };
+        let is_vouched = self.may_vouch || self.vouched.iter().any(covers);
         names.retain(|name| is_vouched || self.client.policy.check_import(name, is_lax).is_ok());
         if names.is_empty() {
             return Err(Error::NotImportable.into());

@@ -26,7 +26,7 @@ use crate::http::{Body, Response, boxed, respond};
 use crate::read::{self, View};
 use crate::server::Server;
 use crate::write::{self, Options};
-use crate::{CONTROLLERS_USER, own, special};
+use crate::{CONTROLLERS_USER, own, special, stored};
 
 /// What the server remembers of its imports.
 #[derive(Default)]
@@ -75,7 +75,10 @@ pub(crate) fn find<'s>(server: &Server, stream: &'s Value, id: &str) -> Result<O
     };
     let mut found: Option<(_, String)> = None;
     for event in stream::events(stream) {
-        let image = server.object(IMAGES, "", event["image"].text())?.unwrap_or_default();
+        // Most images can be ruled out without parsing them.
+        let entry = server.store.get(IMAGES, event["image"].text());
+        let entry = entry.filter(|it| str::from_utf8(&it.value).is_ok_and(|json| json.contains(id)));
+        let image = entry.as_deref().map(stored::decode).transpose()?.unwrap_or_default();
         let below = image["dockerImageManifests"].items().iter().map(|it| it["digest"].text());
         for digest in [event["image"].text()].into_iter().chain(below).filter(is_it) {
             if found.get_or_insert_with(|| (event, digest.into())).1 != digest {

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use super::builders;
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::{CONTROLLERS_USER, own, stored};
@@ -55,7 +56,7 @@ fn begin(call: &Call, stream: &Value) -> Option<(Instant, CancellationToken)> {
     let (images, own) = (Value::from_iter(tags.take(stream::MAX_IMPORTS).map(stream::import_of)), &stream["metadata"]);
     let mut attempts = call.server.imports.on_use.0.lock();
     attempts.retain(|_, (began, _)| began.elapsed() < RETRY_AFTER);
-    if images.is_blank() || attempts.len() >= MAX_ATTEMPTS {
+    if images.is_blank() || (attempts.len() >= MAX_ATTEMPTS && call.namespace != builders::NAMESPACE) {
         return None;
     }
     let attempt = attempts.entry(own["uid"].text().into()).or_insert_with(|| {

@@ -1,6 +1,5 @@
 //! ImageStreamTags and ImageTags, which are read from and written to their stream.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use evenkeel_kinds::json::Json;
@@ -63,11 +62,8 @@ fn list(call: &Call, view: View) -> Result<Response, Failure> {
     let (filter, mut entries) = (Filter::of(call)?, Vec::new());
     let streams = call.server.store.list(STREAMS, &filter.prefix);
     for stored in &streams.entries {
-        let stream = stored::decode(stored)?;
-        let names =
-            |part: &str, field: &'static str| stream[part]["tags"].items().iter().map(move |it| it[field].text());
-        let tags = BTreeSet::from_iter(names("spec", "name").chain(names("status", "tag")));
-        for tag in tags.into_iter().filter(|tag| is_shown(call, &stream, tag)) {
+        let whole = stored::decode(stored)?;
+        for (tag, stream) in stream::tag_by_tag(&whole).filter(|(tag, stream)| is_shown(call, stream, tag)) {
             let mut shown = show(call, &stream, tag)?;
             // As in OpenShift, a list leaves out what makes an image large.
             if let Some(image) = shown.get_mut("image") {
@@ -89,7 +85,7 @@ async fn create(call: &Call, body: Body) -> Result<Value, Failure> {
         if !stream::asked(stream, tag).is_null() {
             return Err(Failure::AlreadyExists(call.subject(whole)));
         }
-        stream::ask(stream, views::asked_by(&wanted, tag));
+        stream::ask(stream, views::asked_by(&wanted, &Value::Null, tag));
         Ok(())
     };
     show(call, &change_stream(call, name, &options, add).await?, tag)
@@ -98,7 +94,8 @@ async fn create(call: &Call, body: Body) -> Result<Value, Failure> {
 async fn update(call: &Call, verb: Verb, body: Body) -> Result<Value, Failure> {
     let ((name, tag), edit) = (parts(&call.name)?, Edit::read(call, &call.resource, verb, body).await?);
     let change = |stream: &mut Value| {
-        let wanted = edit.result(Some(&show(call, stream, tag)?))?;
+        let before = show(call, stream, tag)?;
+        let wanted = edit.result(Some(&before))?;
         let is_stale = |sent: &Value| *sent != stream["metadata"]["resourceVersion"];
         if wanted["metadata"].get("resourceVersion").is_some_and(is_stale) {
             return Err(Failure::Conflict(call.subject(&call.name), "its stream has been modified".into()));
@@ -107,7 +104,7 @@ async fn update(call: &Call, verb: Verb, body: Body) -> Result<Value, Failure> {
             return Err(Failure::bad_request("a tag has the labels of its stream: change them there"));
         }
         // Pointing a tag at the same source again looks that up again.
-        let mut asked = views::asked_by(&wanted, tag);
+        let mut asked = views::asked_by(&wanted, &before, tag);
         asked.default_to("generation", 0);
         stream::ask(stream, asked);
         Ok(())

@@ -69,7 +69,7 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, answer: &impl Fn(Req
     let (mut lines, mut request) = (BufReader::new(stream).lines(), Request::default());
     while let Some(line) = lines.next_line().await? {
         match line.split_once(' ') {
-            Some(("GET", rest)) => request.path = rest.trim_end_matches(" HTTP/1.1").into(),
+            Some(("GET" | "HEAD", rest)) => request.path = rest.trim_end_matches(" HTTP/1.1").into(),
             Some(("host:", host)) => request.host = host.into(),
             Some(("authorization:", value)) => request.authorization = Some(value.into()),
             Some(_) => {}

@@ -231,5 +231,22 @@ async fn naming_anothers_layer_does_not_yield_it() {
     let mut claim = Blobs::image(&["secret"]);
     claim.0.remove(&Digest::of(&layer("secret")).to_string());
     let error = pull(&store, &Mock::serving(claim).await, &[]).await.unwrap_err();
-    assert!(matches!(error.last(), Error::NotFound("blob")), "{error}");
+    assert!(matches!(error.last(), Error::NotFound { what: "blob", .. }), "{error}");
+}
+
+#[tokio::test]
+async fn a_registry_that_keeps_projects_apart_must_confirm_a_layer_for_each_repository() {
+    let (blobs, secret) = (Blobs::image(&["secret"]), Digest::of(&layer("secret")).to_string());
+    let mock = Mock::start(None, move |request| match request.path == format!("/v2/rival/app/blobs/{secret}") {
+        true => (404, String::new(), Vec::new()),
+        false => {
+            let (status, _, body) = content(&blobs, request);
+            (status, format!("{}: project\r\n", crate::PRIVATE), body)
+        }
+    });
+    let (mock, (_folder, store)) = (mock.await, store());
+    for (project, succeeds) in [("team", true), ("rival", false), ("friend", true)] {
+        let name = format!("{}/{project}/app:1", mock.host).parse().unwrap();
+        assert_eq!(pull_with(&store, Client::default(), name).await.is_ok(), succeeds, "{project}");
+    }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use evenkeel_cluster::Key;
 use evenkeel_images::{Client, Image, Keyring, Policy, Progress, Reference};
 use evenkeel_kinds::openshift::image::registry;
-use k8s_openapi::api::core::v1::{Secret, ServiceAccountTokenProjection};
+use k8s_openapi::api::core::v1::{Container, Secret, ServiceAccountTokenProjection};
 
 use super::{Labels, Member};
 use crate::fault::Fault;
@@ -23,14 +23,22 @@ pub(super) async fn ensure(Member { scope, spec, .. }: &Member) -> Result<Image,
     let (policy, pull_policy) = (scope.context.registries.policy().await, spec.image_pull_policy.as_deref());
     let names = policy.names(&image).map_err(|cause| Fault::ImageName { image: image.clone(), cause })?;
     let (failed, mut refusal) = (|cause| Fault::Pull { image: image.clone(), cause: Arc::new(cause) }, None);
-    for name in names.iter().filter(|_| pull_policy != Some("Always")) {
-        let Some(found) = store.find(name)? else { continue };
-        match Box::pin(permit(scope, &policy, &found)).await {
-            Ok(()) => {
-                scope.normal("Pulled", format!("Container image {image:?} already present on machine"));
-                return Ok(found);
+    if pull_policy != Some("Always") {
+        let cached = names.iter().filter_map(|name| store.find(name).transpose()).collect::<Result<Vec<_>, _>>()?;
+        let is_free = |it: &&Image| {
+            !it.is_private
+                && policy.check(&it.reference).and(policy.check_blocked(&it.reference.pinned(&it.digest))).is_ok()
+        };
+        let mut usable = cached.iter().find(is_free).cloned().or_else(|| last_run(scope, spec));
+        for found in cached {
+            if usable.is_none() {
+                refusal = Box::pin(ask_leave(scope, &policy, &found)).await.err();
+                usable = refusal.is_none().then_some(found);
             }
-            Err(cause) => refusal = Some(cause),
+        }
+        if let Some(found) = usable {
+            scope.normal("Pulled", format!("Container image {image:?} already present on machine"));
+            return Ok(found);
         }
     }
     if pull_policy == Some("Never") {
@@ -51,15 +59,19 @@ pub(super) fn id(image: &Image) -> String {
     image.reference.pinned(&image.digest).to_string()
 }
 
-/// Whether the pod may use an image that is here. One that it has run stays its own, so it restarts whatever happens.
-async fn permit(scope: &Scope, policy: &Arc<Policy>, found: &Image) -> Result<(), evenkeel_images::Error> {
-    let has_run = || scope.context.containers_of(scope.pod.uid()).iter().any(|it| Labels::of(it).image_id == id(found));
-    if (!found.is_private && policy.check(&found.reference).is_ok()) || has_run() {
-        return Ok(());
-    }
+/// A container can restart on the image that it has run, whatever has become of the policy, the tag or the registry.
+fn last_run(scope: &Scope, spec: &Container) -> Option<Image> {
+    let runs = scope.context.containers_of(scope.pod.uid()).into_iter().map(|it| Labels::of(&it));
+    let last =
+        runs.filter(|it| it.name == spec.name && Some(&it.image) == spec.image.as_ref()).max_by_key(|it| it.attempt)?;
+    scope.context.images.find(&last.image_id.parse().ok()?).ok()?
+}
+
+/// Whether the policy and the registry let the pod use an image that is here.
+async fn ask_leave(scope: &Scope, policy: &Arc<Policy>, found: &Image) -> Result<(), evenkeel_images::Error> {
     let names = std::slice::from_ref(&found.reference);
     let client = client(scope, policy.clone(), names).await;
-    client.first(names, |source| async move { source.listing(&found.digest).await.map(drop) }).await
+    client.first(names, |source| async move { source.admits(&found.digest).await }).await
 }
 
 /// Less and less often, so that a long pull doesn't crowd out the pod's other events.

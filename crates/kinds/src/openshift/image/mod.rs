@@ -152,6 +152,14 @@ impl Rules for Stream {
         }
     }
 
+    fn prepare_status(&self, stream: &mut Value, _: &Value) {
+        stream
+            .pointer_mut("/status/tags")
+            .map(Json::items_mut)
+            .unwrap_or_default()
+            .sort_by(|a, b| a["tag"].text().cmp(b["tag"].text()));
+    }
+
     fn validate_status(&self, stream: &At, _: &Value) {
         stream.each("status.tags").for_each(|tag| tag.get("tag").must(tag_name));
     }

@@ -1,5 +1,7 @@
 //! An ImageStream's tags: what each is asked to be, in `spec`, and the images that it has had, in `status`.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::{Value, json};
 
 use super::{GROUP, ON_USE, registry};
@@ -11,6 +13,9 @@ pub const MAX_IMPORTS: usize = 50;
 const MAX_HISTORY: usize = 100;
 /// On a stream: when it was last imported.
 pub const CHECKED: &str = "openshift.io/image.dockerRepositoryCheck";
+/// On a stream: the sources that an administrator has named, and that the controller may therefore import as one would.
+/// The server alone sets it.
+pub const VOUCHED: &str = "evenkeel.io/vouched";
 const FAILURE: &str = "ImportSuccess";
 
 pub fn empty(namespace: &str, name: &str) -> Value {
@@ -28,6 +33,30 @@ pub fn is_own(reference: &str) -> bool {
     reference.strip_prefix(registry::NAME).is_some_and(|rest| rest.starts_with('/'))
 }
 
+pub fn vouched(stream: &Value) -> impl Iterator<Item = &str> {
+    stream["metadata"]["annotations"][VOUCHED].text().split_whitespace()
+}
+
+/// The tags of `spec` by name, for work on all of them.
+pub fn all_asked(stream: &Value) -> BTreeMap<&str, &Value> {
+    stream["spec"]["tags"].items().iter().map(|tag| (tag["name"].text(), tag)).collect()
+}
+
+/// Each tag's name, with a copy of the stream that has that tag alone.
+pub fn tag_by_tag(stream: &Value) -> impl Iterator<Item = (&str, Value)> {
+    let (asked, mut bare) = (all_asked(stream), json!({"spec": {"lookupPolicy": stream["spec"]["lookupPolicy"]}}));
+    let own = ["namespace", "name", "uid", "resourceVersion", "creationTimestamp", "labels"];
+    own.iter().for_each(|field| bare["metadata"].copy_from(&stream["metadata"], field));
+    bare["status"].copy_from(&stream["status"], "dockerImageRepository");
+    let names = stream["status"]["tags"].items().iter().map(|it| it["tag"].text()).chain(asked.keys().copied());
+    BTreeSet::from_iter(names).into_iter().map(move |tag| {
+        let mut single = bare.clone();
+        single["spec"].set("tags", asked.get(tag).map(|it| json!([it])));
+        single["status"].set("tags", place(stream, tag).is_ok().then(|| json!([history(stream, tag)])));
+        (tag, single)
+    })
+}
+
 /// The tag in `spec`, or null.
 pub fn asked<'s>(stream: &'s Value, tag: &str) -> &'s Value {
     stream["spec"]["tags"].items().iter().find(|it| it["name"] == tag).unwrap_or(&Value::Null)
@@ -35,7 +64,12 @@ pub fn asked<'s>(stream: &'s Value, tag: &str) -> &'s Value {
 
 /// The tag in `status`, or null.
 pub fn history<'s>(stream: &'s Value, tag: &str) -> &'s Value {
-    stream["status"]["tags"].items().iter().find(|it| it["tag"] == tag).unwrap_or(&Value::Null)
+    place(stream, tag).map_or(&Value::Null, |index| &stream["status"]["tags"][index])
+}
+
+/// Where the tag is in `status`, which is in the order of the names, or else where it belongs.
+fn place(stream: &Value, tag: &str) -> Result<usize, usize> {
+    stream["status"]["tags"].items().binary_search_by(|it| it["tag"].text().cmp(tag))
 }
 
 /// The tag's present image, as an item of its history.
@@ -118,11 +152,12 @@ pub fn failure<'s>(stream: &'s Value, tag: &str) -> Option<&'s str> {
 }
 
 fn change_history(stream: &mut Value, tag: &str, change: impl FnOnce(&mut Value)) {
-    if history(stream, tag).is_null() {
+    let index = place(stream, tag).unwrap_or_else(|index| {
         stream["status"]["tags"].push(json!({"tag": tag}));
-        stream["status"]["tags"].items_mut().sort_by(|a, b| a["tag"].text().cmp(b["tag"].text()));
-    }
-    stream["status"]["tags"].items_mut().iter_mut().find(|it| it["tag"] == tag).map(change);
+        stream["status"]["tags"].items_mut()[index..].rotate_right(1);
+        index
+    });
+    change(&mut stream["status"]["tags"][index]);
 }
 
 /// Whether this tag of `spec` gets its images from a registry.

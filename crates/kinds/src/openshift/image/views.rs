@@ -72,12 +72,16 @@ pub fn layers(stream: &Value, images: &[Value]) -> Value {
     view
 }
 
-/// The tag for a stream's `spec` that a write of an ImageStreamTag or an ImageTag asks for.
-pub fn asked_by(view: &Value, tag: &str) -> Value {
+/// The tag for a stream's `spec` that a write of an ImageStreamTag or an ImageTag asks for. The former has
+/// its annotations twice, and those in `metadata` count if they differ from what it was `before`.
+pub fn asked_by(view: &Value, before: &Value, tag: &str) -> Value {
     let is_stream_tag = view["kind"] == "ImageStreamTag";
     let mut asked = view[if is_stream_tag { "tag" } else { "spec" }].clone();
     asked.set("name", tag);
-    if is_stream_tag && !view["metadata"]["annotations"].is_blank() {
+    if is_stream_tag
+        && view["metadata"]["annotations"] != before["metadata"]["annotations"]
+        && (view["tag"]["annotations"] == before["tag"]["annotations"] || !view["metadata"]["annotations"].is_blank())
+    {
         asked.copy_from(&view["metadata"], "annotations");
     }
     default_policies(&mut asked);
