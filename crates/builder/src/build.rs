@@ -103,13 +103,20 @@ impl<'l> Build<'l> {
         self.object["status"]["outputDockerImageReference"].as_str().filter(|it| !it.is_empty())
     }
 
-    /// The strategy's variables. The pod has looked up those that refer to something.
+    /// The strategy's variables. The pod has looked up those that refer to other objects.
     pub(crate) fn variables(&self) -> Vec<(String, String)> {
-        let variable = |(index, it): (usize, &Value)| match it.get("valueFrom") {
-            Some(_) => Some((it["name"].text().into(), std::env::var(pod::variable(index)).ok()?)),
-            None => Some((it["name"].text().into(), it["value"].text().into())),
-        };
-        self.strategy()["env"].items().iter().enumerate().filter_map(variable).collect()
+        let mut all = Vec::<(String, String)>::new();
+        for (index, variable) in self.strategy()["env"].items().iter().enumerate() {
+            let field = variable["valueFrom"]["fieldRef"]["fieldPath"].text().strip_prefix("metadata.");
+            let value = match (field.and_then(|it| own_field(&self.object["metadata"], it)), variable.get("valueFrom"))
+            {
+                (Some(own), _) => Some(own.into()),
+                (None, Some(_)) => std::env::var(pod::variable(index)).ok(),
+                (None, None) => Some(expand(variable["value"].text(), &all)),
+            };
+            all.extend(value.map(|value| (variable["name"].text().into(), value)));
+        }
+        all
     }
 
     /// Runs the hook on the finished image, which keeps nothing of it.
@@ -145,6 +152,28 @@ impl<'l> Build<'l> {
     }
 }
 
+/// Such as `name`, or `labels['app']`.
+fn own_field<'v>(metadata: &'v Value, path: &str) -> Option<&'v str> {
+    let label = path.strip_prefix("labels['").and_then(|it| it.strip_suffix("']"));
+    label.map_or(&metadata[path], |key| &metadata["labels"][key]).as_str()
+}
+
+/// Puts in the values of earlier variables, each written as `$(NAME)`.
+fn expand(text: &str, earlier: &[(String, String)]) -> String {
+    const MAX_BYTES: usize = 128 << 10;
+    let mut parts = text.split("$(");
+    let mut whole = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let known =
+            part.split_once(')').and_then(|(name, rest)| Some((&earlier.iter().rfind(|it| it.0 == name)?.1, rest)));
+        match known.filter(|_| !whole.ends_with('$') && whole.len() < MAX_BYTES) {
+            Some((value, rest)) => whole.extend([value, rest]),
+            None => whole.extend([if whole.ends_with('$') { "(" } else { "$(" }, part]),
+        }
+    }
+    whole
+}
+
 /// What an image is told of its build.
 struct Stamps {
     env: Vec<(String, String)>,
@@ -159,4 +188,15 @@ fn hook_command(hook: &Value) -> Option<(bool, Vec<String>)> {
     };
     let command = Vec::from_iter(start.iter().copied().chain(hook["args"].texts()).map(String::from));
     (!command.is_empty()).then_some((start.is_empty(), command))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn variables_may_refer_to_earlier_ones() {
+        let earlier = [("A".to_owned(), "1".to_owned())];
+        for (text, expected) in [("$(A)/x$(A)", "1/x1"), ("$(B) $(A", "$(B) $(A"), ("$$(A)", "$(A)")] {
+            assert_eq!(super::expand(text, &earlier), expected);
+        }
+    }
 }

@@ -19,6 +19,9 @@ use crate::IDS;
 use crate::error::{Context, Result};
 use crate::stage::{Blob, Layer};
 
+/// Of all steps' layers, packed.
+const MAX_STEP_BYTES: u64 = 4 << 30;
+
 pub(crate) struct Cache {
     pub(crate) store: Store,
     steps: PathBuf,
@@ -57,6 +60,10 @@ impl Cache {
 
     pub(crate) fn keep(&self, key: &Digest, made: Option<&Layer>) -> io::Result<()> {
         if let Some(Layer { descriptor, blob: Blob::File(file), .. }) = made {
+            let kept = fs::read_dir(&self.steps)?.flatten().filter_map(|it| it.metadata().ok()).map(|it| it.len());
+            if kept.sum::<u64>().saturating_add(descriptor.size) > MAX_STEP_BYTES {
+                return Err(io::Error::new(io::ErrorKind::QuotaExceeded, "the node's cache is full"));
+            }
             fs::copy(file, &self.draft)?;
             File::open(&self.draft)?.sync_all()?;
             fs::rename(&self.draft, self.blob(&descriptor.digest))?;

@@ -35,7 +35,8 @@ pub(crate) fn fetch(build: &Build<'_>) -> Result<(Source, Value)> {
             (site.archive(|_| Ok(()))?, Value::Null)
         }
     };
-    site.place(Place { owner: Some("0".into()), ..Place::into("/") }, &archive, &mut source.stack)?;
+    let may_be_zip = asked.get("binary").is_some_and(|it| it["asFile"].is_blank());
+    site.place(Place { owner: Some("0".into()), may_be_zip, ..Place::into("/") }, &archive, &mut source.stack)?;
     for image in asked["images"].items().iter().filter(|image| !image["paths"].is_blank()) {
         let stage = build.registries.pull(image["from"]["name"].text(), &image["pullSecret"])?;
         for path in image["paths"].items() {

@@ -1,9 +1,13 @@
 //! The Source strategy: the builder image's `assemble` script makes the application, and its `run` script starts it.
 
+use std::path::Path;
+use std::{fs, io};
+
 use evenkeel_kinds::json::Json;
 
 use crate::build::Build;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
+use crate::pack::children;
 use crate::site::Stack;
 use crate::source::{self, Source};
 use crate::stage::Stage;
@@ -59,22 +63,36 @@ impl Assembly<'_> {
 
     /// The path of a script in the image: from the BuildConfig's URL, else from the source, else from the image's URL.
     fn script(&mut self, name: &'static str) -> Result<String> {
-        let (site, source, own) = (&self.build.site, &self.source, format!("{OVERRIDES}/{name}"));
-        let asked = self.build.strategy()["scripts"].as_str();
-        let archive = if asked.is_none() && site.read(&source.context, &own, &source.stack)?.is_some() {
-            site.gather(Gather::of(&source.context, vec![own]), &source.stack)?.0
-        } else {
-            let url = asked.or(label(&self.stage, "scripts-url")).ok_or(Error::NoScript(name))?.trim_end_matches('/');
-            match url.split_once("://") {
-                Some(("image", folder)) => return Ok(format!("{folder}/{name}")),
-                Some(("http" | "https", _)) => {
-                    site.produce::<String>(Job::Download(format!("{url}/{name}")), &Stack::default())?.0
-                }
-                _ => return Err(Error::ScriptsUrl(url.into())),
+        let (build, own) = (self.build, format!("{OVERRIDES}/{name}"));
+        match build.strategy()["scripts"].as_str().map(|url| self.script_at(url, name)) {
+            Some(Err(Error::Step(why))) => {
+                build.log.say(format_args!("The strategy's URL has no {name} script: {why}"))
             }
-        };
+            Some(outcome) => return outcome,
+            None => {}
+        }
+        let Source { context, stack } = &self.source;
+        if build.site.read(context, &own, stack)?.is_some() {
+            return self.install(&build.site.gather(Gather::of(context, vec![own]), stack)?.0, name);
+        }
+        let url = label(&self.stage, "scripts-url").ok_or(Error::NoScript(name))?.to_owned();
+        self.script_at(&url, name)
+    }
+
+    fn script_at(&mut self, url: &str, name: &str) -> Result<String> {
+        let whole = format!("{}/{name}", url.trim_end_matches('/'));
+        match whole.split_once("://") {
+            Some(("image", path)) => Ok(path.into()),
+            Some(("http" | "https", _)) => {
+                self.install(&self.build.site.produce::<String>(Job::Download(whole), &Stack::default())?.0, name)
+            }
+            _ => Err(Error::ScriptsUrl(url.into())),
+        }
+    }
+
+    fn install(&mut self, archive: &Path, name: &str) -> Result<String> {
         let folder = format!("{}/scripts", self.inbox);
-        site.place(Place { mode: Some(0o755), ..self.place(&folder) }, &archive, &mut self.stage.stack)?;
+        self.build.site.place(Place { mode: Some(0o755), ..self.place(&folder) }, archive, &mut self.stage.stack)?;
         Ok(format!("{folder}/{name}"))
     }
 
@@ -88,7 +106,11 @@ impl Assembly<'_> {
             program.user.clone_from(&self.user);
             // That brings along the script, if it isn't the image's own.
             earlier.stack.closed.extend(self.stage.stack.open.clone());
-            build.site.run("save-artifacts", program, &mut earlier.stack, Some(&archive))
+            build.site.run("save-artifacts", program, &mut earlier.stack, Some(&archive))?;
+            // A trial, so that a broken archive leaves nothing behind.
+            let copy = build.site.path();
+            fs::hard_link(&archive, &copy).to("keep the artifacts")?;
+            build.site.place(Place::into("/"), &copy, &mut Stack::default())
         };
         if let Err(why) = save() {
             build.log.say(format_args!("Building without artifacts from an earlier image: {why}"));
@@ -111,13 +133,27 @@ impl Assembly<'_> {
         for (archive, folder) in source::inputs(build, "secrets")? {
             site.place(self.place(&self.stage.settings.absolute(folder)), &archive, &mut secrets)?;
         }
-        self.stage.stack.closed.extend(secrets.open);
+        self.stage.stack.closed.extend(secrets.open.clone());
         let mut program = self.stage.settings.program(vec![script], &[]);
         program.user.clone_from(&self.user);
         site.run("the assemble script", program, &mut self.stage.stack, None)?;
         self.stage.stack.closed = secrets.closed;
-        Ok(())
+        let layers = secrets.open.as_deref().zip(self.stage.stack.open.as_deref());
+        layers.map_or(Ok(()), |(secrets, own)| remove_copies(secrets, own)).to("remove the build's secrets")
     }
+}
+
+/// Changing so much as a secret's mode, as most builders do, copies it into the layer above. No link is followed.
+fn remove_copies(secrets: &Path, layer: &Path) -> io::Result<()> {
+    for secret in children(secrets)? {
+        let copy = layer.join(secret.file_name().unwrap_or_default());
+        match copy.symlink_metadata() {
+            Ok(found) if found.is_dir() && secret.symlink_metadata()?.is_dir() => remove_copies(&secret, &copy)?,
+            Ok(found) if found.is_file() && secret.is_file() => fs::remove_file(copy)?,
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

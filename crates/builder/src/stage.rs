@@ -1,5 +1,6 @@
 //! An image in the making.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use evenkeel_images::{Descriptor, Digest, Listing, Pulled, Source, architecture};
@@ -34,6 +35,8 @@ pub(crate) struct Stage {
     pub(crate) layers: Vec<Layer>,
     pub(crate) settings: Settings,
     pub(crate) author: Option<String>,
+    /// The `ARG`s that a later stage inherits.
+    pub(crate) arguments: BTreeMap<String, String>,
     history: Vec<Value>,
 }
 
@@ -62,13 +65,20 @@ impl Stage {
             history = vec![json!({}); layers.len()];
         }
         let stack = Stack { closed: image.layers, open: None };
-        Ok(Self { stack, layers, history, settings: Settings(file.unset("config")), author: None })
+        Ok(Self { stack, layers, history, settings: Settings(file.unset("config")), ..Self::default() })
     }
 
     /// For a later stage that begins where this finished one ends.
     pub(crate) fn successor(&self, site: &Site<'_>) -> Self {
         let (layers, history, settings) = (self.layers.clone(), self.history.clone(), self.settings.clone());
-        Self { stack: site.branch(&self.stack), layers, history, settings, author: None }
+        Self {
+            stack: site.branch(&self.stack),
+            layers,
+            history,
+            settings,
+            author: None,
+            arguments: self.arguments.clone(),
+        }
     }
 
     /// Makes a layer of what steps have written since the last, if they have written anything.

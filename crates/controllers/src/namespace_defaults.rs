@@ -1,6 +1,6 @@
 //! Keeps the default ServiceAccounts, their roles and the cluster's authority in every namespace.
 
-use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Kind, Metadata, Queue, selector};
+use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Kind, Metadata, Queue, now, selector};
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::project::{self, ACCOUNTS, REQUESTER};
 use futures::FutureExt;
@@ -14,6 +14,7 @@ use crate::runner::{self, Outcome, itself, trigger};
 use crate::{Config, patch};
 
 const AUTHORITY: &str = "kube-root-ca.crt";
+const REQUEST_SECONDS: i64 = 3;
 
 struct Controller<'a> {
     cluster: &'a Cluster,
@@ -59,12 +60,15 @@ impl Controller<'_> {
         let accounts: Vec<_> = accounts.map(|(name, cache)| self.keep_account(&key.name, name, cache)).collect();
         let (accounts, authority) = tokio::join!(join_all(accounts), self.keep_authority(&key.name));
         accounts.into_iter().collect::<Result<(), _>>().and(authority)?;
-        // A request makes a project's own, which its template may change. The platform's namespaces build nothing.
+        // A request that is under way makes the bindings itself, as its template may have changed them.
         let is_requested = selector::annotation(&namespace.metadata, REQUESTER).is_some();
-        if !is_requested && (key.name == "openshift" || !project::is_reserved(&key.name)) {
+        let made = namespace.metadata.creation_timestamp.as_ref().filter(|_| is_requested);
+        let wait = made.and_then(|made| runner::time_left(made.0, REQUEST_SECONDS, now()));
+        // The platform's own namespaces build nothing.
+        if wait.is_none() && (key.name == "openshift" || !project::is_reserved(&key.name)) {
             self.keep_bindings(&key.name).await?;
         }
-        Ok(None)
+        Ok(wait)
     }
 
     async fn keep_bindings(&self, namespace: &str) -> Result<(), Error> {

@@ -33,7 +33,7 @@ pub use machine::{Missing, check_machine, has_app_armor};
 pub use runtime::Runtime;
 pub use sandbox::Sandbox;
 pub use shim::nest::{Nest, Program, ids_of};
-pub use shim::{check_seccomp_profile, shim_main};
+pub use shim::{DEFAULT_PATH, check_seccomp_profile, shim_main};
 pub use spec::{
     AppArmor, Cause, Exit, Limits, Mount, Processes, Propagation, Record, Security, Spec, User, signal_number,
 };

@@ -58,8 +58,11 @@ impl Cluster {
     /// What a script prints in a tag's image.
     pub(crate) fn run_in(&self, tag: &str, script: &str) -> Result<String> {
         let image = self.field(&format!("istag/{tag}"), ".image.dockerImageReference")?;
-        let line = format!("oc run look --image={image} --rm -i --quiet --restart=Never --command -- sh -c");
-        self.command(&line).arg(script).succeeds()
+        // Not attached, as that misses what is written first.
+        let line = format!("oc run look --image={image} --restart=Never --command -- sh -c");
+        self.command(&line).arg(script).succeeds()?;
+        self.await_field("pod/look", ".status.phase", "Succeeded")?;
+        self.run("oc logs look")
     }
 }
 
@@ -139,30 +142,34 @@ fn source_comes_from_a_ref_a_folder_submodules_and_secrets_and_can_be_built_on()
         library.commit(&[("shared", "from the library\n")])?;
         repository.git("-c protocol.file.allow=always submodule add ../private-library web/library")?;
         library.commit(&[("shared", "too new\n")])?;
-        let assemble = "#!/bin/sh -e\n/usr/libexec/s2i/assemble\necho $ROUND $(cat keys/token) >>kept\n";
+        let assemble =
+            "#!/bin/sh -e\n/usr/libexec/s2i/assemble\necho $ROUND $(cat keys/token) >>kept\nchmod -R g+w .\n";
         let files =
             [("web/app.py", ""), ("web/.s2i/bin/assemble", assemble), ("web/.s2iignore", "*.md"), ("web/a.md", "")];
         let first = repository.commit(&files)?;
-        repository.git("tag --annotate --message=One v1")?;
+        // Its name could be the start of a commit's.
+        repository.git("tag --annotate --message=One 20240101")?;
         repository.commit(&[("web/app.py", "no Python")])?;
         cluster.enter_namespace("store")?;
         cluster.run("oc create secret generic token --from-literal=token=hush")?;
         cluster.run("oc create secret generic login --from-literal=username=ada --from-literal=password=sesame")?;
         let secrets = json!([{"secret": {"name": "token"}, "destinationDir": "keys"}]);
-        let source = json!({"git": {"uri": repository.url(), "ref": "v1"}, "contextDir": "web", "secrets": secrets});
+        let source =
+            json!({"git": {"uri": repository.url(), "ref": "20240101"}, "contextDir": "web", "secrets": secrets});
         let strategy =
             json!({"sourceStrategy": {"from": {"kind": "DockerImage", "name": PYTHON}, "incremental": true}});
         cluster.build_config(
             "web",
             json!({"source": source, "strategy": strategy, "postCommit": {"script": "wc -l kept"}}),
         )?;
-        holds(&cluster.failed_build("web")?, &["FetchSourceFailed", "cannot fetch"])?;
+        holds(&cluster.failed_build("web")?, &["FetchSourceFailed", "wants other credentials"])?;
 
         cluster.run("oc set build-secret --source bc/web login")?;
         holds(&cluster.build("web --env=ROUND=one")?, &["Building without artifacts", "1 kept"])?;
         holds(&cluster.build(&format!("web --env=ROUND=two --commit={}", &first[..10]))?, &["2 kept"])?;
-        let seen = cluster.run_in("web:latest", "cat kept library/shared; ls; echo $OPENSHIFT_BUILD_COMMIT")?;
-        same(seen, format!("one hush\ntwo hush\nfrom the library\n__pycache__\napp.py\nkept\nlibrary\n{first}"))?;
+        let seen =
+            cluster.run_in("web:latest", "cat kept library/shared; ls; ls keys; echo $OPENSHIFT_BUILD_COMMIT")?;
+        same(seen, format!("one hush\ntwo hush\nfrom the library\n__pycache__\napp.py\nkept\nkeys\nlibrary\n{first}"))?;
 
         let image = cluster.field("istag/web:latest", ".image.metadata.name")?;
         holds(

@@ -108,6 +108,9 @@ fn an_upload_is_built_and_nothing_in_it_reaches_outside_its_context() -> Result<
         fs::create_dir_all(top.join("context"))?;
         fs::write(top.join("beside"), "outside the context")?;
         symlink("../beside", top.join("context/up"))?;
+        fs::write(top.join("context/.dockerignore"), "ignored")?;
+        fs::write(top.join("context/ignored"), "")?;
+        symlink("ignored", top.join("context/alias"))?;
         symlink(&of_machine, top.join("context/out"))?;
         let with = |steps: &str| {
             fs::write(top.join("context/Dockerfile"), format!("FROM {SHELL}\n{steps}"))?;
@@ -116,6 +119,7 @@ fn an_upload_is_built_and_nothing_in_it_reaches_outside_its_context() -> Result<
         for (steps, why) in [
             ("COPY ../beside /", "line 2 of the Dockerfile: \"../beside\" leads outside"),
             ("COPY up /", "no file matches \"up\""),
+            ("COPY alias /", "no file matches \"alias\""),
             ("COPY out /", "no file matches \"out\""),
             ("RUN true\nRUN --mount=type=ssh true", "line 3 of the Dockerfile: RUN --mount is not supported"),
             ("RUN echo last words; exit 3", "line 2 of the Dockerfile: its command exited with status 3"),
@@ -134,7 +138,11 @@ fn an_upload_is_built_and_nothing_in_it_reaches_outside_its_context() -> Result<
         ))?)?;
         ensure!(!fs::exists(format!("{of_machine}.d"))?);
         same(cluster.run_in("up:latest", "readlink /c/up; ls /l/")?, "../beside\nDockerfile")?;
-        with("RUN echo zipped")?;
+        // A name that begins as a zip archive does, and a stage that inherits an argument.
+        words("python3 -m zipfile -c context/PKI.jar beside").current_dir(&top).succeeds()?;
+        with(&format!(
+            "FROM {SHELL} AS first\nARG WORD=zipped\nFROM first\nCOPY PKI.jar /\nRUN ls /PKI.jar && echo $WORD"
+        ))?;
         words("python3 -m zipfile -c source.zip context/").current_dir(&top).succeeds()?;
         holds(&cluster.build(&format!("up --from-archive={}/source.zip", top.display()))?, &["\nzipped"])
     })

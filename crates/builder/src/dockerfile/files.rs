@@ -25,11 +25,14 @@ impl Run<'_> {
         })
     }
 
-    pub(super) fn make_working_folder(&self, instruction: &Instruction, stage: &mut Stage) -> Result<()> {
+    pub(super) fn make_folders(&self, instruction: &Instruction, folders: &[String], stage: &mut Stage) -> Result<()> {
         let (site, user) = (&self.build.site, stage.settings.0["User"].text());
         let owner = (!user.is_empty()).then(|| if user.contains(':') { user.into() } else { format!("{user}:0") });
-        let place = Place { owner, ..Place::into(&stage.settings.absolute("")) };
-        self.layer(instruction, &json!(place), stage, |stack| site.place(place, &site.archive(|_| Ok(()))?, stack))
+        let place = |folder: &String| Place { owner: owner.clone(), ..Place::into(&stage.settings.absolute(folder)) };
+        let places = Vec::from_iter(folders.iter().map(place));
+        self.layer(instruction, &json!(places), stage, |stack| {
+            places.into_iter().try_for_each(|place| site.place(place, &site.archive(|_| Ok(()))?, stack))
+        })
     }
 
     pub(super) fn copy(&self, instruction: &Instruction, scope: &Scope, stage: &mut Stage) -> Result<()> {

@@ -165,6 +165,10 @@ impl Run<'_> {
             &format!("FROM {}{}", plan.base, plan.name.as_ref().map(|it| format!(" AS {it}")).unwrap_or_default()),
         );
         let mut stage = self.image(&plan.base).map_err(on_line(plan.from.line))?;
+        scope.arguments.append(&mut stage.arguments);
+        if stage.settings.variables().all(|(name, _)| name != "PATH") {
+            stage.settings.set_variable("PATH", evenkeel_runtime::DEFAULT_PATH);
+        }
         build.variables().iter().for_each(|(name, value)| stage.settings.set_variable(name, value));
         for inherited in stage.settings.0.unset("OnBuild").texts() {
             build.log.say(format_args!("ONBUILD {inherited}"));
@@ -177,6 +181,7 @@ impl Run<'_> {
             announce(step, &instruction.text);
             self.step(instruction, &mut scope, &mut stage).map_err(on_line(instruction.line))?;
         }
+        stage.arguments = scope.arguments;
         if stage.stack.open.is_some() {
             stage.close(&build.site, "the steps above, as one layer")?;
         }
@@ -188,7 +193,8 @@ impl Run<'_> {
         match instruction.keyword {
             "RUN" => return self.command(instruction, scope, stage),
             "ADD" | "COPY" => return self.copy(instruction, scope, stage),
-            "WORKDIR" => return self.make_working_folder(instruction, stage),
+            "WORKDIR" => return self.make_folders(instruction, &[String::new()], stage),
+            "VOLUME" => return self.make_folders(instruction, &scope.words(instruction, &stage.settings)?, stage),
             "MAINTAINER" => stage.author = Some(instruction.rest.clone()),
             _ => {}
         }

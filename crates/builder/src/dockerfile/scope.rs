@@ -132,7 +132,8 @@ fn tidy(path: &str) -> String {
 }
 
 fn ports(word: &str) -> Result<Vec<String>, Fault> {
-    let word = word.to_ascii_lowercase();
+    // A host's port may stand in front, and means nothing.
+    let word = word.rsplit(':').next().unwrap_or_default().to_ascii_lowercase();
     let (range, protocol) = word.split_once('/').unwrap_or((&word, "tcp"));
     let (first, last) = range.split_once('-').unwrap_or((range, range));
     match (first.parse::<u16>(), last.parse::<u16>(), protocol) {
@@ -183,7 +184,7 @@ mod tests {
             ("ENV GIVEN=env\nARG GIVEN\nUSER $GIVEN", "User", json!("env")),
             ("LABEL \"a b\"=c", "Labels", json!({"a b": "c"})),
             ("WORKDIR a\nWORKDIR ../b/./c/", "WorkingDir", json!("/b/c")),
-            ("EXPOSE 80 53-54/UDP", "ExposedPorts", json!({"80/tcp": {}, "53/udp": {}, "54/udp": {}})),
+            ("EXPOSE 8:80 53-54/UDP", "ExposedPorts", json!({"80/tcp": {}, "53/udp": {}, "54/udp": {}})),
             ("SHELL [\"bash\", \"-c\"]\nCMD a $B", "Cmd", json!(["bash", "-c", "a $B"])),
             ("ENTRYPOINT [\"a\"]", "Cmd", Value::Null),
             ("CMD [\"b\"]\nENTRYPOINT [\"a\"]", "Cmd", json!(["b"])),

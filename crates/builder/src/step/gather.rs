@@ -40,7 +40,11 @@ impl Gather {
         let (ignore, mut gathered) = (Ignore::parse(&self.ignore), Gathered::default());
         let mut packer = Packer { tar, ids: IdRange { first: 0, count: u32::MAX }, linked: HashMap::new() };
         for source in &self.sources {
-            let is_shown = |path: &PathBuf| !ignore.hides(path) || (path.is_dir() && ignore.has_exceptions());
+            let is_hidden = |path: &Path| ignore.hides(path.strip_prefix("/").unwrap_or(path));
+            let is_shown = |path: &PathBuf| match Path::new("/").join(path).canonicalize() {
+                Ok(real) => !(is_hidden(path) || is_hidden(&real)) || (real.is_dir() && ignore.has_exceptions()),
+                Err(_) => false,
+            };
             let found = Vec::from_iter(matches(source)?.into_iter().filter(is_shown));
             // A wildcard may find nothing, as long as another source finds something.
             if found.is_empty() && !source.contains(['*', '?', '[']) {
@@ -50,8 +54,8 @@ impl Gather {
                 let (whole, name) = (Path::new("/").join(&path), PathBuf::from(path.file_name().unwrap_or_default()));
                 let real = whole.canonicalize().map_err(at(&path))?;
                 if real.is_dir() {
-                    gathered.folders += 1;
-                    add_folder(&mut packer, &real, if self.keeps_folders { &name } else { Path::new("") }, &ignore)?;
+                    let top = if self.keeps_folders { &name } else { Path::new("") };
+                    gathered.folders += usize::from(add_folder(&mut packer, &real, top, &ignore)?);
                 } else {
                     real.metadata().and_then(|it| packer.add(&real, &name, &it)).map_err(at(&path))?;
                     gathered.files.push(name);
@@ -79,19 +83,16 @@ fn matches(source: &str) -> Result<Vec<PathBuf>, Error> {
     if Path::new("/").join(&path).exists() {
         return Ok(vec![path]);
     }
-    Ok(glob::glob(&path.to_string_lossy().replace("[^", "[!"))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|it| it.exists())
-        .collect())
+    Ok(glob::glob(&path.to_string_lossy().replace("[^", "[!")).into_iter().flatten().flatten().collect())
 }
 
-fn add_folder(packer: &mut Packer<impl Write>, folder: &Path, name: &Path, ignore: &Ignore) -> Result<(), Error> {
-    let mut waiting = vec![folder.to_owned()];
+/// Says whether it or anything in it is shown.
+fn add_folder(packer: &mut Packer<impl Write>, folder: &Path, name: &Path, ignore: &Ignore) -> Result<bool, Error> {
+    let (mut waiting, mut is_any_shown) = (vec![folder.to_owned()], false);
     while let Some(path) = waiting.pop() {
         let (metadata, is_hidden) = (path.symlink_metadata()?, ignore.hides(path.strip_prefix("/").unwrap_or(&path)));
         let name = name.join(path.strip_prefix(folder).unwrap_or(&path));
+        is_any_shown |= !is_hidden;
         if !is_hidden && !name.as_os_str().is_empty() {
             packer.add(&path, &name, &metadata).map_err(at(&path))?;
         }
@@ -99,5 +100,5 @@ fn add_folder(packer: &mut Packer<impl Write>, folder: &Path, name: &Path, ignor
             waiting.extend(children(&path).map_err(at(&path))?);
         }
     }
-    Ok(())
+    Ok(is_any_shown)
 }

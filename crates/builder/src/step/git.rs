@@ -1,5 +1,6 @@
 //! Fetches one commit of a Git repository, and writes its files and those of its submodules as an archive.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, Write};
@@ -21,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tar::EntryType;
 
-use super::causes;
+use super::{PATIENCE, causes};
 use crate::pack::header;
 use crate::source::without_login;
 
@@ -48,6 +49,8 @@ pub(crate) struct Repository {
 pub(super) enum Error {
     #[error("cannot fetch {uri}: {}", causes(.cause))]
     Fetch { uri: String, cause: gix::Error },
+    #[error("cannot fetch {0}: the server wants other credentials; check the URL and the BuildConfig's sourceSecret")]
+    Refused(String),
     #[error("{0} is not an http, https, git or ssh URL")]
     Scheme(String),
     #[error("{0} has no branch, tag or commit {1:?}")]
@@ -58,6 +61,8 @@ pub(super) enum Error {
     Astray(PathBuf),
     #[error("it has more than {MAX_SUBMODULES} submodules, or a path of more than {MAX_PATH_BYTES} bytes")]
     TooLarge,
+    #[error("the Git server has been silent for {PATIENCE:?}")]
+    Silent,
     #[error("cannot write the commit's files: {0}")]
     Archive(#[from] io::Error),
 }
@@ -88,6 +93,7 @@ impl Repository {
     /// Returns the commit, as a Build's `spec.revision.git` has it.
     pub(super) fn export(&self, mut tar: tar::Builder<impl Write>) -> Result<Value, Error> {
         self.write_credentials()?;
+        std::thread::Builder::new().spawn(end_if_stalled)?;
         let mut waiting = vec![Part { uri: self.uri.clone(), commit: self.commit.clone(), folder: PathBuf::new() }];
         let (mut described, mut count) = (None, 0);
         while let Some(part) = waiting.pop() {
@@ -137,18 +143,19 @@ impl Repository {
         let url = gix::url::parse(part.uri.as_str()).ok();
         let url = url.filter(|it| matches!(it.scheme, Scheme::Http | Scheme::Https | Scheme::Git | Scheme::Ssh));
         let url = url.ok_or_else(|| Error::Scheme(shown.clone()))?;
-        let failed = |cause| Error::Fetch { uri: shown.clone(), cause };
-        // `oc start-build --commit` takes a name as well.
-        let name =
-            [commit, reference, "HEAD"].into_iter().find(|it| !it.is_empty() && !is_hash(it)).unwrap_or_default();
-        let hash = [commit, reference].into_iter().find(|it| !it.is_empty()).filter(|it| is_hash(it));
+        // `oc start-build --commit` takes a name as well, and a name may look like the start of a hash.
+        let wanted = [commit, reference, "HEAD"].into_iter().find(|it| !it.is_empty()).unwrap_or_default();
+        let is_name = |text: &&str| !(text.is_empty() || (is_hash(text) && text.len() == 40));
+        let name = [wanted, reference, "HEAD"].into_iter().find(is_name).unwrap_or_default();
         let newest = gix::init_bare(format!("/git/{number}-newest"))?;
-        match (self.fetch(&newest, &url, slice::from_ref(&name), true).map_err(failed)?, hash) {
-            (Some(tip), _) if hash.is_none_or(|hash| tip.to_string().starts_with(hash)) => Ok((newest, tip)),
+        let tip = self.fetch(&newest, &url, slice::from_ref(&name), true)?;
+        match (tip, is_hash(wanted).then_some(wanted)) {
+            (Some(tip), _) if name == wanted || wanted.parse().ok() == Some(tip) => Ok((newest, tip)),
             (_, None) => Err(absent(name)),
             (_, Some(hash)) => {
                 let whole = gix::init_bare(format!("/git/{number}-whole"))?;
-                self.fetch(&whole, &url, &[&EVERYTHING[..], &[name]].concat(), false).map_err(failed)?;
+                let names = Vec::from_iter(EVERYTHING.into_iter().chain(Some(reference).filter(is_name)));
+                self.fetch(&whole, &url, &names, false)?;
                 let prefix = gix::hash::Prefix::from_hex(hash).map_err(|_| absent(hash))?;
                 let id = whole.objects.lookup_prefix(prefix, None).ok().flatten().and_then(Result::ok);
                 Ok((whole, id.ok_or_else(|| absent(hash))?))
@@ -163,20 +170,30 @@ impl Repository {
         url: &gix::Url,
         names: &[&str],
         is_shallow: bool,
-    ) -> gix::Result<Option<ObjectId>> {
-        let mut into = into.clone();
-        into.committer_or_set_generic_fallback()?;
-        let remote =
-            into.remote_at(url.clone())?.with_fetch_tags(Tags::None).with_refspecs(names.iter().copied(), Fetch)?;
-        let connection = remote.connect(Fetch)?.with_credentials(|action| Ok(self.login(action)));
-        let prepared = connection.prepare_fetch(gix::progress::Discard, Default::default())?;
-        let Some(tip) = prepared.ref_map().mappings.first().and_then(|it| it.remote.as_id().map(ToOwned::to_owned))
-        else {
-            return Ok(None);
+    ) -> Result<Option<ObjectId>, Error> {
+        let is_refused = Cell::new(false);
+        let login = |action| {
+            let is_accepted = matches!(action, Action::Store(_));
+            let login = self.login(action);
+            is_refused.set(login.is_none() && !is_accepted);
+            Ok(login)
         };
-        let depth = if is_shallow { Shallow::DepthAtRemote(NonZero::<u32>::MIN) } else { Shallow::NoChange };
-        prepared.with_shallow(depth).receive(gix::progress::Discard, &AtomicBool::new(false))?;
-        Ok(Some(tip))
+        let fetch = || -> gix::Result<_> {
+            let mut into = into.clone();
+            into.committer_or_set_generic_fallback()?;
+            let remote =
+                into.remote_at(url.clone())?.with_fetch_tags(Tags::None).with_refspecs(names.iter().copied(), Fetch)?;
+            let connection = remote.connect(Fetch)?.with_credentials(login);
+            let prepared = connection.prepare_fetch(gix::progress::Discard, Default::default())?;
+            let tip = prepared.ref_map().mappings.first().and_then(|it| it.remote.as_id().map(ToOwned::to_owned));
+            if tip.is_some() {
+                let depth = if is_shallow { Shallow::DepthAtRemote(NonZero::<u32>::MIN) } else { Shallow::NoChange };
+                prepared.with_shallow(depth).receive(gix::progress::Discard, &AtomicBool::new(false))?;
+            }
+            Ok(tip)
+        };
+        let uri = without_login(&url.to_bstring().to_string());
+        fetch().map_err(|cause| if is_refused.get() { Error::Refused(uri) } else { Error::Fetch { uri, cause } })
     }
 
     /// The secret is for the repository's own server, wherever a submodule or a redirect leads.
@@ -197,6 +214,20 @@ impl Repository {
         };
         server(uri) == server(&self.uri)
     }
+}
+
+/// The `git://` transport has no time limit. A thread that has been neither woken nor put aside has waited all along.
+fn end_if_stalled() {
+    let switches = || {
+        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+        String::from_iter(status.lines().filter(|line| line.contains("ctxt_switches")))
+    };
+    let mut last = String::new();
+    while last != switches() {
+        last = switches();
+        std::thread::sleep(PATIENCE);
+    }
+    std::process::exit(super::report(Err(Error::Silent.into())));
 }
 
 /// Returns the submodules.
@@ -222,7 +253,9 @@ fn write_tree(commit: &gix::Commit<'_>, part: &Part, tar: &mut tar::Builder<impl
                 }
                 EntryKind::Blob | EntryKind::BlobExecutable => {
                     let blob = entry.object()?;
-                    if path == Path::new(".gitmodules") {
+                    if path.ends_with(".gitattributes") && String::from_utf8_lossy(&blob.data).contains("filter=lfs") {
+                        eprintln!("warning: Git LFS is not supported: the build gets those files' pointers");
+                    } else if path == Path::new(".gitmodules") {
                         modules = String::from_utf8_lossy(&blob.data).into();
                     }
                     own.set_entry_type(EntryType::Regular);

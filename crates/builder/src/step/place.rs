@@ -24,6 +24,8 @@ pub(crate) struct Place {
     pub(crate) sources: Gathered,
     /// Unpacks those files that are archives themselves.
     pub(crate) unpacks: bool,
+    /// It is an upload, which may be a zip archive.
+    pub(crate) may_be_zip: bool,
 }
 
 struct Placing<'p> {
@@ -33,7 +35,14 @@ struct Placing<'p> {
 
 impl Place {
     pub(crate) fn into(destination: &str) -> Self {
-        Self { destination: destination.into(), owner: None, mode: None, sources: Gathered::default(), unpacks: false }
+        Self {
+            destination: destination.into(),
+            owner: None,
+            mode: None,
+            sources: Gathered::default(),
+            unpacks: false,
+            may_be_zip: false,
+        }
     }
 
     pub(super) fn run(&self) -> Result<(), Error> {
@@ -44,9 +53,9 @@ impl Place {
             owner: owner.map(|((uid, gid), has_group)| (uid, if has_group { gid } else { uid })),
         };
         let (mut input, mut start) = (File::from(io::stdin().as_fd().try_clone_to_owned()?), Vec::new());
-        (&input).take(2).read_to_end(&mut start)?;
+        (&input).take(4).read_to_end(&mut start)?;
         input.rewind()?;
-        match start == b"PK" && zip::ZipArchive::new(&input).is_ok() {
+        match self.may_be_zip && matches!(&start[..], b"PK\x03\x04" | b"PK\x05\x06") {
             true => this.unpack_zip(input),
             false => {
                 this.unpack(&mut decompress(input.rewind().map(|()| BufReader::new(input))?)?, &self.sources.files)
@@ -59,13 +68,16 @@ impl Placing<'_> {
     /// `named` are the entries that were picked by name.
     fn unpack(&self, archive: &mut dyn Read, named: &[PathBuf]) -> Result<(), Error> {
         let Place { destination, sources, unpacks, .. } = self.place;
-        let folder = Path::new(destination);
+        let folder = &follow(Path::new(destination));
         let is_folder =
             destination.ends_with('/') || destination.ends_with("/.") || folder.is_dir() || named.is_empty();
         if !is_folder && named.len() + sources.folders > 1 {
             return Err(Error::NotAFolder);
-        } else if is_folder {
+        } else if is_folder && !folder.exists() {
             self.make_folders(folder).map_err(at(folder))?;
+            if self.place.mode.is_some() && sources.folders > 0 {
+                self.own(folder, self.owner.unwrap_or_default(), 0).map_err(at(folder))?;
+            }
         }
         for entry in tar::Archive::new(archive).entries().map_err(Error::Archive)? {
             let mut entry = entry.map_err(Error::Archive)?;
@@ -108,6 +120,7 @@ impl Placing<'_> {
             (EntryType::Directory, _) if path.is_symlink() && path.is_dir() => return Ok(()),
             (EntryType::Directory, _) if path.is_dir() => {}
             (EntryType::Directory, _) => self.clear(path).and_then(|()| fs::create_dir(path))?,
+            (_, Some(original)) if original == path => return Ok(()),
             (_, Some(original)) => return self.clear(path).and_then(|()| fs::hard_link(original, path)),
             (EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse | EntryType::Symlink, _) => {
                 self.clear(path)?;
@@ -173,6 +186,13 @@ impl Placing<'_> {
         let mode = Permissions::from_mode(self.place.mode.unwrap_or(mode) & 0o7777);
         if path.is_symlink() { Ok(()) } else { fs::set_permissions(path, mode) }
     }
+}
+
+/// Where a path leads if it is a link, though nothing may be there yet.
+fn follow(path: &Path) -> PathBuf {
+    const MAX_LINKS: usize = 40;
+    let next = |path: &PathBuf| Some(path.parent()?.join(fs::read_link(path).ok()?));
+    std::iter::successors(Some(PathBuf::from_iter(path.components())), next).take(MAX_LINKS).last().unwrap_or_default()
 }
 
 /// An entry's name as a relative path. One that climbs is refused.

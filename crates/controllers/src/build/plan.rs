@@ -63,9 +63,13 @@ fn cancel(build: &mut Build, now: Timestamp) {
 /// Whether a new build can start. Its images are pinned, and stored so, before its pod is made.
 fn prepare(build: &mut Build, family: &[&Build], namesake: Option<&Pod>, found: &Found, now: Timestamp) -> bool {
     let is_latest = family.iter().all(|other| other.number() <= build.number());
+    // One that waits for an image, as after a slip in a tag's name, must not hold up one that needn't.
+    let has_images = |it: &Build| it.wanted().iter().all(|wanted| found.contains_key(wanted));
+    let can_start = |it: &&Build| it.number() > build.number() && it.phase() == Phase::New && has_images(it);
+    let is_overtaken = !has_images(build) && build.policy() != "Parallel" && family.iter().any(can_start);
     if let Some(why) = unsupported(&build.spec) {
         build.enter(Phase::Error, ("CannotCreateBuildPodSpec", &why), now);
-    } else if build.policy() == "SerialLatestOnly" && !is_latest {
+    } else if (build.policy() == "SerialLatestOnly" && !is_latest) || is_overtaken {
         build.status.set("cancelled", true);
         build.enter(Phase::Cancelled, ("CancelledBuild", "A later build has taken its place."), now);
     } else if let Some(ahead) = family.iter().find(|other| holds_up(other, build)) {

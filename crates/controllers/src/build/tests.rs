@@ -96,6 +96,15 @@ fn a_build_waits_for_its_images_and_pins_them() {
 }
 
 #[test]
+fn a_build_without_its_image_gives_way_to_one_that_can_start() {
+    let (mut stuck, later) = (build("1 New"), build("2 New"));
+    stuck.spec["strategy"]["sourceStrategy"]["from"].set("name", "rubby:3");
+    let outcome = |builder| shown(settle(stuck.clone(), &[&stuck, &later], None, &found(builder)));
+    assert_eq!(outcome("ruby@1"), "Cancelled CancelledBuild Wait");
+    assert_eq!(outcome(""), "New InvalidImageReference Wait");
+}
+
+#[test]
 fn a_build_follows_its_pod() {
     let failure = Outcome { reason: "FetchSourceFailed".into(), message: "no".into(), ..Outcome::default() };
     let unplaced = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "full"}]);

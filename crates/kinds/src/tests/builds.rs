@@ -79,7 +79,10 @@ fn a_build_only_goes_forward() {
 
 #[test]
 fn requests() {
-    let config = edited(&stored(&json!({})), &json!({"metadata": {"name": "shop"}, "status": {"lastVersion": 2}}));
+    let config = edited(
+        &stored(&json!({})),
+        &json!({"apiVersion": "build.openshift.io/v1", "kind": "BuildConfig", "metadata": {"name": "shop", "uid": "u"}, "status": {"lastVersion": 2}}),
+    );
     let variables = json!([{"name": "A", "value": "2"}, {"name": "B"}]);
     let first =
         instantiate(&config, &json!({"env": variables, "sourceStrategyOptions": {"incremental": true}})).unwrap();
@@ -144,4 +147,15 @@ fn webhooks() {
         let verdict = Host::named("generic").unwrap().judge(&config(), &hook, "", &payload);
         assert!(matches!(verdict, Ok(Verdict::Build(request)) if request["env"].is_array() == allows));
     }
+}
+
+#[test]
+fn a_webhooks_caller_gives_values_and_nothing_else() {
+    let variables = json!([{"name": "A", "value": "1", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}]);
+    let options = json!({"buildArgs": variables, "noCache": true, "from": {"kind": "DockerImage", "name": "other"}});
+    let payload = json!({"env": variables, "dockerStrategyOptions": options});
+    let verdict = Host::named("generic").unwrap().judge(&config(), &json!({"allowEnv": true}), "", &payload);
+    let (Ok(Verdict::Build(request)), plain) = (verdict, json!([{"name": "A", "value": "1"}])) else { panic!() };
+    assert_eq!(request["env"], plain);
+    assert_eq!(request["dockerStrategyOptions"], json!({"buildArgs": plain, "noCache": true}));
 }

@@ -35,7 +35,12 @@ pub(super) async fn image(scope: &Scope) -> Result<Image, Fault> {
             clear_cache(&context.layout)?;
         }
         let files = [LocalFile { source: "/proc/self/exe".into(), destination: PROGRAM.into() }];
-        let config = ImageConfig { entrypoint: vec![PROGRAM.into(), pod::COMMAND.into()], ..ImageConfig::default() };
+        // A build that is cancelled must not go on to its push.
+        let config = ImageConfig {
+            stop_signal: "SIGKILL".into(),
+            entrypoint: vec![PROGRAM.into(), pod::COMMAND.into()],
+            ..ImageConfig::default()
+        };
         Ok::<_, Error>(context.images.assemble(&name, &files, config)?)
     };
     Ok(tokio::task::spawn_blocking(assemble).await??)

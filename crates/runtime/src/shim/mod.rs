@@ -33,6 +33,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 
+pub use self::oci::DEFAULT_PATH;
 pub(crate) use self::profile::ProfileError;
 pub use self::profile::check_seccomp_profile;
 use crate::cgroup::Cgroup;

@@ -14,7 +14,8 @@ use crate::spec::{Mount, Propagation, Spec};
 use crate::sys;
 
 pub(super) const CONFIG: &str = "config.json";
-pub(super) const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// For an image that has none.
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub(super) const MASKED: [&str; 12] = [
     "/proc/acpi",

@@ -29,7 +29,14 @@ pub(super) async fn answer(call: &Call, parts: &Parts, body: Body) -> Result<Res
     let mut hooks = config["spec"]["triggers"].items().iter().map(|trigger| &trigger[host.field]);
     let hook = hooks.find(|hook| opens(call, hook, secret)).ok_or(Failure::Unauthorized)?;
     let event = HeaderName::try_from(host.event_header).map_or("", |header| call.header(header));
-    let payload = payload(call, &write::read_bytes(body).await?)?;
+    let payload = match payload(call, &write::read_bytes(body).await?) {
+        // Many callers send whatever they have.
+        Err(why) if host.field == "generic" => {
+            call.warn([format!("the body was ignored: {why}")]);
+            Value::Null
+        }
+        payload => payload?,
+    };
     match host.judge(&config, hook, event, &payload).map_err(Failure::bad_request)? {
         Verdict::Skip(message) => {
             let status =

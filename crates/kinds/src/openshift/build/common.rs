@@ -18,6 +18,11 @@ pub(super) fn defaults(spec: &mut Value) {
     if spec["strategy"]["type"] == "Docker" && STRATEGIES.iter().all(|(_, field)| spec["strategy"][field].is_null()) {
         spec["strategy"].set("dockerStrategy", Value::Object(Default::default()));
     }
+    if let Some(to) = spec.pointer_mut("/output/to").filter(|to| matches!(to["kind"].text(), "" | "ImageStream")) {
+        let name = to["name"].text();
+        to.set("name", if name.contains(':') { name.to_owned() } else { format!("{name}:latest") });
+        to.set("kind", "ImageStreamTag");
+    }
     let (sort, field) = strategy_names(spec);
     if spec["strategy"][field].is_null() {
         return;

@@ -65,6 +65,9 @@ fn requested(mut metadata: Value, mut spec: Value, request: &Value) -> Result<Va
     if !request["binary"].is_null() {
         let file = [&request["binary"], &spec["source"]["binary"]].into_iter().find(|it| !it["asFile"].is_blank());
         let binary = file.cloned().unwrap_or(json!({}));
+        if binary["asFile"] == "Dockerfile" {
+            spec["source"].unset("dockerfile");
+        }
         spec["source"].set("binary", binary);
         spec["source"].unset("git");
     } else if !spec["source"]["binary"].is_null() {

@@ -73,7 +73,15 @@ impl Host {
         });
         let mut request = json!({"revision": revision, "triggeredBy": [cause]});
         if hook["allowEnv"] == true {
-            ["env", "dockerStrategyOptions"].iter().for_each(|field| request.copy_from(payload, field));
+            // The caller may give values, but may neither name a Secret nor change anything else of the strategy.
+            let plain = |list: &Value| {
+                Value::from_iter(list.items().iter().map(|it| json!({"name": it["name"], "value": it["value"]})))
+            };
+            let (options, mut kept) = (&payload["dockerStrategyOptions"], Value::Null);
+            kept.set("buildArgs", options.get("buildArgs").map(plain));
+            kept.set("noCache", options["noCache"].as_bool());
+            request.set("dockerStrategyOptions", kept);
+            request.set("env", payload.get("env").map(plain));
         }
         Ok(Verdict::Build(request))
     }
