@@ -156,6 +156,7 @@ fn write_settings() -> Result<()> {
         "clusterDNS": ["172.30.0.10"],
         "clusterDomain": "cluster.local",
         "failSwapOn": false,
+        "maxPods": 250,
         "oomScoreAdj": 0,
         "resolvConf": "",
         "volumePluginDir": format!("{FOLDER}/plugins"),

@@ -25,8 +25,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   vm [--kvm] [FILTER...]
                         run the container tests, and a reboot, in QEMU with cgroup v2 and systemd
   bench [--rounds N] [GROUP...]
-                        measure Evenkeel beside upstream Kubernetes; the groups are start, idle, pod, pods, api,
-                        rollout, routing and router
+                        measure Evenkeel beside upstream Kubernetes; the groups are start, idle, pod, pods, why,
+                        api, rollout, routing and router
   schema CHECKOUT...    generate the type table from checkouts of the Go types";
 
 /// Read before any task runs: once a build has replaced the file, the kernel calls this program "deleted".

@@ -26,6 +26,7 @@ const NODES: &str = "nodes";
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
 /// Changes beyond this many that await the nodes go untimed.
 const MOST_TIMED: usize = 4096;
+const OVERDUE: Duration = Duration::from_secs(2);
 const MOST_NAMED: usize = 20;
 /// How the server names itself among the late.
 const ITSELF: &str = "the API server";
@@ -70,6 +71,13 @@ impl Acknowledgements {
     pub(crate) fn calling(&self, address: IpAddr) -> Calling<'_> {
         *self.state.lock().calls.entry(address).or_default() += 1;
         Calling(self, address)
+    }
+
+    /// Whether a node has left a change up to `revision` unreported for longer than any that works would.
+    pub(crate) fn is_long_behind(&self, node: &str, revision: u64) -> bool {
+        let state = self.state.lock();
+        let overdue = state.timed.iter().rev().find(|(change, made)| *change <= revision && made.elapsed() > OVERDUE);
+        overdue.is_some_and(|(change, _)| state.ledger.late(*change).any(|late| late == node))
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {

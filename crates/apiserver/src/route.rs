@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_evidence::health;
 use evenkeel_kinds::openshift::{build, deployment_config, template};
 use evenkeel_kinds::{Subresource, devices};
 use futures::FutureExt;
@@ -19,7 +20,9 @@ use crate::failure::Failure;
 use crate::http::{Body, Query, Request, Response, Target, respond};
 use crate::operations::{self, Exchange};
 use crate::server::Server;
-use crate::{acknowledgements, aggregation, discovery, images, login, membership, read, special, write};
+use crate::{
+    acknowledgements, aggregation, discovery, examination, images, login, membership, operators, read, special, write,
+};
 
 /// The longest that a request may take until its answer begins. Watches and streams go on after that.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -91,8 +94,15 @@ async fn answer(
         }
         let method = parts.method.as_str().to_lowercase();
         exchange.admit(&user, access::authorize(&server, &user, &Action::on_url(&method, parts.uri.path()))?).await?;
-        if parts.uri.path() == evenkeel_acknowledge::PATH {
-            return Box::pin(acknowledgements::answer(&server, &user, &parts.method, &query)).await;
+        match (parts.uri.path(), &parts.method) {
+            (evenkeel_acknowledge::PATH, method) => {
+                return Box::pin(acknowledgements::answer(&server, &user, method, &query)).await;
+            }
+            (health::PATH, &Method::POST) => return Box::pin(operators::answer(&server, &user, body)).await,
+            (evenkeel_evidence::examination::PATH, &Method::POST) => {
+                return Box::pin(examination::answer(&server, &user, &notes, body)).await;
+            }
+            _ => {}
         }
         if let Some(response) = operations::answer(&server, &parts, &query).await {
             return Ok(response);

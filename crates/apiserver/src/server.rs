@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use evenkeel_pki::SigningKey;
-use evenkeel_store::{OpenError, Store};
+use evenkeel_store::{OpenError, Store, WriteError};
 use futures::future::BoxFuture;
 use ipnet::Ipv4Net;
 use tokio_util::sync::CancellationToken;
@@ -25,6 +25,7 @@ use crate::http::{Guest, LocalService, listener};
 use crate::images::{self, Imports};
 use crate::login::{Logins, inactivity};
 use crate::operations::Operations;
+use crate::operators::{self, Operators};
 use crate::outbound::Pool;
 use crate::stored::Summary;
 
@@ -58,6 +59,8 @@ pub struct Config {
     pub patience: Duration,
     /// Set if the cluster's registry is a [`Guest`] of this server.
     pub registry: Option<Registry>,
+    /// The parts that this server's machine runs, and that are missed if they don't report.
+    pub parts: Vec<&'static str>,
 }
 
 pub struct Registry {
@@ -94,6 +97,7 @@ pub(crate) struct Server {
     pub(crate) catalog: Catalog,
     pub(crate) openapi: Documents,
     pub(crate) operations: Operations,
+    pub(crate) operators: Operators,
     pub(crate) definitions: Definitions,
     pub(crate) remotes: Remotes,
     pub(crate) outbound: Pool,
@@ -134,6 +138,7 @@ impl ApiServer {
             config,
             catalog: Catalog::built_in(),
             openapi: Documents::default(),
+            operators: Operators::default(),
             definitions: Definitions::default(),
             remotes: Remotes::default(),
             outbound: Pool::default(),
@@ -154,6 +159,7 @@ impl ApiServer {
         server.spawn(definitions::run(server.clone()));
         server.spawn(inactivity::run(server.clone()));
         server.spawn(images::upkeep::run(server.clone()));
+        server.spawn(operators::run(server.clone()));
         aggregation::start(&server);
         acknowledgements::start(&server);
 
@@ -163,6 +169,11 @@ impl ApiServer {
     /// Whether a machine has joined under this name.
     pub fn has_worker(&self, name: &str) -> bool {
         crate::membership::binding(&self.0, name).is_ok_and(|node| node.is_some())
+    }
+
+    /// Fails if the store's latest commit did. Waits for as long as the store is busy with earlier writes.
+    pub async fn check_store(&self) -> Result<(), WriteError> {
+        self.0.store.check().await
     }
 
     /// Serves HTTPS until [`Self::stop`]. `tls` decides which client certificates are trusted.

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Bound;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::{Cache, Key, Object, Observer};
+use crate::{Cache, Key, Object, Observer, Pulse};
 
 /// Beyond this backlog, an object that came and went unread is no longer reported.
 const BACKLOG: usize = 4096;
@@ -42,13 +42,22 @@ pub struct Changes<K> {
 struct Inbox<K> {
     pending: Mutex<BTreeMap<Key, Change<K>>>,
     arrived: Notify,
+    pulse: OnceLock<Pulse>,
 }
 
 impl<K: Object> Changes<K> {
     pub(crate) fn new(cache: &Cache<K>) -> Self {
-        let inbox = Arc::new(Inbox { pending: Mutex::default(), arrived: Notify::new() });
+        let inbox = Arc::new(Inbox { pending: Mutex::default(), arrived: Notify::new(), pulse: OnceLock::new() });
         let writer = inbox.clone();
         Self { inbox, last: Key::default(), _observer: cache.on_change(move |change| writer.push(change)) }
+    }
+
+    /// Has the reader's part count as stuck if it leaves changes waiting. `name` says of what, such as "pods".
+    #[must_use]
+    pub fn watched(self, name: &str) -> Self {
+        self.inbox.pulse.get_or_init(|| Pulse::new(name));
+        self.inbox.note_taken(&self.inbox.pending.lock());
+        self
     }
 
     /// Waits for a change. Safe to cancel, as in `select!`.
@@ -66,13 +75,15 @@ impl<K: Object> Changes<K> {
         let mut pending = self.inbox.pending.lock();
         let later = pending.range((Bound::Excluded(&self.last), Bound::Unbounded)).next();
         self.last = later.or_else(|| pending.first_key_value())?.0.clone();
-        pending.remove(&self.last)
+        let change = pending.remove(&self.last);
+        self.inbox.note_taken(&pending);
+        change
     }
 
     /// Waits for a change, then takes all that are waiting, in the order of their keys. Safe to cancel.
     pub async fn batch(&mut self) -> Vec<Change<K>> {
         loop {
-            let pending = std::mem::take(&mut *self.inbox.pending.lock());
+            let pending = self.inbox.take_all();
             if !pending.is_empty() {
                 return pending.into_values().collect();
             }
@@ -82,6 +93,17 @@ impl<K: Object> Changes<K> {
 }
 
 impl<K> Inbox<K> {
+    fn take_all(&self) -> BTreeMap<Key, Change<K>> {
+        let mut pending = self.pending.lock();
+        let all = std::mem::take(&mut *pending);
+        self.note_taken(&pending);
+        all
+    }
+
+    fn note_taken(&self, left: &BTreeMap<Key, Change<K>>) {
+        self.pulse.get().inspect(|pulse| pulse.work_taken(!left.is_empty()));
+    }
+
     fn push(&self, change: &Change<K>) {
         let mut pending = self.pending.lock();
         let crowded = pending.len() > BACKLOG;
@@ -101,6 +123,7 @@ impl<K> Inbox<K> {
                 }
             }
         }
+        self.pulse.get().inspect(|pulse| pulse.work_arrived());
         self.arrived.notify_one();
     }
 }

@@ -78,7 +78,9 @@ impl Cluster {
     /// Sends any request, within the usual time limit, and returns the body of a successful answer.
     pub async fn send(&self, request: http::Request<Vec<u8>>) -> Result<String, Error> {
         let answer = tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(self.client().request_text(request)));
-        Ok(answer.await.map_err(|_| Error::Timeout)??)
+        let answer = answer.await;
+        crate::vitals::call_ended();
+        Ok(answer.map_err(|_| Error::Timeout)??)
     }
 
     pub(crate) fn wrote(&self, kind: &Kind, revision: u64) {

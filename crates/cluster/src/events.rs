@@ -49,6 +49,8 @@ impl Recorder {
 
     fn record(&self, about: ObjectReference, severity: &'static str, reason: &str, mut message: String) {
         message.truncate(message.floor_char_boundary(MESSAGE_BYTES));
+        let name = Key::new(about.namespace.clone().unwrap_or_default(), about.name.clone().unwrap_or_default());
+        tracing::info!("{} {name}: {reason}: {message}", about.kind.as_deref().unwrap_or_default());
         let (component, host) = (self.component.clone(), self.host.clone());
         let note = Note { about, severity, reason: reason.into(), message, component, host, at: now() };
         if self.outbox.0.try_send(note).is_err() {

@@ -12,6 +12,7 @@
 //! | Tell the user | [`Cluster::recorder`] and [`conditions`] |
 //! | Find objects by other than their keys | [`Index`]; for Services and their slices, [`Listings`] |
 //! | Wait until every node routes as the slices say | [`acknowledgements`] |
+//! | Be restarted when stuck | [`Changes::watched`], or a [`Pulse`] |
 //! | Match labels | [`selector`] |
 //!
 //! ```ignore
@@ -43,6 +44,7 @@ mod queue;
 pub mod routes;
 #[cfg(test)]
 mod tests;
+mod vitals;
 mod watch;
 
 pub use api::{Api, Page, Reply};
@@ -58,3 +60,4 @@ pub use index::Index;
 pub use listings::Listings;
 pub use object::{Key, Kind, Metadata, Object, Typed, now, reference};
 pub use queue::{Job, Queue};
+pub use vitals::{Pulse, Vitals};

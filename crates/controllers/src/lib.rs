@@ -49,7 +49,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_cluster::Cluster;
+use evenkeel_cluster::{Cluster, Vitals};
 use evenkeel_pki::Authority;
 use futures::FutureExt;
 use ipnet::Ipv4Net;
@@ -103,6 +103,7 @@ const CONTROLLERS: &[(&str, Start)] = &[
     ("disruption budgets", |cluster, config| disruption::run(cluster, &config.arrivals).boxed()),
     ("autoscalers", |cluster, _| autoscaler::run(cluster).boxed()),
     ("endpoints", |cluster, config| endpoints::run(cluster, config).boxed()),
+    ("outages", |cluster, config| endpoints::outages::run(cluster, config).boxed()),
     ("load balancers", |cluster, config| load_balancers::run(cluster, config).boxed()),
     ("routes", |cluster, _| routes::run(cluster).boxed()),
     ("ingresses", |cluster, _| ingress::run(cluster).boxed()),
@@ -131,7 +132,11 @@ pub async fn allocate_pod_ranges(cluster: Cluster, config: Config) {
 pub async fn run(cluster: Cluster, config: Config) {
     let mut tasks = JoinSet::new();
     for (name, start) in CONTROLLERS.iter().copied() {
-        tasks.spawn(runner::keep_running(name, start, cluster.clone(), config.clone()));
+        let controller = runner::keep_running(name, start, cluster.clone(), config.clone());
+        match Vitals::current() {
+            Some(vitals) => tasks.spawn(vitals.adopt(controller)),
+            None => tasks.spawn(controller),
+        };
     }
     while tasks.join_next().await.is_some() {}
 }

@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
-use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Object, Observer, Queue, Typed};
+use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Object, Observer, Pulse, Queue, Typed, Vitals};
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
@@ -15,6 +15,10 @@ const WORKERS: usize = 4;
 const CALLS_AT_ONCE: usize = 32;
 const RESTART_AFTER: Duration = Duration::from_secs(1);
 
+tokio::task_local! {
+    static CONTROLLER: &'static str;
+}
+
 pub(crate) type Start = for<'a> fn(&'a Cluster, &'a Config) -> BoxFuture<'a, ()>;
 
 /// On success, how soon to look at the key again even if nothing changes.
@@ -22,8 +26,10 @@ pub(crate) type Outcome = Result<Option<Duration>, Error>;
 
 pub(crate) async fn keep_running(name: &'static str, start: Start, cluster: Cluster, config: Config) {
     let span = tracing::warn_span!("controller", name);
-    while AssertUnwindSafe(start(&cluster, &config)).catch_unwind().instrument(span.clone()).await.is_err() {
+    let attempt = || AssertUnwindSafe(CONTROLLER.scope(name, start(&cluster, &config))).catch_unwind();
+    while attempt().instrument(span.clone()).await.is_err() {
         tracing::error!(name, "a controller panicked; starting it again");
+        Vitals::current().inspect(|vitals| vitals.restarted(format!("the controller of {name} panicked")));
         tokio::time::sleep(RESTART_AFTER).await;
     }
 }
@@ -38,10 +44,11 @@ pub(crate) async fn once_any<K: Typed>(cluster: &Cluster) -> Cache<K> {
 /// Reconciles keys for ever. A key that fails or panics is retried with back-off, and delays no other.
 pub(crate) async fn work<'a>(queue: &Queue, reconcile: &(dyn Fn(Key) -> BoxFuture<'a, Outcome> + Sync)) {
     let worker = |_| async {
+        let pulse = Pulse::new(CONTROLLER.try_with(|name| *name).unwrap_or_default());
         loop {
             let job = queue.next().await;
             let key = job.key().clone();
-            match AssertUnwindSafe(async { reconcile(key.clone()).await }).catch_unwind().await {
+            match pulse.during(AssertUnwindSafe(async { reconcile(key.clone()).await }).catch_unwind()).await {
                 Ok(Ok(None)) => {}
                 Ok(Ok(Some(delay))) => queue.add_after(key, delay),
                 Ok(Err(error)) => {

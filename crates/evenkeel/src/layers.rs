@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each crate, with all that it may use of the others. A crate may name only those listed before it.
-const ALLOWED: [(&str, &str); 22] = [
+const ALLOWED: [(&str, &str); 24] = [
     // Data
     ("schema", ""),
     ("cel", "schema"),
@@ -15,26 +15,28 @@ const ALLOWED: [(&str, &str); 22] = [
     ("kinds", "schema pki cel"),
     ("placement", "schema"),
     ("acknowledge", "placement"),
+    ("evidence", ""),
     ("cluster", "schema placement acknowledge"),
     // Machine
     ("images", ""),
     ("runtime", ""),
     ("netfilter", ""),
     // Parts
-    ("apiserver", "schema cel store pki streams kinds acknowledge images"),
-    ("controllers", "schema pki kinds placement acknowledge cluster"),
+    ("apiserver", "schema cel store pki streams kinds acknowledge evidence images"),
+    ("controllers", "schema pki kinds placement acknowledge evidence cluster"),
     ("scheduler", "schema placement cluster"),
-    ("node", "schema kinds streams placement acknowledge cluster images runtime netfilter"),
-    ("network", "cluster netfilter"),
+    ("node", "schema pki kinds streams placement acknowledge evidence cluster images runtime netfilter"),
+    ("network", "evidence cluster netfilter"),
     ("router", "pki kinds acknowledge cluster"),
     ("registry", "pki kinds cluster images"),
     ("builder", "kinds images runtime"),
+    ("diagnose", "schema pki kinds placement acknowledge evidence cluster network"),
     // Front
     ("supervisor", ""),
     (
         "evenkeel",
-        "store pki kinds acknowledge cluster images runtime apiserver controllers scheduler node network router \
-         registry builder supervisor",
+        "store pki kinds acknowledge evidence cluster images runtime apiserver controllers scheduler node network \
+         router registry builder diagnose supervisor",
     ),
 ];
 

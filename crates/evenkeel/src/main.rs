@@ -7,11 +7,13 @@ mod access;
 mod data_dir;
 mod demo;
 mod down;
+mod gather;
 mod host;
 mod image;
 mod join;
 #[cfg(test)]
 mod layers;
+mod logging;
 mod options;
 mod parts;
 mod pki;
@@ -24,16 +26,14 @@ mod timing;
 mod token;
 mod up;
 mod user;
+mod why;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::data_dir::DataDir;
 use crate::options::Options;
@@ -68,8 +68,13 @@ enum Command {
         #[arg(long)]
         yes: bool,
     },
-    /// Show the platform's processes
+    /// Show the platform's processes, and the health of its parts
     Status,
+    /// Say why something doesn't work, and how to mend it
+    #[command(after_help = "Exits with 0 if all is well, with 1 if it found a cause, and with 2 if it couldn't look.")]
+    Why(why::Flags),
+    /// Write the objects, the events, and each node's rules, routes and logs to an archive, without any Secret's content
+    Gather(gather::Flags),
     /// Manage the users who log in with a password
     #[command(subcommand)]
     User(user::Command),
@@ -95,24 +100,23 @@ fn main() -> ExitCode {
         return code;
     }
     run(Cli::parse()).unwrap_or_else(|error| {
-        let _ = std::io::stderr().write_all(format!("evenkeel: {}\n", one_line(&error)).as_bytes());
+        complain(&error);
         ExitCode::FAILURE
     })
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
-    start_logging()?;
+    logging::start()?;
     let configured = || -> Result<(DataDir, Options)> {
         let file = cli.config.as_deref().map(Options::read).transpose()?.unwrap_or_default();
         let path = cli.data_dir.clone().or(file.data_dir.clone()).unwrap_or_else(|| data_dir::DEFAULT.into());
         Ok((DataDir::at(&path)?, file))
     };
+    // For a command that calls the API: the directory, and whether the user chose it.
+    let place = || configured().map(|(dir, file)| (dir, cli.data_dir.is_some() || file.data_dir.is_some()));
     match cli.command {
         Command::Up(flags) => configured().and_then(|(dir, file)| up::run(&dir, flags.over(file)))?,
-        Command::Token(flags) => {
-            let (dir, file) = configured()?;
-            token::run(&dir, cli.data_dir.is_some() || file.data_dir.is_some(), &flags)?;
-        }
+        Command::Token(flags) => place().and_then(|(dir, named)| token::run(&dir, named, &flags))?,
         Command::Join(flags) => configured().and_then(|(dir, file)| join::run(&dir, *flags, file))?,
         Command::Down => down::down(&configured()?.0)?,
         Command::Reset { yes } => {
@@ -121,10 +125,9 @@ fn run(cli: Cli) -> Result<ExitCode> {
             down::reset(&dir)?;
         }
         Command::Status => return status::run(&configured()?.0),
-        Command::User(command) => {
-            let (dir, file) = configured()?;
-            user::run(&dir, cli.data_dir.is_some() || file.data_dir.is_some(), &command)?;
-        }
+        Command::Why(flags) => return Ok(why::run(place(), &flags)),
+        Command::Gather(flags) => place().and_then(|(dir, named)| gather::run(&dir, named, &flags))?,
+        Command::User(command) => place().and_then(|(dir, named)| user::run(&dir, named, &command))?,
         Command::Image(command) => image::run(&configured()?.0, command)?,
         Command::Process { .. } => return process::run(),
         Command::ServeDemo => demo::serve()?,
@@ -134,23 +137,13 @@ fn run(cli: Cli) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn start_logging() -> Result<()> {
-    let level = match std::env::var("EVENKEEL_LOG") {
-        Ok(text) if !text.is_empty() => text.parse().context("EVENKEEL_LOG")?,
-        _ => LevelFilter::WARN,
-    };
-    // Libraries are as talkative at `debug` as a packet capture.
-    let libraries = if level == LevelFilter::TRACE { level } else { level.min(LevelFilter::WARN) };
-    let filter = Targets::new().with_default(libraries).with_target("evenkeel", level);
-    // It warns of the connection on which `join` fetches the authority, which the token's pin checks instead.
-    let filter = filter.with_target("kube_client::client::tls", libraries.min(LevelFilter::ERROR));
-    let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
-    Ok(tracing_subscriber::registry().with(output).with(filter).try_init()?)
-}
-
 /// Prints a line. A closed pipe is no reason to stop a cluster, as it is to `println!`.
 fn say(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+fn complain(error: &anyhow::Error) {
+    let _ = std::io::stderr().write_all(format!("evenkeel: {}\n", one_line(error)).as_bytes());
 }
 
 /// An error with its causes. Many errors already quote theirs, and those aren't repeated.

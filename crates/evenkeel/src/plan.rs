@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use evenkeel_acknowledge::DEFAULT_PATIENCE;
 use evenkeel_cluster::routes::FOR_ROUTER;
+use evenkeel_evidence::health;
 use evenkeel_kinds::check::names;
 use evenkeel_kinds::openshift::config;
 use evenkeel_network::Ranges;
@@ -154,6 +155,16 @@ impl Plan {
 
     pub(crate) fn has(&self, part: Part) -> bool {
         self.parts.contains(&part)
+    }
+
+    /// The ClusterOperators that the parts come to.
+    pub(crate) fn operators(&self) -> Vec<&'static str> {
+        let runs = |name: &&str| match *name {
+            health::DNS => self.has(Part::Network),
+            health::CONNECTIVITY => self.has(Part::Network) && self.has(Part::Node),
+            name => self.parts.iter().any(|part| part.to_string() == name),
+        };
+        health::PARTS.into_iter().filter(runs).collect()
     }
 
     /// Whether any part needs root and changes the machine.

@@ -1,13 +1,21 @@
 //! `evenkeel status`.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::Result;
-use evenkeel_supervisor::remote;
+use anyhow::{Context, Result};
+use evenkeel_cluster::Kind;
+use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::{config, operator};
+use evenkeel_supervisor::remote::{self, Status};
+use serde_json::Value;
 
 use crate::data_dir::{DataDir, Found};
 use crate::join::removal;
-use crate::{say, up};
+use crate::target::Target;
+use crate::{block_on, one_line, say, up};
+
+const API_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Succeeds only if every process is ready.
 pub(crate) fn run(dir: &DataDir) -> Result<ExitCode> {
@@ -24,6 +32,18 @@ pub(crate) fn run(dir: &DataDir) -> Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     };
     say(format_args!("Evenkeel is running in {dir}, supervised by process {}.\n", status.pid));
+    show_processes(&status);
+    // A worker has no administrator's credentials.
+    if dir.kubeconfig().exists() {
+        match block_on(operators(dir)) {
+            Ok(operators) => show_operators(&operators),
+            Err(error) => say(format_args!("\nThe parts' health is not known: {}", one_line(&error))),
+        }
+    }
+    Ok(if status.processes.iter().all(|it| it.ready) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn show_processes(status: &Status) {
     let width = status.processes.iter().map(|it| it.parts.join(",").len()).fold("PARTS".len(), usize::max);
     let row = |[name, parts, pid, restarts, ready]: [&str; 5]| {
         say(format_args!("{name:<10}{parts:<width$}   {pid:<10}{restarts:<11}{ready}"));
@@ -36,5 +56,26 @@ pub(crate) fn run(dir: &DataDir) -> Result<ExitCode> {
     for (name, cause) in status.processes.iter().filter_map(|it| Some((&it.name, it.last_failure.as_ref()?))) {
         say(format_args!("\nThe last failure of {name}: {cause}"));
     }
-    Ok(if status.processes.iter().all(|it| it.ready) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn operators(dir: &DataDir) -> Result<Vec<Value>> {
+    let (api_version, plural) = (format!("{}/v1", config::GROUP), "clusteroperators".into());
+    let kind = Kind { api_version, kind: "ClusterOperator".into(), plural, namespaced: false };
+    let api = Target::default().connect(dir, true).await?.api_for(kind);
+    let page =
+        tokio::time::timeout(API_PATIENCE, api.list("", "", "")).await.ok().context("the API doesn't answer")??;
+    Ok(page.items().map(serde_json::from_str).collect::<Result<_, _>>()?)
+}
+
+fn show_operators(operators: &[Value]) {
+    let row = |name: &str, [available, progressing, degraded]: [&str; 3], message: &str| {
+        say(format!("{name:<15}{available:<12}{progressing:<14}{degraded:<11}{message}").trim_end());
+    };
+    say("");
+    row("OPERATOR", ["AVAILABLE", "PROGRESSING", "DEGRADED"], "MESSAGE");
+    for it in operators {
+        let statuses =
+            ["Available", "Progressing", "Degraded"].map(|name| operator::condition(it, name)["status"].text());
+        row(it["metadata"]["name"].text(), statuses, &operator::message(it).replace(char::is_control, " "));
+    }
 }

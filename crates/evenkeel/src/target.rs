@@ -9,7 +9,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use crate::access;
 use crate::data_dir::{DataDir, Found};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub(crate) struct Target {
     /// The cluster to ask [default: that of --data-dir, of KUBECONFIG, or of this machine]
     #[arg(long, value_name = "FILE")]

@@ -53,6 +53,7 @@ async fn start_server(folder: &TempDir, signer: &Arc<Authority>) -> ApiServer {
         node_ports: 30000..=30001,
         patience: FOR_EVER,
         registry: None,
+        parts: Vec::new(),
     };
     ApiServer::start(config).await.unwrap()
 }

@@ -7,7 +7,7 @@
 //! - [`Links`] makes and removes links, addresses and routes.
 //! - [`nftables`] changes one table in atomic batches.
 //! - [`conntrack`] forgets flows.
-//! - [`listeners`] shows the connections that have come in at a port.
+//! - [`listeners`] shows the connections that have come in at a port, and [`sockets`] all of a namespace's.
 //!
 //! Every call needs CAP_NET_ADMIN, acts on the network namespace of the calling thread, and blocks until the kernel
 //! has answered. That is usually under a millisecond, but link changes share one lock across the machine, so async
@@ -23,6 +23,7 @@ mod neighbours;
 pub mod nftables;
 pub mod pod;
 mod socket;
+pub mod sockets;
 pub mod sysctl;
 #[cfg(test)]
 mod tests;

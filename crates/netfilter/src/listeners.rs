@@ -11,15 +11,15 @@ use crate::message::{DUMP, Message, field, find};
 use crate::socket::Socket;
 use crate::{Error, pod};
 
-const BY_FAMILY: u16 = 20;
-const IPV4: u8 = 2;
-const IPV6: u8 = 10;
-const TCP: u8 = 6;
+pub(crate) const BY_FAMILY: u16 = 20;
+pub(crate) const IPV4: u8 = 2;
+pub(crate) const IPV6: u8 = 10;
+pub(crate) const TCP: u8 = 6;
 const ESTABLISHED: u8 = 1;
 const SYN_RECEIVED: u8 = 3;
 /// The client has finished sending, and may still await its answer.
 const CLOSE_WAIT: u8 = 8;
-const LISTEN: u8 = 10;
+pub(crate) const LISTEN: u8 = 10;
 /// The attribute that holds a `struct tcp_info`.
 const INFO: u16 = 2;
 /// The size of a `struct inet_diag_msg`.

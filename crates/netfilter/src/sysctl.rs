@@ -14,6 +14,20 @@ pub fn is_forwarding() -> bool {
     fs::read_to_string("/proc/sys/net/ipv4/ip_forward").is_ok_and(|now| now.trim() == "1")
 }
 
+/// How many connections the kernel tracks in the caller's network namespace, and how many it can.
+pub fn tracked_connections() -> Option<(u64, u64)> {
+    let number =
+        |name| fs::read_to_string(format!("/proc/sys/net/netfilter/nf_conntrack_{name}")).ok()?.trim().parse().ok();
+    Some((number("count")?, number("max")?))
+}
+
+/// The first and the last port that connections from the caller's network namespace get.
+pub fn source_ports() -> (u16, u16) {
+    let text = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
+    let mut ends = text.split_whitespace().filter_map(|port| port.parse().ok());
+    ends.next().zip(ends.next()).unwrap_or((1, u16::MAX))
+}
+
 /// Writes only where the value differs, so a read-only `/proc/sys` that is already right is no obstacle.
 pub(crate) fn set(name: &str, value: &str) -> Result<(), Error> {
     let path = format!("/proc/sys/net/{name}");

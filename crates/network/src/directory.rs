@@ -96,8 +96,8 @@ impl Directory {
     pub(crate) async fn open(cluster: &Cluster) -> (Self, Updates) {
         let (services, slices) = tokio::join!(cluster.cache::<Service>(), cluster.cache::<EndpointSlice>());
         let mut directory = Self {
-            services: services.subscribe(),
-            slices: slices.subscribe(),
+            services: services.subscribe().watched("Services"),
+            slices: slices.subscribe().watched("EndpointSlices"),
             cache: slices,
             revision: 0,
             join: Join::default(),

@@ -4,7 +4,7 @@ use evenkeel_cluster::{Cache, Cluster, Key, Recorder, reference};
 use evenkeel_netfilter::Intrusion;
 use k8s_openapi::api::core::v1::Node;
 
-pub(crate) const RESTORED: &str = "NetworkRestored";
+pub(crate) use evenkeel_evidence::NETWORK_RESTORED as RESTORED;
 
 pub(crate) fn restoration(what: &str, culprit: &str) -> String {
     format!("Restored what {culprit} had changed: {what}")

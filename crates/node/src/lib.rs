@@ -5,6 +5,7 @@
 //! it couldn't learn again from the API and the machine: a new process adopts the pods as they are.
 
 mod addresses;
+pub mod checks;
 mod container;
 mod context;
 mod eviction;
@@ -13,6 +14,7 @@ mod host;
 mod layout;
 mod pod;
 mod pods;
+mod reach;
 mod recall;
 mod references;
 mod registration;
@@ -23,8 +25,9 @@ mod statics;
 mod testing;
 mod volumes;
 
+use std::collections::BTreeMap;
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,6 +40,10 @@ use tokio::sync::watch;
 use crate::context::Context;
 pub use crate::eviction::{ThresholdError, Thresholds};
 use crate::layout::Layout;
+pub use crate::reach::Vantage;
+
+/// Reads from the kernel where each Service's address leads. Blocks.
+pub type ReadRules = fn() -> Result<BTreeMap<SocketAddrV4, Vec<SocketAddrV4>>, evenkeel_netfilter::Error>;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -54,6 +61,8 @@ pub struct Config {
     pub resolv_conf: PathBuf,
     /// Where the API server of this machine keeps its audit log.
     pub audit_dir: Option<PathBuf>,
+    /// Where the supervisor keeps the log of each part.
+    pub part_logs: Option<PathBuf>,
     pub max_pods: u32,
     /// What a pod must pass before it is connected.
     pub gate: Option<Arc<dyn Gate>>,
@@ -70,6 +79,10 @@ pub struct Config {
     pub registered: watch::Sender<bool>,
     /// How far the Service proxy of this machine has come, if it has one.
     pub proxy: Option<watch::Sender<Programmed>>,
+    /// That proxy's.
+    pub read_rules: Option<ReadRules>,
+    /// Shared between [`run`] and [`checks::run`].
+    pub vantage: Vantage,
     /// The ports for HTTP and HTTPS that this machine holds for the router, if it does.
     pub router_ports: Option<[u16; 2]>,
 }
@@ -87,6 +100,7 @@ impl Config {
             cluster_domain: "cluster.local".into(),
             resolv_conf: "/etc/resolv.conf".into(),
             audit_dir: None,
+            part_logs: None,
             max_pods: 250,
             gate: None,
             thresholds: Thresholds::default(),
@@ -96,6 +110,8 @@ impl Config {
             kubernetes_version: "v1.34.0".into(),
             registered: watch::Sender::default(),
             proxy: None,
+            read_rules: None,
+            vantage: Vantage::default(),
             router_ports: None,
         }
     }

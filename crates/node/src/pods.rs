@@ -38,7 +38,7 @@ pub(crate) async fn run(context: &Shared) -> Result<(), Error> {
         failure = meanwhile => match failure? {},
     };
     registered(nodes).await;
-    let mut changes = cache.subscribe();
+    let mut changes = cache.subscribe().watched("pods");
     let mut pods = Pods { context, cache, nodes, entries, resizing: BTreeSet::new(), workers };
 
     // Pods that run already are counted before any new one is judged.

@@ -61,6 +61,11 @@ pub fn issuer_name(pem: &str) -> Option<String> {
     Some(first.issuer().iter_common_name().next()?.as_str().ok()?.to_owned())
 }
 
+/// When a certificate in DER ends, in seconds of Unix time.
+pub fn expiry(der: &[u8]) -> Option<i64> {
+    Some(X509Certificate::from_der(der).ok()?.1.validity().not_after.timestamp())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -119,8 +119,11 @@ impl Authority {
 
 /// When the first of these certificates runs out, in Unix seconds. `None` unless there are some, and all can be read.
 pub fn expiry(pem: &[u8]) -> Option<i64> {
-    let read = |der: CertificateDer| Some(X509Certificate::from_der(&der).ok()?.1.validity().not_after.timestamp());
-    CertificateDer::pem_slice_iter(pem).map(|der| read(der.ok()?)).collect::<Option<Vec<_>>>()?.first().copied()
+    CertificateDer::pem_slice_iter(pem)
+        .map(|der| crate::brought::expiry(&der.ok()?))
+        .collect::<Option<Vec<_>>>()?
+        .first()
+        .copied()
 }
 
 /// The numbers are those of RFC 5280, below the identifier 2.5.29.

@@ -83,7 +83,7 @@ impl Registry {
 impl Shared {
     async fn follow_certificate(&self) {
         let fields = format!("metadata.namespace={},metadata.name={}", registry::NAMESPACE, registry::CERTIFICATE);
-        let mut changes = self.cluster.cache_where::<Secret>(&fields).await.subscribe();
+        let mut changes = self.cluster.cache_where::<Secret>(&fields).await.subscribe().watched("its certificate");
         loop {
             // While a deleted one is being replaced, the last still serves.
             let Some(secret) = changes.next().await.new else { continue };

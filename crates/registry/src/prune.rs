@@ -55,8 +55,10 @@ impl Schedule {
 }
 
 pub(crate) async fn run(shared: &Shared) {
-    let (schedule, mut changes) =
-        (&shared.pruning, shared.cluster.metadata(image_kind("ImageStream")).await.subscribe());
+    let (schedule, mut changes) = (
+        &shared.pruning,
+        shared.cluster.metadata(image_kind("ImageStream")).await.subscribe().watched("image streams"),
+    );
     let asking = async {
         loop {
             schedule.ask();

@@ -1,7 +1,7 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -178,6 +178,11 @@ impl Container {
     pub fn layers(&self) -> Result<Vec<PathBuf>> {
         let spec = self.0.folder.read::<Spec>(folder::SPEC).map(|spec| spec.layers);
         spec.or_else(|error| if self.0.folder.join(folder::SPEC).exists() { Err(error) } else { Ok(Vec::new()) })
+    }
+
+    /// `path` as it sees it or, if that is absent, the nearest folder above it. Blocks.
+    pub fn nearest_file(&self, path: &Path) -> Option<(PathBuf, fs::Metadata)> {
+        crate::files::nearest(&self.0.folder.read(folder::SPEC).ok()?, path)
     }
 
     /// What its logs and its changes to the image take. Blocks while it walks them.

@@ -10,6 +10,7 @@ mod cgroup;
 mod container;
 mod error;
 mod exec;
+mod files;
 mod folder;
 mod logs;
 mod machine;

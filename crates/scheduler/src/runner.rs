@@ -1,6 +1,5 @@
 //! Feeds the ledger from the caches, and has its decisions written.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,25 +16,18 @@ use crate::writer::Writer;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const WRITES_AT_ONCE: usize = 32;
 
-/// Schedules pods until dropped. After a panic it starts again from the caches.
+/// Schedules pods until dropped.
 pub async fn run(cluster: Cluster) {
-    while AssertUnwindSafe(schedule(&cluster)).catch_unwind().await.is_err() {
-        tracing::error!("the scheduler panicked; starting it again");
-        tokio::time::sleep(RETRY_AFTER).await;
-    }
-}
-
-async fn schedule(cluster: &Cluster) {
     let (mut nodes, mut pods, mut namespaces, mut claims, mut volumes, mut classes, mut budgets) = tokio::join!(
         cluster.cache::<Node>().map(|it| it.subscribe()),
-        cluster.cache::<Pod>().map(|it| it.subscribe()),
+        cluster.cache::<Pod>().map(|it| it.subscribe().watched("pods")),
         cluster.metadata(Kind::of::<Namespace>()).map(|it| it.subscribe()),
         cluster.cache::<PersistentVolumeClaim>().map(|it| it.subscribe()),
         cluster.cache::<PersistentVolume>().map(|it| it.subscribe()),
         cluster.cache::<StorageClass>().map(|it| it.subscribe()),
         cluster.cache::<PodDisruptionBudget>().map(|it| it.subscribe()),
     );
-    let (writer, mut ledger, mut writes) = (Writer::new(cluster), Ledger::default(), FuturesUnordered::new());
+    let (writer, mut ledger, mut writes) = (Writer::new(&cluster), Ledger::default(), FuturesUnordered::new());
     // Apart from the writes, so that pods which keep being refused hold none of their places. Each keeps its seat
     // meanwhile: if its binding was stored after all, the watch will show it.
     let mut retries = FuturesUnordered::new();

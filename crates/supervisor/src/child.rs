@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::Lock;
 use crate::remote::ProcessStatus;
 use crate::wire::{self, Report, Welcome};
+use crate::{Lock, logs};
 
 /// A process is reaped within this time of its end.
 const REAP_EVERY: Duration = Duration::from_millis(2);
@@ -25,6 +25,8 @@ pub struct Process {
     pub name: String,
     /// Only shown in the status.
     pub parts: Vec<String>,
+    /// The logs that it may write to. The first takes what it addresses to any other.
+    pub logs: Vec<&'static str>,
     pub command: Command,
     /// Handed over at each start, where no other process can read it.
     pub orders: serde_json::Value,
@@ -122,6 +124,11 @@ impl Child {
             State::Running { process, link, heard, ready } => Ok(match wire::receive(&link) {
                 Ok(Some((Report::Alive { ready }, _))) => State::Running { process, link, heard: now, ready },
                 Ok(Some((Report::Failed { cause }, _))) => end(process, Some(cause)),
+                Ok(Some((Report::Log { part, text }, _))) => {
+                    let own = self.spec.logs.iter().find(|own| **own == part).or(self.spec.logs.first());
+                    own.inspect(|part| logs::append(lock.dir(), part, &text));
+                    State::Running { process, link, heard, ready }
+                }
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => match self.timing.silence {
                     limit if now < heard + limit => State::Running { process, link, heard, ready },
                     limit => end(process, Some(format!("it showed no sign of life for {limit:?}"))),
@@ -140,6 +147,8 @@ impl Child {
                 None
             }
             Err(cause) => {
+                let line = format!("ERROR The {} process failed: {cause}", self.spec.name);
+                self.spec.logs.iter().for_each(|part| logs::append(lock.dir(), part, &line));
                 self.wait = self.timing.next_wait(self.wait, self.started.elapsed());
                 self.state = State::Waiting { until: now + self.wait };
                 Some(self.last_failure.insert(cause))
@@ -153,7 +162,9 @@ impl Child {
         let (link, theirs) = wire::pair()?;
         let names = sockets.iter().map(|(name, _)| name.clone()).collect();
         let descriptors: Vec<_> = [lock.as_fd()].into_iter().chain(sockets.iter().map(|(_, it)| it.as_fd())).collect();
-        wire::send(&link, &Welcome { supervisor: process::id(), orders, sockets: names }, &descriptors)?;
+        let welcome =
+            Welcome { supervisor: process::id(), orders, sockets: names, last_failure: self.last_failure.clone() };
+        wire::send(&link, &welcome, &descriptors)?;
         // In a group of its own, so that Ctrl-C reaches only the supervisor, which stops the children in order.
         let process = command.stdin(theirs).process_group(0).spawn();
         // While the command holds the child's end of the link, the child's death would go unseen.

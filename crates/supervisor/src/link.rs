@@ -14,11 +14,14 @@ use crate::error::{Context, Error};
 use crate::supervisor::stop_signals;
 use crate::wire::{self, Report, Welcome};
 
+const LINE_BYTES: usize = 4096;
+
 /// A child's connection to its supervisor. The supervisor takes its closing for the child's end.
 #[derive(Debug)]
 pub struct Link {
     socket: OwnedFd,
     supervisor: u32,
+    last_failure: Option<String>,
     _lock: OwnedFd,
 }
 
@@ -39,9 +42,10 @@ impl Link {
         unistd::dup2_stdin(File::open("/dev/null").to("open /dev/null")?).to("replace standard input")?;
         stop_signals().thread_unblock().to("unblock signals")?;
         let mut descriptors = descriptors.into_iter();
-        let link = Self { socket, supervisor: welcome.supervisor, _lock: descriptors.next().ok_or(Error::Orphan)? };
+        let Welcome { supervisor, last_failure, orders, sockets } = welcome;
+        let link = Self { socket, supervisor, last_failure, _lock: descriptors.next().ok_or(Error::Orphan)? };
         link.die_with_supervisor()?;
-        Ok((link, Handover { orders: welcome.orders, sockets: welcome.sockets.into_iter().zip(descriptors).collect() }))
+        Ok((link, Handover { orders, sockets: sockets.into_iter().zip(descriptors).collect() }))
     }
 
     /// Becomes the user and group `id` for good. Call it before any thread starts.
@@ -59,6 +63,16 @@ impl Link {
 
     pub fn alive(&self, ready: bool) {
         self.report(&Report::Alive { ready });
+    }
+
+    /// Why the process before this one ended, if there was one.
+    pub fn last_failure(&self) -> Option<&str> {
+        self.last_failure.as_deref()
+    }
+
+    /// Adds a line to the log of one of this process's parts, unless the supervisor is far behind.
+    pub fn log(&self, part: &str, text: &str) {
+        self.report(&Report::Log { part: part.into(), text: text[..text.floor_char_boundary(LINE_BYTES)].into() });
     }
 
     /// Says why this process is about to end.

@@ -13,7 +13,8 @@ fn supervise<'a>(lock: &'a Lock, script: &str, timing: Timing) -> Supervisor<'a>
     let mut command = Command::new("sh");
     // A socket that is closed with the welcome unread would lose the reports.
     command.args(["-c", &format!("dd bs=64k count=1 >/dev/null 2>&1; {script}")]).current_dir(lock.dir());
-    let process = Process { name: "test".into(), parts: vec![], command, orders: ().into(), sockets: vec![] };
+    let process =
+        Process { name: "test".into(), parts: vec![], logs: vec![], command, orders: ().into(), sockets: vec![] };
     let timing = Timing { stop: Duration::from_millis(200), ..timing };
     Supervisor::new(lock, StopSignals::catch().unwrap(), vec![process], timing).unwrap()
 }

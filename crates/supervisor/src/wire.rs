@@ -16,6 +16,7 @@ pub(crate) struct Welcome<T> {
     pub(crate) supervisor: u32,
     pub(crate) orders: T,
     pub(crate) sockets: Vec<String>,
+    pub(crate) last_failure: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -23,6 +24,7 @@ pub(crate) struct Welcome<T> {
 pub(crate) enum Report {
     Alive { ready: bool },
     Failed { cause: String },
+    Log { part: String, text: String },
 }
 
 pub(crate) fn pair() -> io::Result<(OwnedFd, OwnedFd)> {

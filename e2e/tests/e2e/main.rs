@@ -56,4 +56,5 @@ mod storage;
 mod streams;
 mod templates;
 mod volumes;
+mod why;
 mod workloads;

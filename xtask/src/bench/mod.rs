@@ -4,6 +4,7 @@ mod round;
 mod router;
 mod table;
 mod traffic;
+mod why;
 
 use std::path::Path;
 use std::process::Stdio;

@@ -16,7 +16,7 @@ use super::table::{self, Figures, Measure};
 use evenkeel_e2e::upstream;
 
 /// What a run can be limited to. Each needs a cluster, so the cold start is always measured.
-pub(super) const GROUPS: &[&str] = &["start", "idle", "pod", "pods", "api", "rollout", "router", "routing"];
+pub(super) const GROUPS: &[&str] = &["start", "idle", "pod", "pods", "why", "api", "rollout", "router", "routing"];
 
 pub(super) const PODS: &str = "/api/v1/namespaces/default/pods";
 pub(super) const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
@@ -60,6 +60,7 @@ impl Subject {
 pub(super) struct Round {
     pub(super) subject: Subject,
     pub(super) api: Api,
+    pub(super) kubeconfig: PathBuf,
     /// The processes that were there before the cluster.
     bystanders: Vec<u32>,
     figures: Figures,
@@ -73,15 +74,16 @@ pub(super) fn measure(subject: Subject, groups: &[&str]) -> Result<Figures> {
 
     let began = Instant::now();
     let (kubeconfig, _servers) = subject.start()?;
-    let mut round = Round { subject, api: Api::open(&kubeconfig)?, bystanders, figures: Figures::new() };
+    let mut round = Round { subject, api: Api::open(&kubeconfig)?, kubeconfig, bystanders, figures: Figures::new() };
     round.first_answer()?;
     round.note(&table::COLD_START, began.elapsed().as_secs_f64());
 
     type Step = fn(&mut Round) -> Result<()>;
-    let steps: [(&str, Step); 7] = [
+    let steps: [(&str, Step); 8] = [
         ("idle", Round::idle),
         ("pod", Round::one_pod),
         ("pods", Round::many_pods),
+        ("why", Round::why),
         ("api", Round::requests),
         ("rollout", Round::rollouts),
         ("router", Round::router),
@@ -241,7 +243,7 @@ pub(super) fn template(app: &str) -> Value {
     json!({"metadata": {"labels": {"app": app}}, "spec": {"containers": [container]}})
 }
 
-fn deployment(app: &str, replicas: usize) -> Value {
+pub(super) fn deployment(app: &str, replicas: usize) -> Value {
     let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": app}}, "template": template(app)});
     json!({"metadata": {"name": app}, "spec": spec})
 }

@@ -33,6 +33,8 @@ pub(super) const ONE_POD: Measure = Measure { name: "One pod", unit: "ms", targe
 pub(super) const PODS_UP: Measure = Measure { name: "100 pods up", unit: "s", target: None };
 pub(super) const PODS_DOWN: Measure = Measure { name: "100 pods down", unit: "s", target: None };
 pub(super) const PODS_MEMORY: Measure = Measure { name: "Memory at 100 pods", unit: "MiB", target: None };
+pub(super) const WHY_SERVICE: Measure = Measure { name: "Why, of a Service", unit: "ms", target: Some(Figure(1000.0)) };
+pub(super) const WHY_CLUSTER: Measure = Measure { name: "Why, of 200 pods", unit: "ms", target: Some(Figure(1000.0)) };
 pub(super) const CREATES: Measure = Measure { name: "Creates", unit: "a second", target: None };
 pub(super) const GETS: Measure = Measure { name: "Gets", unit: "a second", target: None };
 pub(super) const LIST: Measure = Measure { name: "List", unit: "ms", target: None };
@@ -53,7 +55,7 @@ const PLAIN_COST: Measure = Measure { name: "CPU for a plain request", unit: "µ
 const TLS_RATE: Measure = Measure { name: "TLS requests", unit: "a second", target: Some(LeastRatio(0.8)) };
 const TLS_COST: Measure = Measure { name: "CPU for a TLS request", unit: "µs", target: None };
 
-const ROWS: [Measure; 21] = [
+const ROWS: [Measure; 23] = [
     COLD_START,
     IDLE_MEMORY,
     IDLE_CPU,
@@ -61,6 +63,8 @@ const ROWS: [Measure; 21] = [
     PODS_UP,
     PODS_DOWN,
     PODS_MEMORY,
+    WHY_SERVICE,
+    WHY_CLUSTER,
     CREATES,
     GETS,
     LIST,

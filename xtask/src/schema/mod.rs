@@ -26,7 +26,7 @@ const OTHER_PACKAGES: [&str; 3] = [
 const OPENSHIFT: &str = "github.com/openshift/api/";
 
 /// The folders of openshift/api that are read, and the kinds that are taken from each.
-const OPENSHIFT_KINDS: [(&str, &str); 11] = [
+const OPENSHIFT_KINDS: [(&str, &str); 12] = [
     ("apps/v1", "DeploymentConfig DeploymentConfigRollback DeploymentLog DeploymentRequest"),
     (
         "authorization/v1",
@@ -37,8 +37,8 @@ const OPENSHIFT_KINDS: [(&str, &str); 11] = [
     ("build/v1", "BinaryBuildRequestOptions Build BuildConfig BuildLog BuildRequest"),
     (
         "config/v1",
-        "ClusterVersion DNS Image ImageDigestMirrorSet ImageTagMirrorSet Infrastructure Ingress Network OAuth Project \
-         Scheduler",
+        "ClusterOperator ClusterVersion DNS Image ImageDigestMirrorSet ImageTagMirrorSet Infrastructure Ingress Network \
+         OAuth Project Scheduler",
     ),
     (
         "image/v1",
@@ -46,6 +46,7 @@ const OPENSHIFT_KINDS: [(&str, &str); 11] = [
          ImageTag",
     ),
     ("oauth/v1", "OAuthAccessToken OAuthAuthorizeToken OAuthClient OAuthClientAuthorization"),
+    ("operatorcontrolplane/v1alpha1", "PodNetworkConnectivityCheck"),
     ("project/v1", "Project ProjectRequest"),
     ("route/v1", "Route"),
     (

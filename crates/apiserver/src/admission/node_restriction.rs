@@ -4,6 +4,7 @@ use evenkeel_kinds::Subresource;
 use evenkeel_kinds::certificates::request_in;
 use evenkeel_kinds::core::pod::mirror;
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::connectivity;
 use serde_json::Value;
 
 use crate::access::node::{LEASE_NAMESPACE, values_at};
@@ -53,6 +54,7 @@ pub(super) fn check(call: &Call, object: &Value, old: Option<&Value>) -> Result<
                     && object["metadata"]["labels"] == old["metadata"]["labels"],
                 "may change only a pod's status",
             ),
+            (connectivity::COLLECTION, Some(_)) => check_ownership(call, node, object),
             ("persistentvolumeclaims", Some(old)) => check_claim(call, object, old),
             ("certificatesigningrequests.certificates.k8s.io", None) => require(
                 !object["spec"]["signerName"].text().contains("kubelet")
@@ -98,6 +100,18 @@ fn check_ownership(call: &Call, node: &str, object: &Value) -> Verdict {
         "nodes" | "csinodes.storage.k8s.io" => require(is_named, "may write only the object of its own name"),
         "leases.coordination.k8s.io" => {
             require(is_named && call.namespace == LEASE_NAMESPACE, "may write only its own lease")
+        }
+        connectivity::COLLECTION => {
+            let source = object["spec"]["sourcePod"].text();
+            // A node says of a pod that has gone that its checks have ended.
+            let is_own = match call.server.summary("pods", &call.namespace, source) {
+                Some(pod) => pod.selectable("spec.nodeName") == Some(node) && call.subresource.is_some(),
+                None if call.namespace == connectivity::NAMESPACE => {
+                    source.strip_prefix(connectivity::SOURCE_PREFIX) == Some(node)
+                }
+                None => true,
+            };
+            require(is_own, "may write only its own checks, and the status of its pods'")
         }
         _ => Ok(()),
     }

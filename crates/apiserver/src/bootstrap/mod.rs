@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::security::ranges;
-use evenkeel_kinds::openshift::{image, router, service_ca};
+use evenkeel_kinds::openshift::{connectivity, image, router, service_ca};
 use evenkeel_kinds::scheduling::{SYSTEM_CLASSES, USER_CRITICAL_CLASS};
 use futures::future::join_all;
 use http::Request;
@@ -24,7 +24,7 @@ use crate::server::{Server, StartError};
 use crate::{aggregation, stored};
 
 /// Each has the block of user IDs of its place here, so new ones go last.
-const NAMESPACES: [&str; 9] = [
+const NAMESPACES: [&str; 10] = [
     "default",
     "kube-node-lease",
     "kube-public",
@@ -34,6 +34,7 @@ const NAMESPACES: [&str; 9] = [
     "openshift-ingress",
     service_ca::NAMESPACE,
     image::registry::NAMESPACE,
+    connectivity::NAMESPACE,
 ];
 
 /// An administrator sets this to `false` on a default role or binding to keep it as they left it.

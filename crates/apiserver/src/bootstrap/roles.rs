@@ -15,6 +15,7 @@ const TEXTS: &[&str] = &[
     include_str!("roles.txt"),
     include_str!("build_roles.txt"),
     include_str!("constraint_roles.txt"),
+    include_str!("diagnosis_roles.txt"),
     include_str!("image_roles.txt"),
     include_str!("project_roles.txt"),
     include_str!("route_roles.txt"),

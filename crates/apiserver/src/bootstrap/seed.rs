@@ -25,6 +25,13 @@ impl Seeds {
         Ok(())
     }
 
+    /// Removes this version of a stored object.
+    pub(crate) fn remove(&mut self, collection: &str, object: Value) -> Result<(), Failure> {
+        self.add(collection, object)?;
+        self.0.last_mut().into_iter().for_each(|write| write.delete = true);
+        Ok(())
+    }
+
     /// Says whether all were stored: another write may have got in before some.
     pub(crate) async fn store_unless_overtaken(self, server: &Server) -> Result<bool, Failure> {
         server.store.write_together(self.0).await.into_iter().try_fold(true, |all, outcome| match outcome {

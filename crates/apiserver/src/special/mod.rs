@@ -5,7 +5,7 @@ pub(crate) mod build;
 pub(crate) mod component;
 pub(crate) mod eviction;
 mod follow;
-mod node;
+pub(crate) mod node;
 pub(crate) mod openshift;
 pub(crate) mod proxy;
 mod replacement;

@@ -15,7 +15,7 @@ use crate::{membership, outbound};
 
 const MAX_ERROR_BYTES: usize = 8 << 10;
 
-pub(super) fn address(server: &Server, name: &str) -> Result<SocketAddr, Failure> {
+pub(crate) fn address(server: &Server, name: &str) -> Result<SocketAddr, Failure> {
     let node = server.object("nodes", "", name)?.ok_or_else(|| Failure::NotFound(Subject::core("nodes", name)))?;
     address_of(&node).ok_or_else(|| Failure::Unavailable(format!("node {name} has reported no address")))
 }
@@ -28,7 +28,7 @@ fn address_of(node: &Value) -> Option<SocketAddr> {
 }
 
 /// Sends a request with the server's own certificate.
-pub(super) async fn send(server: &Server, name: &str, request: Request) -> Result<http::Response<Incoming>, Failure> {
+pub(crate) async fn send(server: &Server, name: &str, request: Request) -> Result<http::Response<Incoming>, Failure> {
     let address = address(server, name)?;
     let expected = match membership::binding(server, name)? {
         Some(node) => node.server_name().try_into().map_err(Failure::internal)?,

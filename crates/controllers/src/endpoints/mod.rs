@@ -3,6 +3,7 @@
 mod backends;
 mod legacy;
 mod mirror;
+pub(crate) mod outages;
 mod slices;
 #[cfg(test)]
 mod tests;

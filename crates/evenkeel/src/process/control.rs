@@ -6,13 +6,15 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use evenkeel_apiserver::{ApiServer, CONTROLLERS_USER, FrontProxy, membership};
 use evenkeel_cluster::{Cluster, Key, Typed};
+use evenkeel_evidence::health;
 use evenkeel_kinds::openshift::service_ca;
 use evenkeel_pki::{Authority, Clients, Credential, SigningKey, Usage, client_config, server_config};
 use evenkeel_supervisor::{Link, expose_folder};
 use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
 
-use super::runner::{self, Parts};
+use super::runner::{self, LOOK_EVERY, LOOKS_UNTIL_STUCK, Parts};
 use super::{API, CONTROL_ID, Sockets, cores, registry};
 use crate::data_dir::DataDir;
 use crate::host;
@@ -88,6 +90,7 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
         reserved_addresses: vec![plan.ranges().dns],
         node_ports: evenkeel_network::NODE_PORTS,
         patience: plan.patience,
+        parts: plan.operators(),
         registry: plan
             .has(Part::Registry)
             .then(|| evenkeel_apiserver::Registry { https_port: plan.router().map(|[_, https]| https) }),
@@ -103,18 +106,39 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
         let cluster = Cluster::new(kube::Client::new(api.local(CONTROLLERS_USER), "default"));
         let guest = plan.has(Part::Registry).then(|| registry::keep(&mut parts, plan, &cluster, &orders.folder));
         let server = api.clone();
-        parts.keep("api", move || {
+        parts.keep(health::API, move || {
             let (server, listener, tls, guest) = (server.clone(), listener.try_clone(), tls.clone(), guest.clone());
             async move {
                 server.serve(listener?.try_into()?, tls, guest).await;
                 Ok(())
             }
         });
+        watch_store(&mut parts, &api);
         keep_clients(&mut parts, plan, &cluster, orders.authority, signer);
-        let outcome = parts.run(takes_pods(plan, &cluster)).await;
+        let outcome = parts.run(&cluster, &plan.node_name, takes_pods(plan, &cluster)).await;
         api.stop().await;
         outcome
     })
+}
+
+/// The store's writer is a thread, so only a new process cures one that is stuck. A full disk is no reason for that.
+fn watch_store(parts: &mut Parts, api: &ApiServer) {
+    let (api, give_up, board, mut slot) = (api.clone(), parts.give_up.clone(), parts.board.clone(), 0);
+    board.send_modify(|board| slot = board.add_remark(health::API));
+    parts.keep(health::API, move || {
+        let (api, give_up, board) = (api.clone(), give_up.clone(), board.clone());
+        async move {
+            let mut unanswered = 0;
+            while unanswered < LOOKS_UNTIL_STUCK {
+                let (outcome, ()) = tokio::join!(timeout(LOOK_EVERY, api.check_store()), sleep(LOOK_EVERY));
+                unanswered = if outcome.is_ok() { 0 } else { unanswered + 1 };
+                let failure = outcome.ok().and_then(Result::err).map(|cause| cause.to_string());
+                board.send_if_modified(|board| board.set_failure(slot, failure));
+            }
+            give_up(format!("the store was stuck: it had finished no write for {:?}", LOOK_EVERY * unanswered));
+            Ok(())
+        }
+    });
 }
 
 fn keep_clients(parts: &mut Parts, plan: &Plan, cluster: &Cluster, root_ca_pem: String, signer: Arc<Authority>) {
@@ -133,15 +157,18 @@ fn keep_clients(parts: &mut Parts, plan: &Plan, cluster: &Cluster, root_ca_pem: 
     if plan.has(Part::Controllers) || plan.has(Part::Node) {
         let (cluster, config) = (cluster.clone(), config.clone());
         let allocate = move || evenkeel_controllers::allocate_pod_ranges(cluster.clone(), config.clone());
-        parts.keep("pod ranges", move || runner::endless(allocate()));
+        let part = if plan.has(Part::Controllers) { health::CONTROLLERS } else { health::API };
+        parts.keep(part, move || runner::endless(allocate()));
     }
     if plan.has(Part::Controllers) {
         let cluster = cluster.clone();
-        parts.keep("controllers", move || runner::endless(evenkeel_controllers::run(cluster.clone(), config.clone())));
+        parts.keep(health::CONTROLLERS, move || {
+            runner::endless(evenkeel_controllers::run(cluster.clone(), config.clone()))
+        });
     }
     if plan.has(Part::Scheduler) {
         let cluster = cluster.clone();
-        parts.keep("scheduler", move || runner::endless(evenkeel_scheduler::run(cluster.clone())));
+        parts.keep(health::SCHEDULER, move || runner::endless(evenkeel_scheduler::run(cluster.clone())));
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use evenkeel_evidence::health;
 use evenkeel_network::dns;
 use evenkeel_router::Router;
 use evenkeel_supervisor::{Link, hand_over};
@@ -50,18 +51,18 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
     runner::block_on(link, workers(), async |mut parts| {
         let cluster = orders.access.connect()?;
         let shared = cluster.clone();
-        parts.keep("DNS", move || {
+        parts.keep(health::DNS, move || {
             let (cluster, config, udp, tcp) = (shared.clone(), config.clone(), udp.try_clone(), tcp.try_clone());
             async { match dns::run(cluster, config, SAVED_NAMES.into(), udp?, tcp?).await? {} }
         });
         let names = async { drop(cluster.cache::<Service>().await) };
-        let Some(router) = router else { return parts.run(names).await };
+        let Some(router) = router else { return parts.run(&cluster, &plan.node_name, names).await };
         let (shared, own) = (cluster.clone(), router.clone());
-        parts.keep("router", move || {
+        parts.keep(health::ROUTER, move || {
             let (cluster, router) = (shared.clone(), own.clone());
             async move { match router.run(&cluster).await? {} }
         });
-        let outcome = parts.run(async { _ = tokio::join!(names, router.settled()) }).await;
+        let outcome = parts.run(&cluster, &plan.node_name, async { _ = tokio::join!(names, router.settled()) }).await;
         router.drain().await;
         outcome
     })

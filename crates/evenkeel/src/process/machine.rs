@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use evenkeel_cluster::{Cluster, Gate};
+use evenkeel_evidence::health;
 use evenkeel_network::{dns, firewall, policy, proxy, resolved};
 use evenkeel_pki::{Clients, Credential, server_config};
 use evenkeel_supervisor::Link;
@@ -46,7 +47,7 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
         let cluster = orders.access.connect_telling(move || doubt.notify_one())?;
         if !plan.has(Part::Api) {
             let (cluster, dir) = (cluster.clone(), orders.dir.clone());
-            parts.keep("membership", move || removal::watch(cluster.clone(), dir.clone(), doubted.clone()));
+            parts.keep(health::NODE, move || removal::watch(cluster.clone(), dir.clone(), doubted.clone()));
         }
         let (ready, mut proxying) = watch::channel(!plan.has(Part::Network));
         let programmed = plan.has(Part::Network).then(watch::Sender::default);
@@ -59,19 +60,19 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
                 programmed,
             };
             let cluster = cluster.clone();
-            parts.keep("network", move || {
+            parts.keep(health::NETWORK, move || {
                 let proxy = proxy::run(cluster.clone(), config.clone());
                 async { match proxy.await? {} }
             });
         }
         if plan.has(Part::Network) {
             let (ranges, cluster, node) = (plan.ranges(), cluster.clone(), plan.node_name.clone());
-            parts.keep("firewall", move || {
+            parts.keep(health::NETWORK, move || {
                 let keeping = firewall::run(cluster.clone(), node.clone(), ranges.pods);
                 async { match keeping.await? {} }
             });
             let names = move || resolved::run(dns::Config { ranges, ..dns::Config::default() });
-            parts.keep("host's names", move || async move { match names().await {} });
+            parts.keep(health::NETWORK, move || async move { match names().await {} });
         }
         let (registered, mut registering) = watch::channel(!plan.has(Part::Node));
         if plan.has(Part::Node) {
@@ -79,8 +80,15 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
             let listener: TcpListener = sockets.take(NODE)?;
             let gate = plan.has(Part::Network).then(|| enforce_policies(&mut parts, &cluster, plan, &orders.dir));
             let config = evenkeel_node::Config { proxy: programmed, gate, ..node_config(plan, orders, registered) };
+            if plan.has(Part::Network) {
+                let (cluster, config) = (cluster.clone(), config.clone());
+                parts.keep(health::CONNECTIVITY, move || {
+                    let checking = evenkeel_node::checks::run(cluster.clone(), config.clone());
+                    async { match checking.await? {} }
+                });
+            }
             let (cluster, proxying) = (cluster.clone(), proxying.clone());
-            parts.keep("node", move || {
+            parts.keep(health::NODE, move || {
                 let (cluster, config, tls) = (cluster.clone(), config.clone(), tls.clone());
                 let (listener, mut proxying) = (listener.try_clone(), proxying.clone());
                 async move {
@@ -93,14 +101,14 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
             let _ = proxying.wait_for(|ready| *ready).await;
             let _ = registering.wait_for(|done| *done).await;
         };
-        parts.run(ready).await
+        parts.run(&cluster, &plan.node_name, ready).await
     })
 }
 
 fn enforce_policies(parts: &mut runner::Parts, cluster: &Cluster, plan: &Plan, dir: &DataDir) -> Arc<dyn Gate> {
     let guard = Arc::new(policy::Guard::new(cluster.clone(), dir.node().join("has-network-policies")));
     let (shared, node, dns) = (guard.clone(), plan.node_name.clone(), plan.ranges().dns);
-    parts.keep("network policy", move || {
+    parts.keep(health::NETWORK, move || {
         let enforcing = policy::run(shared.clone(), node.clone(), dns);
         async { match enforcing.await? {} }
     });
@@ -113,6 +121,8 @@ fn node_config(plan: &Plan, orders: &Orders, registered: watch::Sender<bool>) ->
         manifests: Some(orders.dir.manifests()),
         dns_address: plan.ranges().dns,
         audit_dir: plan.has(Part::Api).then(|| orders.dir.store()),
+        part_logs: Some(orders.dir.path().join(evenkeel_supervisor::LOGS)),
+        read_rules: plan.has(Part::Network).then_some(proxy::read_back),
         lease: plan.node_grace(),
         is_remote: !plan.has(Part::Api),
         router_ports: plan.router(),

@@ -2,6 +2,7 @@
 
 mod control;
 mod edge;
+mod health;
 mod machine;
 mod registry;
 mod runner;
@@ -111,8 +112,9 @@ pub(crate) fn all(
             command.arg0("evenkeel").args(["process", name]).env("MALLOC_ARENA_MAX", role.heaps().to_string());
             command.env_remove(crate::join::TOKEN_VARIABLE);
             let sockets = wanted.iter().filter_map(|name| sockets.0.remove_entry(*name)).collect();
+            let logs = role.parts().to_vec();
             let orders = serde_json::to_value(Orders { plan: plan.clone(), role })?;
-            processes.push(Process { name: name.into(), parts, command, orders, sockets });
+            processes.push(Process { name: name.into(), parts, logs, command, orders, sockets });
         }
         Ok(())
     };
@@ -127,6 +129,16 @@ pub(crate) fn all(
 }
 
 impl Role {
+    /// All that it can have a log and a ClusterOperator for, the main one first.
+    fn parts(&self) -> &'static [&'static str] {
+        use evenkeel_evidence::health::*;
+        match self {
+            Self::Control(_) => &[API, CONTROLLERS, SCHEDULER, REGISTRY],
+            Self::Machine(_) => &[NODE, NETWORK, CONNECTIVITY],
+            Self::Edge(_) => &[DNS, ROUTER],
+        }
+    }
+
     fn heaps(&self) -> usize {
         match self {
             Self::Control(_) => cores().min(4),
@@ -144,6 +156,7 @@ fn cores() -> usize {
 pub(crate) fn run() -> Result<ExitCode> {
     let (link, Handover { orders: Orders { plan, role }, sockets }) = Link::attach()?;
     let (link, sockets) = (Arc::new(link), Sockets(sockets));
+    crate::logging::copy_to(link.clone(), role.parts()[0]);
     let serve = || {
         // It would be `exe`.
         nix::sys::prctl::set_name(c"evenkeel")?;

@@ -18,7 +18,7 @@ struct Hosted(Registry);
 pub(super) fn keep(parts: &mut Parts, plan: &Plan, cluster: &Cluster, folder: &Path) -> Arc<dyn Guest> {
     let registry = Registry::new(cluster.clone(), Config { folder: folder.join("registry"), keep: plan.image_keep });
     let hosted = Arc::new(Hosted(registry.clone()));
-    parts.keep("registry", move || runner::endless(registry.clone().run()));
+    parts.keep(evenkeel_evidence::health::REGISTRY, move || runner::endless(registry.clone().run()));
     hosted
 }
 

@@ -1,31 +1,30 @@
-//! What the three processes share: the async runtime, the heartbeat, and restarting a part that fails.
+//! What the three processes share: the async runtime, the heartbeat, and restarting a part that fails or is stuck.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use evenkeel_cluster::{Cluster, Vitals};
 use evenkeel_supervisor::{Link, Timing};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::health::{self, Board};
 use crate::one_line;
 
 /// Blocking work, such as unpacking a layer, is safe to abandon.
 const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Default)]
-struct Health {
-    started: bool,
-    /// The parts that are waiting to be restarted.
-    failing: usize,
-}
+pub(super) const LOOK_EVERY: Duration = Duration::from_secs(5);
+/// Together twice as long as a call to the API may take.
+pub(super) const LOOKS_UNTIL_STUCK: u32 = 12;
 
 /// The parts of one process.
-#[derive(Default)]
 pub(super) struct Parts {
-    health: watch::Sender<Health>,
+    pub(super) board: watch::Sender<Board>,
+    /// Has the supervisor replace the whole process.
+    pub(super) give_up: Arc<dyn Fn(String) + Send + Sync>,
     /// A task ends only if its part fails before the process has started.
     tasks: JoinSet<anyhow::Error>,
 }
@@ -33,13 +32,13 @@ pub(super) struct Parts {
 /// Runs `main` with a heartbeat, which comes from a worker thread and so stops if they are all stuck.
 pub(super) fn block_on(link: &Arc<Link>, workers: usize, main: impl AsyncFnOnce(Parts) -> Result<()>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    let (parts, link) = (Parts::default(), link.clone());
-    let mut health = parts.health.subscribe();
+    let (link, same) = (link.clone(), link.clone());
+    let parts = Parts::new(Board::after(link.last_failure()), move |cause| same.failed(cause));
+    let mut board = parts.board.subscribe();
     runtime.spawn(async move {
         loop {
-            let Health { started, failing } = *health.borrow_and_update();
-            link.alive(started && failing == 0);
-            if let Ok(Err(_)) = timeout(Link::HEARTBEAT, health.changed()).await {
+            link.alive(board.borrow_and_update().is_ready());
+            if let Ok(Err(_)) = timeout(Link::HEARTBEAT, board.changed()).await {
                 // The parts are gone, and the process is finishing its requests.
                 sleep(Link::HEARTBEAT).await;
             }
@@ -57,80 +56,143 @@ pub(super) async fn endless(part: impl Future<Output = ()>) -> Result<()> {
 }
 
 impl Parts {
-    /// Runs `start()`, and runs it again whenever it ends or panics.
-    pub(super) fn keep<F>(&mut self, name: &'static str, start: impl Fn() -> F + Send + 'static)
+    fn new(board: Board, give_up: impl Fn(String) + Send + Sync + 'static) -> Self {
+        Self { board: watch::Sender::new(board), give_up: Arc::new(give_up), tasks: JoinSet::new() }
+    }
+
+    /// Runs `start()` for `part`, and runs it again whenever it ends, panics or is stuck. A part may have several.
+    pub(super) fn keep<F>(&mut self, part: &'static str, start: impl Fn() -> F + Send + 'static)
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let health = self.health.clone();
-        self.tasks.spawn(async move {
-            let mut wait = Duration::ZERO;
-            loop {
-                let (began, mut attempt) = (Instant::now(), JoinSet::new());
-                attempt.spawn(start());
-                let error = match attempt.join_next().await {
-                    Some(Ok(Err(error))) => error,
-                    Some(Err(panic)) => panic.into(),
-                    _ => anyhow!("it stopped"),
-                };
-                if !health.borrow().started {
-                    return error.context(name);
-                }
-                tracing::warn!("restarting the {name} part: {}", one_line(&error));
-                wait = Timing::default().next_wait(wait, began.elapsed());
-                health.send_modify(|health| health.failing += 1);
-                sleep(wait).await;
-                health.send_modify(|health| health.failing -= 1);
-            }
-        });
+        self.keep_boxed(part, Box::new(move || Box::pin(start())));
     }
 
-    /// Reports the process ready once `ready` has completed, and returns on SIGTERM with every part stopped.
-    pub(super) async fn run(mut self, ready: impl Future<Output = ()>) -> Result<()> {
+    fn keep_boxed(&mut self, part: &'static str, start: Box<dyn Fn() -> Attempt + Send>) {
+        let (board, give_up, noted) = (self.board.clone(), self.give_up.clone(), self.board.clone());
+        let mut slot = 0;
+        board.send_modify(|board| slot = board.add(part));
+        let vitals = Vitals::new(part, move |cause| noted.send_modify(|board| board.restarted(part, cause)));
+        self.tasks.spawn(vitals.clone().adopt(async move {
+            let mut wait = Duration::ZERO;
+            loop {
+                let began = Instant::now();
+                let error = see_through(start(), &vitals, &*give_up).await;
+                if board.borrow().would_stop_the_start(part) {
+                    return error.context(part);
+                }
+                let cause = one_line(&error);
+                tracing::warn!("restarting the {part} part: {cause}");
+                wait = Timing::default().next_wait(wait, began.elapsed());
+                board.send_if_modified(|board| board.set_failure(slot, Some(cause.clone())));
+                sleep(wait).await;
+                board.send_if_modified(|board| board.set_failure(slot, None));
+                vitals.restarted(cause);
+            }
+        }));
+    }
+
+    /// Reports the process ready once `ready` has completed, and returns on SIGTERM with every part stopped. Meanwhile it
+    /// tells `cluster` how the parts of `node` are doing.
+    pub(super) async fn run(mut self, cluster: &Cluster, node: &str, ready: impl Future<Output = ()>) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let starting = async {
             ready.await;
-            self.health.send_modify(|health| health.started = true);
+            self.board.send_modify(Board::start);
             std::future::pending().await
         };
         let outcome = tokio::select! {
             Some(failure) = self.tasks.join_next() => Err(failure.unwrap_or_else(Into::into)),
             _ = terminate.recv() => Ok(()),
             () = starting => Ok(()),
+            never = health::report(cluster, node, self.board.subscribe()) => match never {},
         };
         self.tasks.shutdown().await;
         outcome
     }
 }
 
+type Attempt = futures::future::BoxFuture<'static, Result<()>>;
+
+/// Returns why the attempt is over.
+async fn see_through(attempt: Attempt, vitals: &Vitals, give_up: &(dyn Fn(String) + Sync)) -> anyhow::Error {
+    let mut task = JoinSet::new();
+    task.spawn(vitals.adopt(attempt));
+    let stuck = loop {
+        match timeout(LOOK_EVERY, task.join_next()).await {
+            Ok(Some(Ok(Err(error)))) => return error,
+            Ok(Some(Err(panic))) => return panic.into(),
+            Ok(_) => return anyhow!("it stopped"),
+            Err(_) => {}
+        }
+        if let Some(work) = vitals.stuck(LOOKS_UNTIL_STUCK) {
+            break format!("it was stuck: its work on {work} had waited for {:?}", LOOK_EVERY * LOOKS_UNTIL_STUCK);
+        }
+    };
+    // A task that blocks its thread can't be cancelled, and a second must never run beside it.
+    if timeout(LOOK_EVERY, task.shutdown()).await.is_err() {
+        give_up(format!("the {} part could not be stopped after {stuck}", vitals.name()));
+        task.shutdown().await;
+    }
+    anyhow!(stuck)
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicU32, Ordering};
 
+    use evenkeel_cluster::Pulse;
+    use evenkeel_evidence::health::{CONNECTIVITY, SCHEDULER, State};
+
     use super::*;
 
-    #[tokio::test]
-    async fn a_failure_before_the_start_ends_the_process() {
-        let mut parts = Parts::default();
-        parts.keep("node", || async { Err(anyhow!("no disk")) });
-        assert_eq!(one_line(&parts.run(std::future::pending()).await.unwrap_err()), "node: no disk");
+    fn started() -> Parts {
+        let parts = Parts::new(Board::after(None), |cause| panic!("{cause}"));
+        parts.board.send_modify(Board::start);
+        parts
     }
 
-    #[tokio::test]
-    async fn afterwards_errors_and_panics_restart_the_part() {
-        let (mut parts, runs) = (Parts::default(), AtomicU32::new(0));
-        let (settled, mut seen) = watch::channel(false);
-        parts.health.send_modify(|health| health.started = true);
-        parts.keep("node", move || {
-            let (run, settled) = (runs.fetch_add(1, Ordering::Relaxed), settled.clone());
+    #[tokio::test(start_paused = true)]
+    async fn a_part_that_is_stuck_or_panics_is_restarted_and_says_why() {
+        let (mut parts, starts) = (started(), Arc::new(AtomicU32::new(0)));
+        let counted = starts.clone();
+        parts.keep(SCHEDULER, move || {
+            let earlier = counted.fetch_add(1, Ordering::Relaxed);
             async move {
-                anyhow::ensure!(run != 0, "an error");
-                assert_ne!(run, 1, "a panic");
-                settled.send_replace(true);
+                let pulse = Pulse::new("pods");
+                match earlier {
+                    0 => pulse.work_arrived(),
+                    1 => {
+                        sleep(Duration::from_secs(100)).await;
+                        panic!("a bug");
+                    }
+                    _ => {}
+                }
                 std::future::pending().await
             }
         });
-        timeout(Duration::from_secs(60), seen.wait_for(|settled| *settled)).await.unwrap().unwrap();
-        assert_eq!(parts.health.borrow().failing, 0);
+        let after = async |seconds| {
+            sleep(Duration::from_secs(seconds)).await;
+            let last = parts.board.borrow().health().remove(0).last_restart;
+            (starts.load(Ordering::Relaxed), last.map(|it| (it.cause, it.is_recent)))
+        };
+        assert_eq!(after(59).await, (1, None));
+        let stuck = "it was stuck: its work on pods had waited for 60s";
+        assert_eq!(after(10).await, (2, Some((stuck.into(), true))));
+        assert_eq!(after(40).await, (2, Some((stuck.into(), false))));
+        assert!(matches!(after(60).await, (3, Some((cause, true))) if cause.contains("a bug")));
+        assert_eq!(after(3600).await.0, 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failing_checker_leaves_its_process_ready_and_any_other_part_does_not() {
+        let mut parts = started();
+        for (part, is_ready) in [(CONNECTIVITY, true), (SCHEDULER, false)] {
+            parts.keep(part, || async { Err(anyhow!("no link")) });
+            sleep(Duration::from_millis(7777)).await;
+            let board = parts.board.borrow();
+            assert_eq!(board.health().last().unwrap().state, State::Failing("no link".into()));
+            assert_eq!(board.is_ready(), is_ready);
+        }
     }
 }

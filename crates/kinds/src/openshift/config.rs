@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::operator::condition;
 use super::{node_selector, providers, registries};
 use crate::check::{At, names};
 use crate::json::Json;
@@ -144,9 +145,6 @@ impl Rules for ClusterVersion {
     }
 
     fn columns(&self) -> Vec<Column> {
-        fn condition<'v>(object: &'v Value, name: &str) -> &'v Value {
-            object["status"]["conditions"].items().iter().find(|it| it["type"] == name).unwrap_or(&Value::Null)
-        }
         let completed = |object: &Value| {
             let entry = object["status"]["history"].items().iter().find(|it| it["state"] == "Completed");
             entry.map_or("", |it| it["version"].text()).to_owned()

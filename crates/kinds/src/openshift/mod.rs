@@ -3,10 +3,12 @@
 pub mod authorization;
 pub mod build;
 pub mod config;
+pub mod connectivity;
 pub mod deployment_config;
 pub mod image;
 pub mod node_selector;
 pub mod oauth;
+pub mod operator;
 pub mod project;
 pub mod providers;
 pub mod registries;
@@ -36,7 +38,9 @@ pub(crate) fn kinds() -> Vec<Kind> {
         security::kinds(),
         template::kinds(),
         user::kinds(),
+        connectivity::kinds(),
         config::kinds(),
+        operator::kinds(),
         registries::kinds(),
     ];
     groups.into_iter().flatten().collect()

@@ -20,15 +20,16 @@ const DOCKER_USER: &str = "DOCKER-USER";
 /// Starts the comment of each rule of ours.
 const MARK: &str = "evenkeel pods ";
 const RETURN: i32 = -5;
-const GET_CHAIN: u8 = 4;
-const CHAIN_NAME: u16 = 3;
+pub(super) const GET_CHAIN: u8 = 4;
+pub(super) const CHAIN_NAME: u16 = 3;
+pub(super) const POLICY: u16 = 5;
 // A rule's attributes.
 const CHAIN: u16 = 2;
 const HANDLE: u16 = 3;
 const EXPRESSIONS: u16 = 4;
 const NOTES: u16 = 7;
 /// By their numbers, from 1.
-const FAMILIES: [&str; 2] = ["inet", "ip"];
+pub(super) const FAMILIES: [&str; 2] = ["inet", "ip"];
 
 /// A chain that packets enter at a hook, in a table that sees IPv4.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,7 +62,7 @@ pub enum Way {
 }
 
 /// A rule's attributes, as the kernel lists them.
-struct Listed(Vec<u8>);
+pub(super) struct Listed(Vec<u8>);
 
 impl Nftables {
     /// The chains on the input and forward hooks, whoever made them.
@@ -121,7 +122,7 @@ impl Nftables {
         })
     }
 
-    fn rules(&mut self, family: &str, table: &str, chain: &str) -> Result<Vec<Listed>, Error> {
+    pub(super) fn rules(&mut self, family: &str, table: &str, chain: &str) -> Result<Vec<Listed>, Error> {
         const GET_RULE: u8 = 7;
         let (kind, mut rules) = (u16::from_be_bytes([SUBSYSTEM, GET_RULE]), Vec::new());
         let family = (1..).zip(FAMILIES).find(|known| known.1 == family).map_or(0, |known| known.0);
@@ -140,7 +141,6 @@ fn within_reach(rules: &[Listed]) -> &[Listed] {
 
 fn base_chain(reply: &[u8]) -> Option<BaseChain> {
     const HOOK: u16 = 4;
-    const POLICY: u16 = 5;
     let (family, attributes) = (*FAMILIES.get(usize::from(*reply.first()?).checked_sub(1)?)?, reply.get(4..)?);
     let hook = number(attributes, &[HOOK, 1])?;
     Some(BaseChain {
@@ -152,7 +152,7 @@ fn base_chain(reply: &[u8]) -> Option<BaseChain> {
     })
 }
 
-fn number(attributes: &[u8], path: &[u16]) -> Option<i32> {
+pub(super) fn number(attributes: &[u8], path: &[u16]) -> Option<i32> {
     field(find(attributes, path)?, 0).map(i32::from_be_bytes)
 }
 
@@ -187,15 +187,23 @@ impl Listed {
 
     /// Or rejects them.
     fn drops_all(&self) -> bool {
-        match self.first_step() {
-            Some(("immediate", data)) => number(data, &[2, 2, 1]) == Some(DROP),
-            Some(("target", data)) => text(data, &[1]) == Some("REJECT"),
-            step => matches!(step, Some(("reject", _))),
-        }
+        self.first_step().is_some_and(is_drop)
+    }
+
+    pub(super) fn drops_any(&self) -> bool {
+        self.expressions().any(is_drop)
     }
 
     fn returns_all(&self) -> bool {
         matches!(self.first_step(), Some(("immediate", data)) if number(data, &[2, 2, 1]) == Some(RETURN))
+    }
+}
+
+fn is_drop((name, data): (&str, &[u8])) -> bool {
+    match name {
+        "immediate" => number(data, &[2, 2, 1]) == Some(DROP),
+        "target" => text(data, &[1]) == Some("REJECT"),
+        _ => name == "reject",
     }
 }
 

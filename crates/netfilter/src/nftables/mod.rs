@@ -3,10 +3,12 @@
 //! Attribute numbers are those of `linux/netfilter/nf_tables.h`.
 
 pub mod iptables;
+mod listing;
 mod rule;
 mod set;
 
 pub use iptables::BaseChain;
+pub use listing::Chain;
 pub use rule::{Action, Field, Rule};
 pub use set::{Column, Element, Set, Value, Values};
 
@@ -81,13 +83,22 @@ impl Nftables {
 
     /// What an expiring set holds: nothing, if there is no such set.
     pub fn remembered(&mut self, table: &str, set: &Set) -> Result<Vec<Element>, Error> {
+        self.elements(table, set, Element::decode_expiring)
+    }
+
+    fn elements(
+        &mut self,
+        table: &str,
+        set: &Set,
+        decode: fn(&[u8]) -> Option<Element>,
+    ) -> Result<Vec<Element>, Error> {
         const ELEMENTS: u16 = 3;
         let kind = u16::from_be_bytes([SUBSYSTEM, GET_ELEMENTS]);
         let (mut message, mut found) =
             (Message::new(format!("read the nftables set {}", set.name), kind, DUMP, &IPV4), Vec::new());
         let read = |reply: &[u8]| {
             let list = reply.get(IPV4.len()..).and_then(|rest| find(rest, &[ELEMENTS])).unwrap_or_default();
-            found.extend(each(list).filter_map(|(_, element)| Element::decode_expiring(element)));
+            found.extend(each(list).filter_map(|(_, element)| decode(element)));
         };
         tolerate(Errno::ENOENT, self.0.query(message.text(1, table).text(2, set.name), read))?;
         Ok(found)

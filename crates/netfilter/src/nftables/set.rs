@@ -129,6 +129,11 @@ impl Element {
         })
     }
 
+    pub(super) fn decode_data(attributes: &[u8]) -> Option<Self> {
+        let columns = |kind| Some(find(attributes, &[kind, DATA_VALUE])?.as_chunks().0.to_vec());
+        Some(Self { key: columns(KEY)?, value: Value::Data(columns(DATA)?) })
+    }
+
     pub(super) fn decode_expiring(attributes: &[u8]) -> Option<Self> {
         let left = u64::from_be_bytes(field(find(attributes, &[TIME_LEFT])?, 0)?);
         let key = find(attributes, &[KEY, DATA_VALUE])?.as_chunks().0.to_vec();

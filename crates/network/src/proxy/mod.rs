@@ -9,6 +9,7 @@ mod nodes;
 mod plan;
 #[cfg(test)]
 mod privileged;
+mod read_back;
 mod services;
 mod table;
 mod wiring;
@@ -23,6 +24,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 pub(crate) use self::layout::{STAND_IN, TABLE, lay_out};
+pub use self::read_back::read_back;
 use self::services::Services;
 use self::table::Table;
 use self::wiring::Wiring;

@@ -119,7 +119,7 @@ impl Wiring {
     /// tried again, since Services work without the tunnel.
     pub(super) async fn keep(mut self, around: &Surroundings, tried: impl Fn()) -> Result<Infallible, crate::Error> {
         let (mut links, mut table) = (self.watcher()?, Watcher::tables(&[tunnel::TABLE])?);
-        let (mut nodes, ranges) = (around.nodes.subscribe(), self.ranges);
+        let (mut nodes, ranges) = (around.nodes.subscribe().watched("nodes"), self.ranges);
         let mesh = || Mesh::of(&around.nodes.list(), &around.name, &ranges);
         self.want(mesh());
         let mut intruded = false;

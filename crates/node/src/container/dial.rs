@@ -2,7 +2,9 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 
+use evenkeel_netfilter::sockets::free_port_on_close;
 use evenkeel_runtime::Container;
 use tokio::net::{TcpStream, lookup_host};
 
@@ -31,6 +33,8 @@ impl Host<'_> {
                 async { socket.connect(address.await?).await }.await
             }
         };
+        // Frequent probes would otherwise use up the ports for one address, and fail a healthy container.
+        let stream = stream.and_then(|stream| free_port_on_close(stream.as_fd()).map(|()| stream));
         stream.map_err(|source| Failure::Connect { address: self.authority(port), source })
     }
 }

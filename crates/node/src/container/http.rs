@@ -71,7 +71,7 @@ fn request(host: &Host, place: &Place, action: &HTTPGetAction) -> Result<Request
     headers.fold(Request::get(&place.path), |request, (name, value)| request.header(name, value)).body(String::new())
 }
 
-async fn exchange(
+pub(crate) async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     request: Request<String>,
 ) -> Result<http::response::Parts, hyper::Error> {
@@ -87,7 +87,7 @@ async fn exchange(
     over(connection, answer).await
 }
 
-async fn secure(host: &str, stream: TcpStream) -> io::Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
+pub(crate) async fn secure(host: &str, stream: TcpStream) -> io::Result<tokio_rustls::client::TlsStream<TcpStream>> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
     let verifier = Arc::new(AnyCertificate(provider));

@@ -5,7 +5,7 @@ mod dial;
 mod env;
 mod grpc;
 mod handler;
-mod http;
+pub(crate) mod http;
 mod image;
 pub(crate) mod pause;
 pub(crate) mod post_start;

@@ -39,7 +39,7 @@ pub(crate) async fn run(context: &Shared) -> Result<Infallible, Error> {
             Ok(repaired) if repaired.is_empty() || (of_table && intrusion.is_some_and(|it| !it.certain)) => {}
             Ok(repaired) => warn(
                 context,
-                "NetworkRestored",
+                evenkeel_evidence::NETWORK_RESTORED,
                 format!("Restored what {culprit} had changed: {}", repaired.join(", ")),
             ),
             Err(error) => warn(context, "NetworkFailed", format!("Cannot restore pods' network: {error}")),

@@ -10,11 +10,20 @@ use tokio::process::Command;
 use tokio_util::io::ReaderStream;
 
 use super::query::is_on;
-use super::{Body, Query, Refusal, streamed, text};
+use super::{Body, Query, Refusal, part_logs, streamed, text, whole};
+use crate::context::Context;
 
 const FORMATS: [&str; 7] = ["short", "short-precise", "short-iso", "short-unix", "cat", "json", "verbose"];
 
-pub(super) fn answer(query: &Query) -> Result<Response<Body>, Refusal> {
+pub(super) async fn answer(context: &Context, query: Query) -> Result<Response<Body>, Refusal> {
+    let Some((folder, parts)) = context.config.part_logs.clone().zip(part_logs::named(&query)) else {
+        return of_machine(&query);
+    };
+    let read = move || part_logs::read(&folder, &parts, &query, jiff::Timestamp::now());
+    Ok(text(whole(tokio::task::spawn_blocking(read).await??)))
+}
+
+fn of_machine(query: &Query) -> Result<Response<Body>, Refusal> {
     let mut command = Command::new("journalctl");
     command.args(arguments(query)?).stdin(Stdio::null()).kill_on_drop(true);
     let started = io::pipe().and_then(move |(read, write)| {

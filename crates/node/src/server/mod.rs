@@ -1,11 +1,14 @@
 //! The node's HTTPS port, through which the API server reads logs and figures, and enters pods.
 
 mod attach;
+mod examination;
 mod exec;
 mod input;
 mod journal;
 mod log_files;
 mod logs;
+mod network_state;
+mod part_logs;
 mod ports;
 mod query;
 mod session;
@@ -18,6 +21,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_cluster::Key;
+use evenkeel_evidence::health::PARTS;
 use evenkeel_runtime::Container;
 use futures::{Stream, TryStreamExt};
 use http::{Method, Request, Response, StatusCode, header};
@@ -79,7 +83,7 @@ enum Refusal {
     Removed,
     #[error("pod {0:?} is not running")]
     PodNotRunning(String),
-    #[error("this machine has no journalctl; `--path=/` lists its log files")]
+    #[error("this machine has no journalctl; `--path=/` lists its log files, and `--unit` takes {}", PARTS.join(", "))]
     NoJournal,
     #[error("there is no log {0:?}")]
     NoLog(String),
@@ -87,6 +91,10 @@ enum Refusal {
     NotALog(String),
     #[error("cannot read the log: {0}")]
     Log(#[source] std::io::Error),
+    #[error("the tasks can't be understood: {0}")]
+    Tasks(#[source] serde_json::Error),
+    #[error(transparent)]
+    Network(#[from] evenkeel_netfilter::Error),
     #[error(transparent)]
     Api(#[from] evenkeel_cluster::Error),
     #[error(transparent)]
@@ -103,7 +111,7 @@ impl Refusal {
             Self::NoJournal | Self::NoLog(_) => StatusCode::NOT_FOUND,
             Self::Method => StatusCode::METHOD_NOT_ALLOWED,
             Self::Api(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Runtime(_) | Self::Task(_) | Self::Log(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Runtime(_) | Self::Network(_) | Self::Task(_) | Self::Log(_) => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         };
         response
@@ -183,14 +191,17 @@ async fn route(context: &Shared, request: Request<Incoming>, sessions: &Sessions
         ["input", namespace, pod, container] if !is_read => {
             input::answer(&subject(namespace, pod, container).await?, request.into_body()).await
         }
+        ["examination"] if !is_read => examination::answer(context, request.into_body()).await,
         _ if !is_read => Err(Refusal::Method),
         ["healthz"] => Ok(text(whole("ok".into()))),
+        ["network", "rules"] => Ok(text(whole(network_state::rules(context.config.read_rules).await?))),
+        ["network", "routes"] => Ok(text(whole(network_state::routes()))),
         ["usage"] => usage::answer(context).await,
         ["containerLogs", namespace, pod, container] => {
             logs::answer(&subject(namespace, pod, container).await?, &query, Upgrade::of(request, sessions)).await
         }
-        ["logs", "journal"] => journal::answer(&query),
-        ["logs"] | ["logs", ""] if query.all("query").next().is_some() => journal::answer(&query),
+        ["logs", "journal"] => journal::answer(context, query).await,
+        ["logs"] | ["logs", ""] if query.all("query").next().is_some() => journal::answer(context, query).await,
         ["logs", ref path @ ..] => log_files::answer(context, &path.join("/")).await,
         _ => Err(Refusal::Path),
     }

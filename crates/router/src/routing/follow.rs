@@ -8,7 +8,7 @@ use std::sync::Arc;
 use evenkeel_acknowledge::SERVICE_NAME;
 use evenkeel_cluster::acknowledgements::Routed;
 use evenkeel_cluster::routes::{self, Route};
-use evenkeel_cluster::{Cache, Cluster, Key, Listings, Object, Observer, selector};
+use evenkeel_cluster::{Cache, Cluster, Key, Listings, Object, Observer, Pulse, selector};
 use evenkeel_kinds::openshift::router::{DEFAULT_CERTIFICATE, NAMESPACE};
 use evenkeel_kinds::openshift::service_ca::{BUNDLE_KEY, BUNDLE_MAP};
 use evenkeel_pki::brought;
@@ -39,6 +39,7 @@ struct News {
     routes: Mutex<BTreeSet<Key>>,
     services: Mutex<BTreeSet<Key>>,
     arrived: Notify,
+    pulse: Pulse,
 }
 
 impl<'a> Follower<'a> {
@@ -50,7 +51,7 @@ impl<'a> Follower<'a> {
         routed: &'a watch::Sender<Routed>,
     ) -> Result<Self, rustls::Error> {
         let (routes, listings) = tokio::join!(cluster.cache::<Route>(), Listings::open(cluster));
-        let news = Arc::<News>::default();
+        let news = Arc::new(News { pulse: Pulse::new("Routes"), ..News::default() });
         let _observers = [
             observe(&routes, &news, |news| &news.routes, |key, _| Some(key.clone())),
             observe(&listings.services, &news, |news| &news.services, |key, _| Some(key.clone())),
@@ -77,6 +78,7 @@ impl<'a> Follower<'a> {
     async fn catch_up(&mut self) {
         // First, so that the news holds all up to it.
         let revision = self.listings.slices.revision();
+        self.news.pulse.work_taken(false);
         let mut changed = std::mem::take(&mut *self.news.routes.lock());
         let services = std::mem::take(&mut *self.news.services.lock());
         changed.extend(services.iter().flat_map(|service| self.keeper.routes_to(service)));
@@ -112,6 +114,7 @@ fn observe<K: Object>(
 ) -> Observer {
     let news = news.clone();
     cache.on_change(move |change| {
+        news.pulse.work_arrived();
         list(&news).lock().extend(change.versions().filter_map(|object| concerned(&change.key, object)));
         news.arrived.notify_one();
     })

@@ -1,0 +1,157 @@
+//! Takes the processes' reports of their parts, and keeps a ClusterOperator true for each part.
+//!
+//! Reports are held in memory. The objects go straight to the store, so that they stay true under a broken webhook.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use evenkeel_evidence::health::{self, Health, PARTS, REPORT_EVERY, Report, SILENCE, State};
+use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::image::registry;
+use evenkeel_kinds::openshift::operator::COLLECTION;
+use evenkeel_kinds::openshift::{VERSION, config, connectivity, router, service_ca};
+use http::StatusCode;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+use crate::access::{User, edge};
+use crate::bootstrap::Seeds;
+use crate::failure::{Failure, Subject};
+use crate::http::{Body, Response, respond};
+use crate::server::Server;
+use crate::{own, write};
+
+const MOST_BYTES: usize = 16 << 10;
+/// `oc adm upgrade status` counts only the operators that have such an annotation.
+const INCLUDED: &str = "include.release.openshift.io/self-managed-high-availability";
+
+#[derive(Default)]
+pub(crate) struct Operators {
+    /// By part and node.
+    reports: Mutex<BTreeMap<(String, String), (Health, Instant)>>,
+    changed: Notify,
+}
+
+pub(crate) async fn answer(server: &Server, user: &User, body: Body) -> Result<Response, Failure> {
+    let report: Report =
+        serde_json::from_slice(&write::read_up_to(MOST_BYTES, body).await?).map_err(Failure::bad_request)?;
+    let (node, own_parts): (_, &[&str]) = match (user.node(), edge::node_of(user)) {
+        (Some(node), _) => (node, &[health::NODE, health::NETWORK, health::CONNECTIVITY]),
+        (_, Some(node)) => (node, &[health::DNS, health::ROUTER]),
+        _ if user.is_administrator() => (&*report.node, &PARTS),
+        _ => return Err(Failure::Forbidden(Subject::default(), "only the platform's processes may report".into())),
+    };
+    let mut reports = server.operators.reports.lock();
+    for health in report.parts.iter().filter(|health| own_parts.contains(&&*health.part)) {
+        let before = reports.insert((health.part.clone(), node.into()), (health.clone(), Instant::now()));
+        if before.is_none_or(|(before, heard)| before != *health || heard.elapsed() > SILENCE) {
+            server.operators.changed.notify_one();
+        }
+    }
+    Ok(respond::json(StatusCode::OK, &json!({})))
+}
+
+pub(crate) async fn run(server: Arc<Server>) {
+    let started = Instant::now();
+    loop {
+        let _ = timeout(REPORT_EVERY, server.operators.changed.notified()).await;
+        if let Err(cause) = publish(&server, started.elapsed() > SILENCE).await {
+            tracing::debug!("cannot write the ClusterOperators: {cause}");
+        }
+    }
+}
+
+/// Until `all_have_had_time`, a part that hasn't reported to this server is left as it stands.
+async fn publish(server: &Server, all_have_had_time: bool) -> Result<(), Failure> {
+    let nodes: BTreeMap<_, _> =
+        server.objects("nodes", "")?.into_iter().map(|it| (it["metadata"]["name"].text().to_owned(), it)).collect();
+    let reports = {
+        let mut reports = server.operators.reports.lock();
+        reports.retain(|(_, node), (_, heard)| nodes.contains_key(node) || heard.elapsed() <= SILENCE);
+        reports.clone()
+    };
+    let mut seeds = Seeds::default();
+    for part in PARTS {
+        let stand_in = |state| Health { part: part.into(), state, last_restart: None };
+        let mut instances = BTreeMap::new();
+        for ((_, node), (health, heard)) in reports.iter().filter(|((of, _), _)| of == part) {
+            if nodes.get(node).is_none_or(|node| is_ready(node) && (part != health::ROUTER || has_router(node))) {
+                let is_silent = heard.elapsed() > SILENCE;
+                instances.insert(&**node, if is_silent { stand_in(State::Silent) } else { health.clone() });
+            }
+        }
+        let is_planned = server.config.parts.contains(&part);
+        if part == health::NODE && (is_planned || !instances.is_empty()) {
+            let unready = nodes.iter().filter(|(_, node)| !node["status"]["conditions"].is_null() && !is_ready(node));
+            instances.extend(unready.map(|(name, _)| (&**name, stand_in(State::NodeNotReady))));
+        }
+        if instances.is_empty() && is_planned && all_have_had_time {
+            instances.insert("the server", stand_in(State::Silent));
+        }
+        match (server.object(COLLECTION, "", part)?, instances.is_empty()) {
+            (Some(stored), true) if !is_planned && all_have_had_time => seeds.remove(COLLECTION, stored)?,
+            (_, true) => {}
+            (stored, false) => {
+                let wanted = operator(server, part, stored.clone(), &Vec::from_iter(instances))?;
+                if stored.as_ref() != Some(&wanted) {
+                    seeds.add(COLLECTION, wanted)?;
+                }
+            }
+        }
+    }
+    seeds.store_unless_overtaken(server).await.map(drop)
+}
+
+fn is_ready(node: &Value) -> bool {
+    node["status"]["conditions"].items().iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
+}
+
+fn has_router(node: &Value) -> bool {
+    let metadata = &node["metadata"];
+    router::ports(metadata["labels"][router::LABEL].is_string(), |key| metadata["annotations"][key].as_str()).is_some()
+}
+
+fn operator(
+    server: &Server,
+    part: &str,
+    stored: Option<Value>,
+    instances: &[(&str, Health)],
+) -> Result<Value, Failure> {
+    let resource = server.catalog.collection(COLLECTION).ok_or(Failure::NoSuchPath)?;
+    let mut object = stored.unwrap_or_else(|| {
+        let metadata = json!({"name": part, "generation": 1, "annotations": {INCLUDED: "true"}});
+        json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata})
+    });
+    let status = &mut object["status"];
+    let versions = [("operator", VERSION), ("evenkeel", env!("CARGO_PKG_VERSION"))];
+    status.set("versions", Vec::from(versions.map(|(name, version)| json!({"name": name, "version": version}))));
+    status.set("relatedObjects", related(part));
+    for it in health::conditions(instances) {
+        own::set_condition(status, own::condition(it.name, it.holds, it.reason, &it.message));
+    }
+    resource.normalize(&mut object).map_err(Failure::internal)?;
+    Ok(object)
+}
+
+/// What `oc adm inspect` collects with the operator.
+fn related(part: &str) -> Vec<Value> {
+    let object = |group: &str, resource: &str, name: &str| json!({"group": group, "resource": resource, "name": name});
+    let namespace = |name| object("", "namespaces", name);
+    match part {
+        health::API => vec![namespace(config::NAMESPACE), object("apiregistration.k8s.io", "apiservices", "")],
+        health::CONTROLLERS => vec![namespace(service_ca::NAMESPACE)],
+        health::SCHEDULER => vec![object(config::GROUP, "schedulers", config::NAME)],
+        health::DNS => vec![object(config::GROUP, "dnses", config::NAME)],
+        health::NETWORK => vec![object(config::GROUP, "networks", config::NAME), object("", "nodes", "")],
+        health::ROUTER => vec![namespace(router::NAMESPACE)],
+        health::REGISTRY => vec![namespace(registry::NAMESPACE)],
+        health::CONNECTIVITY => {
+            let mut checks = object(connectivity::GROUP, connectivity::PLURAL, "");
+            checks.set("namespace", connectivity::NAMESPACE);
+            vec![namespace(connectivity::NAMESPACE), checks]
+        }
+        _ => vec![object("", "nodes", "")],
+    }
+}
