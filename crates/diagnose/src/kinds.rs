@@ -50,6 +50,7 @@ pub(crate) const DEPLOYMENT_CONFIG: Kind = kind("DeploymentConfig", "/apis/apps.
 pub(crate) const BUILD: Kind = kind("Build", "/apis/build.openshift.io/v1", "builds");
 pub(crate) const BUILD_CONFIG: Kind = kind("BuildConfig", "/apis/build.openshift.io/v1", "buildconfigs");
 pub(crate) const IMAGE_STREAM: Kind = kind("ImageStream", "/apis/image.openshift.io/v1", "imagestreams");
+pub(crate) const IMAGE_TAG: Kind = kind("ImageStreamTag", "/apis/image.openshift.io/v1", "imagestreamtags");
 pub(crate) const PROJECT: Kind = global("Project", "/apis/project.openshift.io/v1", "projects");
 pub(crate) const OPERATOR: Kind = global("ClusterOperator", "/apis/config.openshift.io/v1", "clusteroperators");
 pub(crate) const CHECK: Kind = kind("PodNetworkConnectivityCheck", CHECKS, "podnetworkconnectivitychecks");
@@ -85,6 +86,8 @@ pub(crate) const SUBJECTS: &[(Kind, &str)] = &[
     (DEPLOYMENT_CONFIG, "dc"),
     (BUILD, ""),
     (BUILD_CONFIG, "bc"),
+    (IMAGE_STREAM, "is"),
+    (IMAGE_TAG, "istag"),
     (OPERATOR, "co"),
     (CHECK, ""),
 ];

@@ -38,13 +38,15 @@ const MOST_ROUNDS: usize = 16;
 /// Why there is no report at all.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0:?} is neither KIND/NAME nor a URL; try, for example, route/web or http://web.example.com")]
+    #[error(
+        "{0:?} is neither KIND/NAME nor a URL; try, for example, route/web, deployment/web or http://web.example.com"
+    )]
     Subject(String),
     #[error("{kind:?} is not a kind that can be diagnosed{}", text::did_you_mean(.nearest))]
     Kind { kind: String, nearest: Vec<String> },
     #[error("there is no {object}{place}{}", text::did_you_mean(.nearest))]
     NotFound { object: String, place: String, nearest: Vec<String> },
-    #[error("cannot read {object}: {why}")]
+    #[error("cannot look at {object}: {why}")]
     Unreadable { object: String, why: String },
     #[error("cannot test from {pod}: {why}")]
     From { pod: String, why: String },

@@ -143,6 +143,10 @@ fn on_the_path() -> Vec<Fault> {
     };
     let full =
         json!({"sockets": {"listeners": [{"address": "0.0.0.0", "port": 8080, "is_udp": false, "full_with": 129}]}});
+    let outside = json!({"spec": {"externalTrafficPolicy": "Local", "ports": [{"port": 80, "targetPort": 8080, "nodePort": 30080}]}});
+    let open = json!({"sockets": {"listeners": [{"address": "0.0.0.0", "port": 8080, "is_udp": false}]}});
+    let mut stray = well().objects.into_iter().find(|it| it.0 == kinds::POD).unwrap().1;
+    stray["metadata"] = json!({"labels": {"app": "web"}});
     let visit = At::RouteVisit { secure: false, path: "/".into() };
     vec![
         (well().with(kinds::NODE, "n1", node(condition("DiskPressure", "True"))), "", "node-pressure node/n1"),
@@ -175,6 +179,24 @@ fn on_the_path() -> Vec<Fault> {
             ),
             "route/web",
             "policy-drops networkpolicy/shut",
+        ),
+        (
+            well().with(kinds::SERVICE, "web", outside).with(
+                kinds::NODE,
+                "n2",
+                json!({"status": {"addresses": [{"address": "192.0.2.9"}]}}),
+            ),
+            "192.0.2.9:30080",
+            "no-local-endpoint service/web",
+        ),
+        (
+            well().with(kinds::POD, "stray", stray).seeing("web", At::PodSockets, open).seeing(
+                "stray",
+                At::PodSockets,
+                json!({"sockets": {}}),
+            ),
+            "svc/web",
+            "selector-too-wide service/web",
         ),
         (crashing("getaddrinfo ENOTFOUND db:5432"), "route/web", "service-missing service/db"),
         (crashing("db:5432 is not a colour"), "route/web", "crash pod/web"),

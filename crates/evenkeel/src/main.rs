@@ -106,7 +106,10 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
-    logging::start()?;
+    // These report each failed request in their own words.
+    if !matches!(cli.command, Command::Why(_) | Command::Gather(_)) {
+        logging::start()?;
+    }
     let configured = || -> Result<(DataDir, Options)> {
         let file = cli.config.as_deref().map(Options::read).transpose()?.unwrap_or_default();
         let path = cli.data_dir.clone().or(file.data_dir.clone()).unwrap_or_else(|| data_dir::DEFAULT.into());

@@ -27,7 +27,10 @@ pub(crate) struct Flags {
     /// Where to look for the name. Without a name, look at this whole namespace
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Try a connection from this pod's network
+    /// Changes nothing, and is taken because `oc` has it
+    #[arg(short = 'A', long, hide = true, conflicts_with_all = ["subject", "namespace"])]
+    all_namespaces: bool,
+    /// Try a connection from this pod's network, or from one of a workload's, as in deployment/web
     #[arg(long, value_name = "[NAMESPACE/]POD")]
     from: Option<String>,
     /// Also show the outages and changes of this much time, such as 1h
@@ -73,8 +76,8 @@ async fn ask(dir: &DataDir, named: bool, flags: &Flags) -> Result<Report> {
     ensure!(!namespace.is_empty(), "the namespace's name is empty");
     let from = flags.from.as_deref().map(|pod| match pod.split_once('/') {
         None => (namespace.clone(), pod.into()),
-        Some(("pod" | "pods" | "po", name)) => (namespace.clone(), name.into()),
-        Some((namespace, name)) => (namespace.into(), name.trim_start_matches("pod/").into()),
+        Some(_) if matches!(Subject::parse(pod), Ok(Subject::Object(..))) => (namespace.clone(), pod.into()),
+        Some((namespace, name)) => (namespace.into(), name.into()),
     });
     Ok(evenkeel_diagnose::diagnose(&cluster, &Question { subject, namespace, from, since: flags.since }).await?)
 }

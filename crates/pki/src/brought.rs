@@ -5,7 +5,7 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
-use x509_parser::prelude::{FromDer, X509Certificate};
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
 /// No message quotes the input, which may hold a key.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -64,6 +64,20 @@ pub fn issuer_name(pem: &str) -> Option<String> {
 /// When a certificate in DER ends, in seconds of Unix time.
 pub fn expiry(der: &[u8]) -> Option<i64> {
     Some(X509Certificate::from_der(der).ok()?.1.validity().not_after.timestamp())
+}
+
+/// The hosts that a certificate in DER is for: its alternative names or, without any, its common name.
+pub fn names(der: &[u8]) -> Vec<String> {
+    let Ok((_, own)) = X509Certificate::from_der(der) else { return Vec::new() };
+    let alternatives = own.subject_alternative_name().ok().flatten().into_iter().flat_map(|it| &it.value.general_names);
+    let hosts: Vec<_> = alternatives
+        .filter_map(|it| if let GeneralName::DNSName(name) = it { Some((*name).into()) } else { None })
+        .collect();
+    if hosts.is_empty() {
+        own.subject().iter_common_name().filter_map(|it| it.as_str().ok().map(String::from)).collect()
+    } else {
+        hosts
+    }
 }
 
 #[cfg(test)]

@@ -51,7 +51,7 @@ fn failed(case: &Case, build: &Value, what: &str) -> Cause {
     };
     let show = if lines.is_empty() { format!("describe {id}") } else { format!("logs {id}") };
     cause.fixed_by(
-        "Mend what it complains of, and build again",
+        "Correct what it complains of, and build again",
         [show, again].map(|it| case.command(build.namespace(), it)).join("\n"),
     )
 }
@@ -71,6 +71,11 @@ fn waiting<'f>(case: &Case<'f>, build: &'f Value) -> Causes {
         }
         // Its base is on its way.
         () if reason == "InvalidImageReference" => Vec::new(),
+        () if reason == "InvalidOutputReference" => {
+            let stream = build["spec"]["output"]["to"]["name"].text().split(':').next().unwrap_or_default();
+            let create = case.command(build.namespace(), format!("create imagestream {}", word(stream)));
+            vec![failed(case, build, "can't start").fixed_by("Create the image stream that it pushes to", create)]
+        }
         () => vec![failed(case, build, "can't start")],
     }
 }
@@ -93,6 +98,16 @@ pub(super) fn of_config<'f>(case: &Case<'f>, config: &'f Value) -> Causes {
         let latest = builds.max_by_key(|build| build.annotation(NUMBER).parse::<u64>().unwrap_or(0));
         latest.map_or_else(|| of_base(case, config), |build| diagnose(case, build))
     })
+}
+
+/// Of each tag that it is meant to have.
+pub(super) fn of_stream(case: &Case, stream: &Value) -> Causes {
+    let built = case
+        .each(BUILD_CONFIG, stream.namespace())
+        .filter_map(|it| it["spec"]["output"]["to"]["name"].text().strip_prefix(stream.name())?.strip_prefix(':'));
+    let tags: std::collections::BTreeSet<_> =
+        stream["spec"]["tags"].items().iter().map(|it| it["name"].text()).chain(built).collect();
+    tags.iter().flat_map(|tag| of_tag(case, stream.namespace(), &format!("{}:{tag}", stream.name()))).collect()
 }
 
 /// `tag` is `STREAM:TAG`.

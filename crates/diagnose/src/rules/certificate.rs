@@ -12,7 +12,7 @@ use crate::case::Case;
 use crate::cause::Cause;
 use crate::kinds::{Kind, POD, ROUTE, SECRET};
 use crate::object::{Json, Object};
-use crate::text::span;
+use crate::text::{listed, span};
 
 /// When the first certificate ends.
 fn expiry(pem: &str) -> Option<i64> {
@@ -72,13 +72,20 @@ pub(super) fn of_pod(case: &Case, pod: &Value) -> Option<Cause> {
 
 pub(super) fn of_route(case: &Case, route: &Value) -> Option<Cause> {
     let id = ROUTE.id(route.name());
-    let cause = expired(
-        case,
-        expiry(route["spec"]["tls"]["certificate"].text())?,
-        id.clone(),
-        route.namespace(),
-        &format!("of {id}"),
-    )?;
+    let (pem, host) = (route["spec"]["tls"]["certificate"].text(), super::route::host(route));
+    let names = brought::names(brought::certificates(pem).ok()?.first()?);
+    let covers = |name: &String| {
+        name.eq_ignore_ascii_case(host)
+            || name.strip_prefix("*.").is_some_and(|domain| host.split_once('.').is_some_and(|it| it.1 == domain))
+    };
+    let wrong = Cause::new(
+        Code::TlsMismatch,
+        ROUTE,
+        route,
+        format!("The certificate of {id} isn't for its host {host}, so clients refuse it."),
+    );
+    let wrong = (!names.iter().any(covers)).then(|| wrong.because(format!("It is for {}.", listed(&names))));
+    let cause = expired(case, expiry(pem)?, id.clone(), route.namespace(), &format!("of {id}")).or(wrong)?;
     let remove = format!(r#"patch {id} --type=merge -p '{{"spec":{{"tls":{{"certificate":null,"key":null}}}}}}'"#);
     Some(
         cause.fixed_by("Put a new one into spec.tls, or use the router's own", case.command(route.namespace(), remove)),

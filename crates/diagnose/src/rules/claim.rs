@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::pod;
 use crate::case::{Case, Found};
 use crate::cause::{Cause, Causes};
-use crate::kinds::{CLAIM, POD, STORAGE_CLASS, VOLUME};
+use crate::kinds::{CLAIM, POD, STATEFUL_SET, STORAGE_CLASS, VOLUME};
 use crate::object::{Json, Object, has_ended};
 use crate::text::{listed, word};
 use crate::{Code, Stage, Standing};
@@ -95,7 +95,7 @@ fn pending(case: &Case, claim: &Value) -> Option<Cause> {
         .because(latest.map_or("The provisioner has left no event.".into(), pod::quoted));
     (has_failed || is_overdue).then(|| {
         cause.fixed_by(
-            "Mend the provisioner or the claim, or make the claim again with the default class",
+            "Correct the provisioner or the claim, or make the claim again with the default class",
             remake(case, claim),
         )
     })
@@ -143,11 +143,32 @@ fn unmatched(case: &Case, claim: &Value) -> Option<Cause> {
         .because(asked)
         .because_all(spec["volumeName"].as_str().map(|name| format!("It names the volume {name}.")))
         .because_all(misfits.into_iter().flatten().take(3));
+    let is_reusable = |it: &&Value| {
+        it["status"]["phase"] == "Released" && it["spec"]["storageClassName"].text() == spec["storageClassName"].text()
+    };
+    if let Some(volume) = case.each(VOLUME, "").filter(named).find(is_reusable) {
+        let free =
+            case.command("", format!(r#"patch {} -p '{{"spec":{{"claimRef":null}}}}'"#, VOLUME.id(volume.name())));
+        return Some(cause.fixed_by("To give the claim that released volume, with its data", free));
+    }
     Some(cause.fixed_by("Create such a volume, or make the claim again with the default class", remake(case, claim)))
 }
 
 /// A claim's class can't be changed, and one that was never bound holds no data.
 fn remake(case: &Case, claim: &Value) -> String {
+    let makes_it = |set: &&Value| {
+        set["spec"]["volumeClaimTemplates"]
+            .items()
+            .iter()
+            .any(|it| claim.name().starts_with(&format!("{}-{}-", it.name(), set.name())))
+    };
+    if let Some(set) = case.each(STATEFUL_SET, claim.namespace()).find(makes_it) {
+        let (id, file) = (STATEFUL_SET.id(set.name()), word(format!("{}.yaml", set.name())));
+        let save = case.command(claim.namespace(), format!("get {id} -o yaml >{file}"));
+        return format!(
+            "{save}\n# The claim comes from {id}. Correct its volumeClaimTemplates in {file}, delete both, and create it from that file"
+        );
+    }
     let patch = word(r#"{"metadata":{"annotations":null},"spec":{"storageClassName":null,"volumeName":null}}"#);
     let changed = case.command(
         claim.namespace(),

@@ -30,7 +30,15 @@ pub(super) fn of_object(case: &Case, kind: Kind, object: &Value) -> Option<Cause
     let cause =
         Cause::new(Code::ClaimInUse, CLAIM, object, format!("{id} was deleted, but stays as long as a pod uses it."));
     let cause = cause.because(format!("It is mounted by {}.", listed(users.iter().map(|pod| POD.id(pod.name())))));
-    Some(cause.fixed_by("Stop what uses it. Its data then goes", pod::Owner::of(first).command(case, "delete", "")))
+    Some(cause.fixed_by(
+        "Stop what uses it. Its data then goes",
+        match pod::Owner::of(first) {
+            owner if ["pod/", "job/", "daemonset/"].iter().any(|it| owner.id().starts_with(it)) => {
+                owner.command(case, "delete", "")
+            }
+            owner => owner.command(case, "scale", "--replicas=0"),
+        },
+    ))
 }
 
 /// `target` names the object to a client.
@@ -80,7 +88,7 @@ pub(super) fn of_namespace<'f>(case: &Case<'f>, namespace: &'f Value) -> Causes 
         )
         .because(why);
         causes.push(cause.fixed_by(
-            "Start or mend what it waits for. For all that it says",
+            "Start or repair what it waits for. This shows all that it says",
             case.command("", format!("describe {id}")),
         ));
     }

@@ -87,7 +87,11 @@ fn held_by(case: &Case, budget: &Value, pod: &Value) -> Option<Cause> {
         node.name()
     );
     let cause = spent(case, budget, &summary);
-    Some(cause.because_all(replaced["message"].as_str().map(|message| format!("The pod's replacement: {message}"))))
+    Some(
+        cause.because_all(
+            replaced["message"].as_str().map(|message| format!("The pod isn't replaced first: {message}")),
+        ),
+    )
 }
 
 /// Evenkeel starts a Deployment's replacement before it evicts, if there is a node to go to.

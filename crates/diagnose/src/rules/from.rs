@@ -24,14 +24,8 @@ pub(super) fn diagnose<'f>(
     let url = match subject {
         Subject::Cluster => Url::of("kubernetes.default.svc", 443),
         Subject::Url(url) => url.clone(),
-        Subject::Object(kind, name) => {
-            address(case, *kind, existing(case, *kind, namespace, name)?).ok_or_else(|| {
-                refusal(format!(
-                    "{} has no address with a TCP port; name a Service, a Route, or HOST:PORT",
-                    kind.id(name)
-                ))
-            })?
-        }
+        Subject::Object(kind, name) => address(case, *kind, existing(case, *kind, namespace, name)?)
+            .ok_or_else(|| refusal(format!("{} names no TCP port to try; give HOST:PORT instead", kind.id(name))))?,
     };
     if pod["status"]["phase"] != "Running" {
         return Err(refusal(format!(
@@ -41,6 +35,17 @@ pub(super) fn diagnose<'f>(
         )));
     }
     to(case, pod, &url).map_err(refusal)
+}
+
+/// `name` is a pod's, or is `KIND/NAME`: then one of that workload's pods stands for it.
+pub(super) fn source<'f>(case: &Case<'f>, namespace: &str, name: &str) -> Result<&'f Value, Error> {
+    let Ok(Subject::Object(kind, name)) = Subject::parse(name) else { return existing(case, POD, namespace, name) };
+    let (object, id) = (existing(case, kind, namespace, &name)?, kind.id(&name));
+    let runs = |pod: &&Value| pod["status"]["phase"] == "Running" && !pod.is_deleted() && Owner::of(pod).id() == id;
+    (kind == POD)
+        .then_some(object)
+        .or_else(|| case.each(POD, namespace).find(runs))
+        .ok_or(Error::From { pod: id.clone(), why: "it has no running pod".into() })
 }
 
 fn address(case: &Case, kind: Kind, object: &Value) -> Option<Url> {
@@ -73,9 +78,10 @@ pub(super) fn to<'f>(case: &Case<'f>, pod: &'f Value, url: &Url) -> Result<Cause
     case.passed(POD, pod);
     let sight =
         case.look(pod, At::FromPod { host: host.into(), port }, "a real connection").first().map(|seen| &seen.sight);
-    let mut causes = url::diagnose(case, url, pod.namespace(), Client::Pod(pod));
-    // A host that the cluster doesn't serve may well be served outside it.
-    causes.retain(|cause| !(cause.code == Code::NoRoute && cause.namespace.is_empty()));
+    // The connection is the test, so what the user may not read at its far end leaves no doubt.
+    let follow = || url::diagnose(case, url, pod.namespace(), Client::Pod(pod));
+    let is_foreign = service::name_in(host, pod.namespace()).is_some_and(|it| case.peek(SERVICE, it.1).is_none());
+    let mut causes = if is_foreign { case.aside(follow) } else { follow() };
     let is_name = host.parse::<std::net::IpAddr>().is_err();
     causes.extend(if is_name { policy::to_dns(case, pod) } else { policy::to_pod(case, pod, host, port) });
     causes.extend(sockets::exhaustion(case, pod));
@@ -123,8 +129,10 @@ fn unexplained(case: &Case, pod: &Value, host: &str, dial: &Dial) -> Cause {
             format!("{id} can't connect to {host}, and nothing in the cluster explains it."),
         );
         let look = format!("evenkeel why node/{}", word(spec["nodeName"].text()));
-        return cause
-            .fixed_by("See that the other end listens, and that no firewall is in the way. For the pod's node", look);
+        return cause.fixed_by(
+            "See that the other end listens, and that no firewall is in the way. This checks the pod's node",
+            look,
+        );
     }
     let cause = Cause::new(Code::NameUnresolved, POD, pod, format!("The name {host} doesn't resolve for {id}."));
     let asks_cluster = spec["dnsPolicy"] == "ClusterFirstWithHostNet"

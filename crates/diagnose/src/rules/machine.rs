@@ -126,9 +126,10 @@ fn between(case: &Case, (node, seen): (&str, &Machine), peer: &str) -> Option<Ca
             "",
             format!("{peer} answers neither the API server nor other nodes."),
         );
-        return Some(
-            cause.fixed_by(format!("See that {peer} is switched on and connected. Then, on it"), "evenkeel status"),
-        );
+        return Some(cause.fixed_by(
+            format!("See that {peer} is switched on and connected. Then run this on it"),
+            "evenkeel status",
+        ));
     }
     let theirs = machine(answer).filter(|it| !it.paths.is_empty())?;
     let guilt = |name, it: &Machine| {

@@ -33,12 +33,12 @@ use crate::object::Object;
 use crate::{Error, Question, Subject, text};
 
 pub(crate) fn answer(case: &Case, question: &Question) -> Result<Causes, Error> {
-    let from =
-        question.from.as_ref().map(|(namespace, name)| existing(case, kinds::POD, namespace, name)).transpose()?;
+    let from = question.from.as_ref().map(|(namespace, name)| from::source(case, namespace, name)).transpose()?;
     let causes = match (&question.subject, from) {
         (subject, Some(pod)) => from::diagnose(case, pod, subject, &question.namespace)?,
         (Subject::Cluster, None) => survey::cluster(case, &question.namespace),
         (Subject::Url(url), None) => url::diagnose(case, url, &question.namespace, service::Client::Anyone),
+        (Subject::Object(kinds::IMAGE_TAG, tag), None) => build::of_tag(case, &question.namespace, tag),
         (Subject::Object(kind, name), None) if *kind == kinds::NAMESPACE => survey::namespace(case, name)?,
         (Subject::Object(kind, name), None) => {
             of_object(case, *kind, existing(case, *kind, &question.namespace, name)?)
@@ -57,6 +57,7 @@ fn of_object<'f>(case: &Case<'f>, kind: Kind, object: &'f Value) -> Causes {
         kinds::CLAIM => claim::diagnose(case, object),
         kinds::BUILD => build::diagnose(case, object),
         kinds::BUILD_CONFIG => build::of_config(case, object),
+        kinds::IMAGE_STREAM => build::of_stream(case, object),
         kinds::NODE => node::diagnose(case, object),
         kinds::BUDGET => drain::of_budget(case, object),
         kinds::API_SERVICE => extension::of_api(case, object),

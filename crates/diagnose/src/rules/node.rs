@@ -71,7 +71,7 @@ fn not_ready(name: &str, is_silent: bool, node: &Value) -> Cause {
     let is_foreign = node["status"]["nodeInfo"].is_object() && !is_evenkeels(node);
     let cause = Cause::named(Code::NodeNotReady, NODE.id(name), "", format!("{name} {what}."));
     cause.fixed_by(
-        format!("See that {name} is switched on and reaches the API. Then, on it"),
+        format!("See that {name} is switched on and reaches the API. Then run this on it"),
         if is_foreign { "systemctl status kubelet" } else { "evenkeel status" },
     )
 }

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 
 use super::pod::{self, Owner, outside};
 use super::service::{self, Client};
+use super::workload;
 use crate::case::Case;
 use crate::cause::Cause;
-use crate::kinds::{NAMESPACE, NETWORK_POLICY, POD, SERVICE};
+use crate::kinds::{CRON_JOB, NAMESPACE, NETWORK_POLICY, POD, SERVICE};
 use crate::object::{Json, Object, containers, is_live};
 use crate::text::{labels, listed, word};
 use crate::{Code, Stage, Standing};
@@ -84,12 +85,16 @@ pub(super) fn isolates(case: &Case, service: &Value) -> bool {
     case.list(NETWORK_POLICY, service.namespace()).is_none_or(|all| all.iter().filter(is_ingress).any(selects))
 }
 
-pub(super) fn to_dns<'f>(case: &Case<'f>, pod: &'f Value) -> Option<Cause> {
-    let refusal = judge(case, end(pod)?, (DNS, None), UDP, 53)?;
+fn dns_rule() -> Value {
     let ports =
         [("UDP", 53), ("TCP", 53), ("UDP", 5353)].map(|(protocol, port)| json!({"protocol": protocol, "port": port}));
-    let flow = format!("the questions of {} to the DNS, so it can resolve no name", POD.id(pod.name()));
-    refusal.cause(case, &flow, pod, json!({"to": [{"namespaceSelector": {}}], "ports": ports}))
+    json!({"to": [{"namespaceSelector": {}}], "ports": ports})
+}
+
+pub(super) fn to_dns<'f>(case: &Case<'f>, pod: &'f Value) -> Option<Cause> {
+    let refusal = judge(case, end(pod)?, (DNS, None), UDP, 53)?;
+    let flow = format!("the DNS lookups of {}, so it can resolve no name", POD.id(pod.name()));
+    refusal.cause(case, &flow, pod, dns_rule())
 }
 
 /// For a connection straight to another pod's `address`.
@@ -181,6 +186,24 @@ fn for_all<'f>(case: &Case<'f>, service: &Value, port: Option<u16>, backend: &'f
         .filter(|pod| is_live(pod))
         .map(|pod| ((pod.namespace(), selector_for(pod).to_string()), pod))
         .collect();
+    // A client that runs only now and then is known by its template.
+    let crons = case.each(CRON_JOB, service.namespace()).map(|it| &it["spec"]["jobTemplate"]);
+    let templates = workload::all(case, service.namespace())
+        .into_iter()
+        .map(|it| it.1)
+        .chain(crons)
+        .map(|it| it["spec"]["template"].labels());
+    let is_meant = |labels| {
+        peers(case, service).any(|peer| {
+            !peer["podSelector"].is_blank() && Selector::from_object(&peer["podSelector"]).matches_map(labels)
+        })
+    };
+    if templates
+        .filter(|labels| !pods.iter().any(|pod| is_live(pod) && crate::object::selects(labels, pod.labels())))
+        .any(is_meant)
+    {
+        return None;
+    }
     let sources = sorts.values().map(|pod| (TWIN, Some(*pod))).chain([(ROUTER, None)]);
     let is_shut = sorts.len() <= MOST_SOURCES
         && sources.into_iter().all(|source| for_source(case, service, port, backend, source).is_some());
@@ -199,7 +222,14 @@ fn selector_for(pod: &Value) -> Value {
 }
 
 impl Refusal<'_> {
-    fn between(&self, case: &Case, flow: &str, source: End, target: &Value, ports: Value) -> Option<Cause> {
+    fn between<'f>(
+        &self,
+        case: &Case<'f>,
+        flow: &str,
+        source: End<'f>,
+        target: &'f Value,
+        ports: Value,
+    ) -> Option<Cause> {
         let peer = |pod: Option<&Value>| match pod {
             None => json!({"namespaceSelector": {"matchLabels": {"policy-group.network.openshift.io/ingress": ""}}}),
             Some(_) if source.0 == TWIN => json!({"podSelector": {}}),
@@ -216,20 +246,31 @@ impl Refusal<'_> {
     }
 
     /// `rule` would let the flow pass at `pod`.
-    fn cause(&self, case: &Case, flow: &str, pod: &Value, rule: Value) -> Option<Cause> {
+    fn cause<'f>(&self, case: &Case<'f>, flow: &str, pod: &'f Value, rule: Value) -> Option<Cause> {
         let (policy, field) = (self.policies.last()?, field(self.direction));
         let summary = format!("The network policy {} drops {flow}.", policy.name());
-        let allowed =
-            self.policies.iter().rev().map(|it| format!("{} allows {}.", it.name(), allowances(it, self.direction)));
+        let allowed = self
+            .policies
+            .iter()
+            .rev()
+            .map(|it| format!("The policy {} allows {}.", it.name(), allowances(it, self.direction)));
         let owner = Owner::of(pod).id();
+        let lacks_dns = field == "egress"
+            && rule != dns_rule()
+            && end(pod).is_some_and(|own| judge(case, own, (DNS, None), UDP, 53).is_some());
+        let rules = Vec::from_iter([rule].into_iter().chain(lacks_dns.then(dns_rule)));
         let metadata = json!({"generateName": format!("allow-{field}-")});
         let spec =
-            json!({"podSelector": selector_for(pod), "policyTypes": [format!("{:?}", self.direction)], field: [rule]});
+            json!({"podSelector": selector_for(pod), "policyTypes": [format!("{:?}", self.direction)], field: rules});
         let allow = json!({"apiVersion": "networking.k8s.io/v1", "kind": NETWORK_POLICY.name, "metadata": metadata, "spec": spec});
         let create = format!("echo {} | {}", word(allow), case.command(pod.namespace(), "create -f -"));
         let cause = Cause::new(Code::PolicyDrops, NETWORK_POLICY, policy, summary);
-        let cause =
-            cause.because(format!("The {field} of {owner} is limited to what a policy allows.")).because_all(allowed);
+        let cause = cause
+            .because(format!(
+                "Connections {} {owner} are dropped unless a policy allows them.",
+                if field == "egress" { "from" } else { "to" }
+            ))
+            .because_all(allowed);
         Some(cause.fixed_by("If that should pass, correct the policy or add one", create))
     }
 }
@@ -255,7 +296,10 @@ fn allowances(policy: &Value, direction: Direction) -> String {
             .iter()
             .map(|it| format!("{}/{}", it["port"].to_string().trim_matches('"'), it["protocol"].text()));
         let peers = if rule[side].is_blank() { "anywhere".into() } else { listed(rule[side].items().iter().map(peer)) };
-        format!("{} {side} {peers}", if rule["ports"].is_blank() { "any port".into() } else { listed(ports) })
+        format!(
+            "connections {side} {peers}{}",
+            if rule["ports"].is_blank() { String::new() } else { format!(" on {}", listed(ports)) }
+        )
     };
     match policy["spec"][field(direction)].items() {
         [] => "nothing".into(),

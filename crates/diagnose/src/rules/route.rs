@@ -16,6 +16,8 @@ use crate::{Code, Stage, Standing};
 /// For a router to take up a change.
 const PATIENCE_SECONDS: i64 = 5;
 
+const TIMEOUT: &str = "haproxy.router.openshift.io/timeout";
+
 pub(super) struct Request {
     pub(super) is_secure: bool,
     pub(super) path: String,
@@ -52,8 +54,11 @@ pub(super) fn diagnose<'f>(case: &Case<'f>, route: &'f Value, request: Request) 
         }
         if causes.is_empty() || is_admitted(route) && causes.iter().all(|cause| cause.code.stage() != Stage::Route) {
             let standing = if is_admitted(route) { Standing::Working } else { Standing::Waiting };
-            let answer =
-                visit.and_then(|it| it.status).map(|status| format!(", and answers {status}")).unwrap_or_default();
+            let answer = visit
+                .and_then(|it| it.status)
+                .filter(|status| *status < 500)
+                .map(|status| format!(", and answers {status}"))
+                .unwrap_or_default();
             case.link(Stage::Route, standing, format!("{} serves {}{answer}", ROUTE.id(route.name()), host(route)));
         }
         causes
@@ -93,7 +98,7 @@ fn edit(case: &Case, route: &Value) -> String {
 /// Clients elsewhere may have other answers, so a name that doesn't resolve here is no cause.
 fn resolve(case: &Case, host: &str) {
     if host.ends_with(".localhost") {
-        return case.link(Stage::Dns, Standing::Working, format!("{host} is the client's own machine"));
+        return case.link(Stage::Dns, Standing::Working, format!("{host} is 127.0.0.1, as all of .localhost is"));
     }
     match case.fact(Need::Addresses(host.into())) {
         Some(Fact::Text(addresses)) => {
@@ -255,24 +260,7 @@ fn by_visit<'f>(
                 .because(format!("The handshake failed: {why}"))
                 .fixed_by("Have the router end the TLS", patch(case, route, json!({"tls": {"termination": "edge"}})))
         }
-        (_, Some("endpoint-tls-failed"), _) => cause(
-            Code::TlsMismatch,
-            format!("{id} re-encrypts, but its pods don't speak TLS, or not with a certificate that it trusts."),
-        )
-        .because(answered)
-        .fixed_by(
-            "Give the pods their Service's serving certificate, set destinationCACertificate, or use edge termination",
-            edit(case, route),
-        ),
-        (_, Some("bad-answer"), _) => cause(
-            Code::ApplicationError,
-            format!("The pods of {id} close the connection, or don't answer in plain HTTP."),
-        )
-        .because(answered)
-        .fixed_by(
-            "See that the port is the one for HTTP. If they speak TLS, use passthrough or reencrypt",
-            edit(case, route),
-        ),
+        (_, Some(error), _) if let Some(cause) = of_the_pods(case, route, error) => cause.because(answered),
         (_, Some("address-not-allowed"), _) => {
             case.skip("the application's answer", "the Route's allow list keeps the node out");
             return Vec::new();
@@ -296,14 +284,41 @@ fn by_visit<'f>(
                 .fixed_by("See what the router complains of", machine::show_log(case, "", "router"))
         }
         (None, None, Some(status @ 500..)) if request.is_asked => {
-            return Vec::from_iter(application_error(case, backends, &request.path, status));
+            return application_error(case, backends, &request.path, status).unwrap_or_default();
         }
         (None, None, Some(_)) => return Vec::new(),
     };
     vec![found]
 }
 
-fn application_error(case: &Case, backends: &[Backend], path: &str, status: u16) -> Option<Cause> {
+/// What an error of the router says of the pods behind `route`, if it is theirs.
+fn of_the_pods(case: &Case, route: &Value, error: &str) -> Option<Cause> {
+    let id = ROUTE.id(route.name());
+    let (code, summary, advice, command) = match error {
+        "endpoint-tls-failed" => (
+            Code::TlsMismatch,
+            format!("{id} re-encrypts, but its pods don't speak TLS, or not with a certificate that it trusts."),
+            "Give the pods their Service's serving certificate, set destinationCACertificate, or use edge termination",
+            edit(case, route),
+        ),
+        "bad-answer" => (
+            Code::ApplicationError,
+            format!("The pods of {id} close the connection, or don't answer in plain HTTP."),
+            "See that the port is the one for HTTP. If they speak TLS, use passthrough or reencrypt",
+            edit(case, route),
+        ),
+        "timeout" => (
+            Code::ApplicationError,
+            format!("The pods of {id} take longer to answer than its timeout of {} allows.", route.annotation(TIMEOUT)),
+            "Make the application faster, or allow it more time",
+            case.command(route.namespace(), format!("annotate --overwrite {id} {TIMEOUT}=30s")),
+        ),
+        _ => return None,
+    };
+    Some(Cause::new(code, ROUTE, route, summary).fixed_by(advice, command))
+}
+
+fn application_error<'f>(case: &Case<'f>, backends: &[Backend], path: &str, status: u16) -> Option<Causes> {
     let pod = service::pods_of(case, backends.first()?.0).into_iter().find(|pod| pod::is_ready(pod))?;
     let (container, owner) = (pod["spec"]["containers"][0]["name"].text(), pod::Owner::of(pod));
     let summary = format!(
@@ -311,9 +326,12 @@ fn application_error(case: &Case, backends: &[Backend], path: &str, status: u16)
         owner.id()
     );
     let cause = Cause::new(Code::ApplicationError, POD, pod, summary).because("The answer is not the router's own.");
-    let cause = cause.because_all(pod::last_lines(&case.log(pod, container, false).unwrap_or_default()));
-    Some(cause.fixed_by(
-        "See what its log says",
-        case.command(pod.namespace(), format!("logs {} -c {container}", pod.name())),
+    let log = case.log(pod, container, false).unwrap_or_default();
+    let show = case.command(pod.namespace(), format!("logs {} -c {container}", pod.name()));
+    Some(pod::outside::blame(
+        case,
+        pod,
+        cause.because_all(pod::last_lines(&log)).fixed_by("See what its log says", show),
+        &log,
     ))
 }

@@ -39,7 +39,7 @@ pub(super) fn diagnose<'f>(case: &Case<'f>, url: &Url, namespace: &str, client: 
     let is_ingresses = of_host.is_empty() && ingresses.iter().any(|it| ingress::has_host(it, host));
     if causes.is_empty() && !is_ingresses {
         causes = inside(case, url, namespace, client)
-            .unwrap_or_else(|| vec![no_route(case, url, namespace, &routes, &of_host)]);
+            .unwrap_or_else(|| Vec::from_iter(no_route(case, url, namespace, &routes, &of_host, client)));
     }
     causes
 }
@@ -60,7 +60,18 @@ pub(super) fn inside<'f>(case: &Case<'f>, url: &Url, namespace: &str, client: Cl
     }
     let (name, place) = service::name_in(host, namespace)?;
     match case.find(SERVICE, place, name) {
-        Found::Present(found) => Some(service::diagnose(case, found, port, client)),
+        Found::Present(found) => {
+            let member = host
+                .split_once('.')
+                .filter(|it| it.1.starts_with(&format!("{name}.{place}.")))
+                .and_then(|it| service::reach::member(case, found, it.0));
+            Some(member.map_or_else(|| service::diagnose(case, found, port, client), |cause| vec![cause]))
+        }
+        _ if let Some(cause) =
+            case.find(SERVICE, namespace, place).present().and_then(|it| service::reach::member(case, it, name)) =>
+        {
+            Some(vec![cause])
+        }
         // Any other name of two parts is more likely a domain.
         _ if host.contains('.') && !host.contains(".svc") && case.names(SERVICE, place).is_empty() => None,
         Found::Absent => Some(vec![service::missing(case, place, name, "the URL")]),
@@ -87,7 +98,15 @@ fn by_address<'f>(case: &Case<'f>, url: &Url, namespace: &str, client: Client<'f
         if let Some(own) =
             service["spec"]["ports"].items().iter().find(|it| port.is_some_and(|port| it["nodePort"] == port))
         {
-            return Some(service::diagnose(case, service, own["port"].int().try_into().ok(), client));
+            let node = case.peek(NODE, "").unwrap_or_default().iter().find(|node| is_node(node));
+            let local =
+                node.and_then(|node| service::reach::from_node(case, service, "externalTrafficPolicy", node.name()));
+            return Some(
+                service::diagnose(case, service, own["port"].int().try_into().ok(), client)
+                    .into_iter()
+                    .chain(local)
+                    .collect(),
+            );
         }
     }
     let pod = all(case, POD, namespace)
@@ -97,7 +116,14 @@ fn by_address<'f>(case: &Case<'f>, url: &Url, namespace: &str, client: Client<'f
     Some(pod::diagnose_all(case, &[pod]).into_iter().chain(closed).collect())
 }
 
-fn no_route(case: &Case, url: &Url, namespace: &str, routes: &[&Value], of_host: &[&Value]) -> Cause {
+fn no_route(
+    case: &Case,
+    url: &Url,
+    namespace: &str,
+    routes: &[&Value],
+    of_host: &[&Value],
+    client: Client,
+) -> Option<Cause> {
     let (host, path) = (&url.host, &url.path);
     if let Some(route) = of_host.first() {
         let cause = Cause::new(Code::NoRoute, ROUTE, route, format!("No Route of {host} covers the path {path}."));
@@ -105,13 +131,22 @@ fn no_route(case: &Case, url: &Url, namespace: &str, routes: &[&Value], of_host:
             "Its Routes have the paths {}.",
             listed(of_host.iter().map(|it| it["spec"]["path"].text()))
         ));
-        return cause.fixed_by(
+        return Some(cause.fixed_by(
             "Use one of those, or widen the path",
             case.command(route.namespace(), format!("edit {}", ROUTE.id(route.name()))),
-        );
+        ));
     }
     let near = nearest(host, routes.iter().map(|route| route::host(route)));
     let seen = if case.peek(ROUTE, "").is_some() { "" } else { " that you may see" };
+    match client {
+        // A host that the cluster doesn't serve may well be served outside it.
+        Client::Pod(_) => return None,
+        _ if near.is_empty() && !seen.is_empty() => {
+            case.blind(host, "no Route that you may see has this host");
+            return None;
+        }
+        _ => {}
+    }
     let cause = Cause::named(
         Code::NoRoute,
         format!("host/{host}"),
@@ -128,5 +163,5 @@ fn no_route(case: &Case, url: &Url, namespace: &str, routes: &[&Value], of_host:
     } else {
         format!("expose service/NAME --hostname={}", word(host))
     };
-    cause.fixed_by("Correct the URL, or expose your Service, with its NAME", case.command(namespace, expose))
+    Some(cause.fixed_by("Correct the URL, or expose your Service, with its NAME", case.command(namespace, expose)))
 }

@@ -232,3 +232,88 @@ fn what_only_a_constraint_or_a_node_can_tell() -> Result<()> {
             .map(drop)
     })
 }
+
+#[test]
+fn causes_that_lie_behind_a_plain_crash() -> Result<()> {
+    let script = |text: &str, mode: u32, mount: Value| {
+        let container = json!({"command": ["/run/s/start"], "volumeMounts": [merged(json!({"name": "v", "mountPath": "/run/s"}), mount)]});
+        let volumes = json!({"volumes": [{"name": "v", "configMap": {"name": "script", "defaultMode": mode}}]});
+        [object("v1/ConfigMap", "script", json!({"data": {"start": text}})), app("web", container, volumes)]
+    };
+    let hiding = app(
+        "web",
+        json!({"volumeMounts": [{"name": "v", "mountPath": "/bin"}]}),
+        json!({"volumes": [{"name": "v", "emptyDir": {}}]}),
+    );
+    let refusal = r#"echo 'pods is forbidden: User "system:serviceaccount:right:default" cannot list resource "pods" in API group "" in the namespace "right"'; exit 1"#;
+    let settings = object("v1/ConfigMap", "settings", json!({"data": {"DB_HOST": "web"}}));
+    let caller = app(
+        "caller",
+        merged(
+            running("echo connection refused; exit 1"),
+            json!({"envFrom": [{"configMapRef": {"name": "settings"}}]}),
+        ),
+        json!({}),
+    );
+    with_evenkeel(|cluster| {
+        cluster.diagnoses(&[
+            fault("mode", "deployment/web", "cannot-start pod/web-", script("#!/bin/sh\nexec app\n", 0o644, json!({})))
+                .saying(&["0644"])
+                .mended(),
+            fault(
+                "ends",
+                "deployment/web",
+                "cannot-start pod/web-",
+                script("#!/bin/sh\r\nexec app\r\n", 0o755, json!({})),
+            )
+            .saying(&["Windows"]),
+            fault(
+                "sub",
+                "deployment/web",
+                "key-missing configmap/script",
+                script("#!/bin/sh\nexec app\n", 0o755, json!({"mountPath": "/run/s/start", "subPath": "stat"})),
+            )
+            .mended(),
+            fault("hidden", "deployment/web", "cannot-start pod/web-", [hiding]).saying(&["hides"]),
+            fault(
+                "unit",
+                "deployment/web",
+                "out-of-memory pod/web-",
+                [web(json!({"resources": {"limits": {"memory": "128m"}}}))],
+            )
+            .mended(),
+            fault(
+                "warned",
+                "deployment/web",
+                "crash pod/web-",
+                [web(running("echo WARN /etc/x: Permission denied; echo FATAL: no key; exit 1"))],
+            )
+            .saying(&["no key"]),
+            fault("right", "deployment/web", "account-lacks-right serviceaccount/default", [web(running(refusal))])
+                .saying(&["--verb=list --resource=pods"]),
+            fault(
+                "mapped",
+                "deployment/caller",
+                "selector-matches-nothing service/web",
+                [settings, caller, super::service(json!({}))],
+            ),
+        ])
+    })
+}
+
+#[test]
+fn image_streams_and_stateful_sets() -> Result<()> {
+    with_evenkeel(|cluster| {
+        cluster.run("oc tag --source=docker 127.0.0.1:5000/absent:1 web:1")?;
+        cluster.blames("is/web", "image-tag-missing imagestream/web", &["import failed"])?;
+
+        let template = web(json!({"image": "127.0.0.1:5000/shell:7"}))["spec"]["template"].take();
+        cluster.apply(object("apps/v1/StatefulSet", "db", json!({"spec": {"selector": {"matchLabels": {"app": "web"}}, "serviceName": "other", "template": template}})))?;
+        cluster.blames("sts/db", "image-not-found pod/db-0", &[])?;
+        cluster.run(&format!("oc set image sts/db app={SHELL}"))?;
+        cluster.paste(&cluster.blames("sts/db", "rollout-stalled statefulset/db", &[])?)?;
+        cluster.apply(super::service(json!({"clusterIP": "None"})))?;
+        cluster.blames("db-0.web.default.svc:8080", "name-unresolved statefulset/db", &["serviceName"])?;
+        cluster.blames("web:80 --from sts/db", "service-port-unknown service/web", &["headless"]).map(drop)
+    })
+}

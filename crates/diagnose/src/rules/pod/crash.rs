@@ -3,7 +3,7 @@
 use evenkeel_schema::Quantity;
 use serde_json::{Value, json};
 
-use super::{Container, Owner, outside, permission, probe, quoted, start};
+use super::{Container, Owner, mounts, outside, permission, probe, quoted, start};
 use crate::Code;
 use crate::case::Case;
 use crate::cause::{Cause, Causes};
@@ -36,10 +36,14 @@ pub(super) fn diagnose<'f>(case: &Case<'f>, container: Container<'f>) -> Causes 
     let Some(end) = faulty_end(case, container) else { return Vec::new() };
     let restarts = container.status["restartCount"].int();
     let history = (restarts > 0).then(|| format!("It has been restarted {}.", count(restarts, "time")));
+    let could_not_run = matches!(end.state["reason"].text(), "StartError" | "ContainerCannotRun");
+    if let Some(cause) = mounts::diagnose(case, container, could_not_run) {
+        return vec![cause.because(end.state["message"].text()).because_all(history)];
+    }
     if end.state["reason"] == "OOMKilled" {
         return vec![out_of_memory(case, container).because_all(history)];
     }
-    if matches!(end.state["reason"].text(), "StartError" | "ContainerCannotRun") {
+    if could_not_run {
         return vec![cannot_run(case, container, &end)];
     }
     let is_of_this_run =
@@ -117,19 +121,21 @@ fn by_itself<'f>(case: &Case<'f>, container: Container<'f>, end: &End<'f>, histo
     let log = case.log(witness.pod, witness.name(), witness.status["state"]["terminated"].is_null());
     let output =
         log.clone().filter(|log| !log.is_empty()).unwrap_or_else(|| end.state["message"].text().lines().collect());
-    if let Some(cause) = permission::diagnose(case, container, witness, &output) {
-        return vec![cause.because_all(history)];
+    if let Some(cause) = permission::diagnose(case, container, witness, &output)
+        .or_else(|| permission::of_account(case, container.pod, &output))
+    {
+        return vec![cause.because_all(output.last().map(|line| format!("Log: {line}"))).because_all(history)];
     }
     let (ran, show) = (span(end.seconds(case)), container.show_log(case, end.is_previous));
     let cause = match (code, owner.undo(case, container.pod)) {
         (0, _) => container
             .cause(Code::ExitsCleanly, format!("exits by itself, with the code 0, after {ran}. It is meant to keep running, so it is started again and again."))
-            .fixed_by("Keep its program in the foreground or, if it is meant to finish, run it as a Job. Its log", show),
+            .fixed_by("Keep its program in the foreground or, if it is meant to finish, run it as a Job. This shows its log", show),
         (_, undo) => {
             let cause = container.cause(Code::Crash, format!("crashes after {ran}, with the exit code {code}{}.", meaning(code)));
             match undo {
-                Some(undo) => cause.fixed_by("Mend what its log complains of, or go back to the version that works", undo),
-                None => cause.fixed_by("Mend what its log complains of. For all of it", show),
+                Some(undo) => cause.fixed_by("Correct what its log complains of, or go back to the version that works", undo),
+                None => cause.fixed_by("Correct what it complains of. This shows its whole log", show),
             }
         }
     };

@@ -123,6 +123,16 @@ fn fix(case: &Case, container: Container, code: Code) -> (&'static str, String) 
         (Owner::of(container.pod), container.pod.namespace(), host(container.spec["image"].text()));
     let settings = || case.command("", "edit images.config.openshift.io/cluster");
     match (code, owner.undo(case, container.pod)) {
+        (Code::ImageDenied, _) if let Some((project, _)) = of_own_registry(container.spec["image"].text()) => {
+            let account = word(format!(
+                "system:serviceaccount:{namespace}:{}",
+                container.pod["spec"]["serviceAccountName"].text()
+            ));
+            (
+                "Have the image's project let this pod's account pull",
+                case.command(project, format!("policy add-role-to-user system:image-puller {account}")),
+            )
+        }
         (Code::ImageDenied | Code::RegistryRateLimit, _) => {
             let flags = format!("--docker-server={} --docker-username=USER --docker-password=PASSWORD", word(host));
             let create = case.command(namespace, format!("create secret docker-registry pull {flags}"));

@@ -2,6 +2,7 @@
 
 mod crash;
 mod image;
+mod mounts;
 pub(super) mod outside;
 mod owner;
 mod permission;
@@ -194,7 +195,11 @@ fn of_container<'f>(case: &Case<'f>, container: Container<'f>, lacks_objects: bo
         return image::diagnose(case, container);
     }
     if let Some(cause) = start::refused(case, container) {
-        return if lacks_objects { Vec::new() } else { vec![cause] };
+        return if lacks_objects {
+            Vec::new()
+        } else {
+            vec![mounts::diagnose(case, container, false).unwrap_or(cause)]
+        };
     }
     let crashes = crash::diagnose(case, container);
     if crashes.is_empty() { probe::diagnose(case, container) } else { crashes }

@@ -8,7 +8,7 @@ use super::sockets;
 use crate::Code;
 use crate::case::{Case, Found};
 use crate::cause::{Cause, Causes};
-use crate::kinds::{NODE, POD, SERVICE};
+use crate::kinds::{CONFIG_MAP, NODE, POD, SERVICE};
 use crate::object::{Json, Object, containers, selects};
 use crate::rules::service::{self, Client};
 use crate::rules::{machine, policy};
@@ -41,9 +41,10 @@ struct Mention<'a> {
 }
 
 /// `own` is what the container shows by itself, with the `output` that goes with it.
-pub(super) fn blame<'f>(case: &Case<'f>, pod: &'f Value, own: Cause, output: &[&str]) -> Causes {
+pub(crate) fn blame<'f>(case: &Case<'f>, pod: &'f Value, own: Cause, output: &[&str]) -> Causes {
     let text = output[output.len().saturating_sub(10)..].join("\n");
     let (is_unresolved, is_unreached) = (has_any(&text, &UNRESOLVED), has_any(&text, &UNREACHED));
+    let own = own.because_all(is_unreached.then(|| on_itself(case, pod, &text)).flatten());
     let symptom =
         format!("{} fails{}", POD.id(pod.name()), output.last().map_or(".".into(), |line| format!(" with: {line}")));
     let mut causes = machine::under_pod(case, pod);
@@ -51,7 +52,7 @@ pub(super) fn blame<'f>(case: &Case<'f>, pod: &'f Value, own: Cause, output: &[&
     let mut is_explained = !causes.is_empty() && (is_unresolved || is_unreached);
     for (mention, is_in_output) in mentions(&text, false)
         .map(|it| (it, true))
-        .chain(settings(pod).map(|it| (it, false)))
+        .chain(settings(case, pod).map(|it| (it, false)))
         .filter(|it| it.0.is_certain || is_unresolved || is_unreached || text.is_empty())
         .take(64)
     {
@@ -59,7 +60,10 @@ pub(super) fn blame<'f>(case: &Case<'f>, pod: &'f Value, own: Cause, output: &[&
             Some(Found::Present(service)) => {
                 case.aside(|| service::diagnose(case, service, mention.port, Client::Pod(pod)))
             }
-            Some(Found::Absent) if is_unresolved && text.contains(mention.host) && mention.is_certain => {
+            Some(Found::Absent)
+                if mention.is_certain
+                    && ((is_unresolved && text.contains(mention.host)) || is_mistyped(case, pod, &mention)) =>
+            {
                 let (name, namespace) = service::name_in(mention.host, pod.namespace()).unwrap_or_default();
                 vec![service::missing(case, namespace, name, &POD.id(pod.name()))]
             }
@@ -80,9 +84,33 @@ pub(super) fn blame<'f>(case: &Case<'f>, pod: &'f Value, own: Cause, output: &[&
     causes
 }
 
+/// A Service of a like name has the very port.
+fn is_mistyped(case: &Case, pod: &Value, mention: &Mention) -> bool {
+    let with_port = case
+        .each(SERVICE, pod.namespace())
+        .filter(|it| mention.port.is_some() && !service::ports_of(it, mention.port).is_empty());
+    !crate::text::nearest(mention.host, with_port.map(Object::name)).is_empty()
+}
+
+/// For a program that looks for another on loopback.
+fn on_itself(case: &Case, pod: &Value, text: &str) -> Option<String> {
+    let numbers: Vec<u16> =
+        text.split(|it: char| !it.is_ascii_digit()).filter_map(|it| it.parse().ok()).filter(|it| *it >= 1024).collect();
+    let has_port = |it: &&Value| {
+        numbers.iter().any(|port| !service::ports_of(it, Some(*port)).is_empty())
+            && !selects(&it["spec"]["selector"], pod.labels())
+    };
+    let meant =
+        case.each(SERVICE, pod.namespace()).find(has_port).filter(|_| has_any(text, &["localhost", "127.0.0.1"]))?;
+    Some(format!(
+        "In a pod, localhost is the pod itself. The Service {0} has that port: use the host {0}.",
+        meant.name()
+    ))
+}
+
 /// The Services that a pod's settings name as hosts, each with the port.
 pub(crate) fn dependencies<'f>(case: &Case<'f>, pod: &'f Value) -> Vec<(&'f Value, Option<u16>)> {
-    let named = settings(pod).filter(|it| it.is_certain).take(MOST_HOSTS);
+    let named = settings(case, pod).filter(|it| it.is_certain).take(MOST_HOSTS);
     named.filter_map(|it| Some((called(case, pod, &it)?.present()?, it.port))).collect()
 }
 
@@ -142,10 +170,23 @@ fn called<'f>(case: &Case<'f>, pod: &Value, mention: &Mention) -> Option<Found<'
     (!is_own).then_some(found)
 }
 
-fn settings(pod: &Value) -> impl Iterator<Item = Mention<'_>> {
-    containers(&pod["spec"]).flat_map(|container| {
-        let variables =
-            container["env"].items().iter().map(|it| (it["value"].text(), has_any(it["name"].text(), &HOST_VARIABLES)));
+fn settings<'f>(case: &Case<'f>, pod: &'f Value) -> impl Iterator<Item = Mention<'f>> {
+    let data = |map: &Value| {
+        case.find(CONFIG_MAP, pod.namespace(), map["name"].text()).present().map_or(&Value::Null, |it| &it["data"])
+    };
+    containers(&pod["spec"]).flat_map(move |container| {
+        let value = move |it: &'f Value| {
+            it["value"].as_str().unwrap_or_else(|| {
+                data(&it["valueFrom"]["configMapKeyRef"])[it["valueFrom"]["configMapKeyRef"]["key"].text()].text()
+            })
+        };
+        let own = container["env"].items().iter().map(move |it| (it["name"].text(), value(it)));
+        let mapped = container["envFrom"]
+            .items()
+            .iter()
+            .flat_map(move |from| data(&from["configMapRef"]).entries())
+            .map(|(name, value)| (&**name, value.text()));
+        let variables = own.chain(mapped).map(|(name, value)| (value, has_any(name, &HOST_VARIABLES)));
         let probe = container["readinessProbe"]["exec"]["command"].texts();
         let words =
             container["command"].texts().chain(container["args"].texts()).chain(probe).map(|word| (word, false));

@@ -7,6 +7,7 @@ use super::{Container, Owner};
 use crate::Code;
 use crate::case::Case;
 use crate::cause::Cause;
+use crate::kinds::{ACCOUNT, POD};
 use crate::object::{Json, Object};
 use crate::text::{has_any, word};
 
@@ -15,6 +16,8 @@ const REFUSALS: [&str; 5] =
     ["permission denied", "eacces", "accessdenied", "operation not permitted", "read-only file system"];
 /// An earlier refusal was one that the program got over.
 const LAST_LINES: usize = 8;
+/// An empty volume in the place of one of these would break the container.
+const SYSTEM_FOLDERS: [&str; 6] = ["/bin", "/etc", "/lib", "/sbin", "/usr", "/var"];
 const FOLDER: u32 = 0o040_000;
 
 /// `output` is that of `witness`, which fails alike.
@@ -24,12 +27,15 @@ pub(super) fn diagnose<'f>(
     witness: Container<'f>,
     output: &[&str],
 ) -> Option<Cause> {
-    let line = output.iter().rev().take(LAST_LINES).find(|line| has_any(line, &REFUSALS))?;
+    let last = &output[output.len().saturating_sub(LAST_LINES)..];
+    // A refusal that the program only warns of, or that another fatal error follows, isn't what ended it.
+    let line = last.iter().rev().find(|line| has_any(line, &REFUSALS) || has_any(line, &["fatal", "panic"]));
+    let line = line.filter(|line| has_any(line, &REFUSALS) && !has_any(line, &["warn", "ignor"]))?;
     let (user, groups) = identity(container);
     let is_read_only = has_any(line, &["read-only file system"]);
     let path = path_in(line).filter(|_| !has_any(line, &["bind", "listen"]));
     // Root is refused only by a mount, and a line without a file may be about a database's or an API's refusal.
-    let is_about_port = has_any(line, &["bind", "listen"]) && user != Some(0);
+    let is_about_port = path.is_none() && last.iter().any(|line| has_any(line, &["bind", "listen"])) && user != Some(0);
     if !is_about_port && (path.is_none() || (user == Some(0) && !is_read_only)) {
         return None;
     }
@@ -64,13 +70,50 @@ pub(super) fn diagnose<'f>(
     let cause = cause
         .because_all(file.filter(|_| !is_read_only).map(|file| ownership(file, user, &groups)))
         .because(format!("Log: {line}"));
-    let parent = |path: &'_ str| path.rsplit_once('/').map_or("", |it| it.0).to_owned();
-    let folder = file.map_or_else(
-        || parent(path),
-        |file| if file.mode & FOLDER == 0 { parent(&file.path) } else { file.path.clone() },
-    );
-    let (advice, command) = fix(case, container, if folder.len() > 1 { &folder } else { path });
+    let (advice, command) = fix(case, container, folder_for(path, file), is_read_only);
     Some(cause.fixed_by(advice, command))
+}
+
+/// The least that must be writable. A folder at the top of the image holds too much else.
+fn folder_for<'a>(path: &'a str, file: Option<&File>) -> &'a str {
+    let parent = path.rsplit_once('/').map_or("", |it| it.0);
+    let is_folder = file.is_some_and(|file| file.path == path && file.mode & FOLDER != 0);
+    let seems_file = path.rsplit('/').next().is_some_and(|name| name.contains('.'));
+    if !is_folder && parent.len() > 1 && (seems_file || parent.matches('/').count() > 1) { parent } else { path }
+}
+
+/// For a program whose last words are the API's refusal of its service account.
+pub(super) fn of_account(case: &Case, pod: &Value, output: &[&str]) -> Option<Cause> {
+    let (account, namespace) = (pod["spec"]["serviceAccountName"].text(), pod.namespace());
+    let line = output
+        .iter()
+        .rev()
+        .take(LAST_LINES)
+        .find(|line| line.contains(&format!("system:serviceaccount:{namespace}:{account}")))?
+        .replace(['\\', '"'], "");
+    let after = |word: &str| line.split_once(word)?.1.split(' ').next().map(String::from);
+    let (verb, resource, group) = (after(" cannot ")?, after(" resource ")?, after(" API group ").unwrap_or_default());
+    let summary =
+        format!("{} fails because its service account {account} may not {verb} {resource}.", POD.id(pod.name()));
+    let (sort, role) = (
+        if line.contains("cluster scope") { "clusterrole" } else { "role" },
+        word(format!("{account}-{verb}-{}", resource.replace('/', "-"))),
+    );
+    let create = format!(
+        "create {sort} {role} --verb={} --resource={}",
+        word(&verb),
+        word(format!("{resource}.{group}").trim_end_matches('.'))
+    );
+    let bind = format!(
+        "create {sort}binding {role} --{sort}={role} --serviceaccount={}",
+        word(format!("{namespace}:{account}"))
+    );
+    let cause =
+        Cause::named(Code::AccountLacksRight, ACCOUNT.id(account), namespace, summary).because(format!("Log: {line}"));
+    Some(cause.fixed_by(
+        "If it should have that right, grant just that",
+        [create, bind].map(|it| case.command(namespace, it)).join("\n"),
+    ))
 }
 
 /// The user's number, and the groups.
@@ -104,7 +147,7 @@ fn ownership(file: &File, user: Option<i64>, groups: &[i64]) -> String {
 }
 
 /// Never more privilege.
-fn fix(case: &Case, container: Container, folder: &str) -> (String, String) {
+fn fix(case: &Case, container: Container, folder: &str, is_read_only: bool) -> (String, String) {
     let owner = Owner::of(container.pod);
     let mut mounts = container.spec["volumeMounts"].items().iter();
     if let Some(mount) = mounts.find(|it| std::path::Path::new(folder).starts_with(it["mountPath"].text())) {
@@ -114,10 +157,18 @@ fn fix(case: &Case, container: Container, folder: &str) -> (String, String) {
         );
         return (advice, owner.command(case, "edit", ""));
     }
-    let shown = word(folder);
-    let advice = format!(
-        "Best, build the image with `RUN chgrp -R 0 {shown} && chmod -R g=u {shown}`. If the folder may start empty, mount one"
-    );
+    let rebuild = format!("Build the image with `RUN chgrp -R 0 {0} && chmod -R g=u {0}`", word(folder));
+    let advice = match (SYSTEM_FOLDERS.contains(&folder), is_read_only) {
+        (true, true) => return ("Have it write to a volume instead".into(), owner.command(case, "edit", "")),
+        (true, false) => {
+            return (
+                format!("{rebuild}, or better have it write to /tmp or a volume"),
+                owner.command(case, "edit", ""),
+            );
+        }
+        (false, true) => "If the folder may start empty, mount a writable one there".into(),
+        (false, false) => format!("{rebuild}. Or, if the folder may start empty, mount a writable one there"),
+    };
     let mounted = json!({"name": container.name(), "volumeMounts": [{"name": "writable", "mountPath": folder}]});
     let list = if container.is_init { "initContainers" } else { "containers" };
     (advice, owner.patch(case, json!({"volumes": [{"name": "writable", "emptyDir": {}}], list: [mounted]})))

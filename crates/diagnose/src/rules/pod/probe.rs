@@ -77,7 +77,9 @@ fn failing(
     let action = ["httpGet", "tcpSocket", "grpc"].into_iter().find(|action| probe[action].is_object());
     let port = action.and_then(|action| sockets::port_number(container.pod, &probe[action]["port"]));
     let what = match (action, port) {
-        (Some("httpGet"), Some(port)) => format!("GET {} on port {port}", probe["httpGet"]["path"].text()),
+        (Some("httpGet"), Some(port)) => {
+            format!("GET {} on port {port}, in {}", probe["httpGet"]["path"].text(), probe["httpGet"]["scheme"].text())
+        }
         (_, Some(port)) => format!("a connection to port {port}"),
         (Some(action), None) => {
             format!("a connection to the port {}, which the container doesn't declare", probe[action]["port"])
@@ -110,20 +112,26 @@ fn failing(
             (cause.fixed_by("It answers, but refuses that request. Probe a path that it serves", edit), true)
         }
         _ => (
-            cause.fixed_by("Mend what the probe checks, or correct the probe", edit),
+            cause.fixed_by("Correct what the probe checks, or correct the probe", edit),
             action.is_some() && port.is_none(),
         ),
     }
 }
 
 fn waiting_init<'f>(case: &Case<'f>, container: Container<'f>, age: i64) -> Causes {
-    let cause =
-        container.cause(Code::InitWaits, format!("has run for {}, and the pod can't start until it ends.", span(age)));
+    let cause = container
+        .cause(Code::InitWaits, "keeps the pod from starting, and shows no progress.")
+        .because(format!("It has run for {}.", span(age)));
     let causes =
         with_log(case, container, cause.fixed_by("See what it waits for", container.show_log(case, false)), None);
     // It may be a long piece of work, unless it waits for something that is broken.
     let is_blamed = causes.iter().any(|cause| cause.code != Code::InitWaits);
-    if is_blamed || age >= 2 * INIT_SECONDS { causes } else { Vec::new() }
+    let lines: Vec<_> =
+        causes.iter().flat_map(|cause| &cause.evidence).filter(|line| line.starts_with("Log: ")).collect();
+    // Lines that repeat have been joined, so several mean that it has something new to say.
+    let is_working =
+        lines.len() > 1 && !lines.iter().any(|line| has_any(line, &["wait", "retry", "refused", "not ready", "fail"]));
+    if is_blamed || (age >= 2 * INIT_SECONDS && !is_working) { causes } else { Vec::new() }
 }
 
 fn with_log<'f>(case: &Case<'f>, container: Container<'f>, cause: Cause, failure: Option<&'f Value>) -> Causes {

@@ -9,8 +9,8 @@ use super::{Owner, references};
 use crate::Code;
 use crate::case::Case;
 use crate::cause::{Cause, Causes};
-use crate::kinds::{NODE, POD};
-use crate::object::{Json, Object, has_ended};
+use crate::kinds::{CLAIM, NODE, POD};
+use crate::object::{Json, Object, containers, has_ended};
 use crate::rules::{drain, node};
 use crate::text::{labels, listed, nearest, word};
 
@@ -60,6 +60,7 @@ pub(super) fn diagnose<'f>(case: &Case<'f>, pod: &'f Value) -> Causes {
         return Vec::new();
     }
     let unplaced = cause(Code::NoNodeFits, format!("No node can take {id}."));
+    let unplaced = unplaced.because_all(pinned(case, pod));
     let mut causes = no_fit(case, &pod["spec"], &owner, unplaced);
     causes
         .last_mut()
@@ -70,6 +71,34 @@ pub(super) fn diagnose<'f>(case: &Case<'f>, pod: &'f Value) -> Causes {
         Some(budget) => budget.explaining(causes),
         None => causes,
     }
+}
+
+/// What ties it to a node, and who has a host port that it asks for.
+fn pinned(case: &Case, pod: &Value) -> Vec<String> {
+    let claims = pod["spec"]["volumes"]
+        .items()
+        .iter()
+        .filter_map(|it| case.find(CLAIM, pod.namespace(), it["persistentVolumeClaim"]["claimName"].text()).present());
+    let homes = claims
+        .map(|claim| (claim.name(), claim.annotation("volume.kubernetes.io/selected-node")))
+        .filter(|it| !it.1.is_empty());
+    let host_ports = |pod: &Value| {
+        Vec::from_iter(
+            containers(&pod["spec"]).flat_map(|it| it["ports"].items()).filter_map(|it| it["hostPort"].as_i64()),
+        )
+    };
+    let wanted = host_ports(pod);
+    let all = if wanted.is_empty() { None } else { case.peek(POD, "").or(case.peek(POD, pod.namespace())) };
+    let holders = all.unwrap_or_default().iter().filter(|it| {
+        !has_ended(it) && !it["spec"]["nodeName"].is_blank() && host_ports(it).iter().any(|port| wanted.contains(port))
+    });
+    let holders = holders.map(|it| {
+        format!("{} in {} has that host port on {}.", POD.id(it.name()), it.namespace(), it["spec"]["nodeName"].text())
+    });
+    homes
+        .map(|(claim, node)| format!("The volume of its claim {claim} was made for {node}, and may be only there."))
+        .chain(holders.take(2))
+        .collect()
 }
 
 /// Completes `cause` with why each node is refused, and with the fix for the node that comes closest.

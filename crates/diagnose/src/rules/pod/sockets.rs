@@ -44,7 +44,7 @@ pub(crate) fn listening<'f>(case: &Case<'f>, pod: &Value, port: u16, is_udp: boo
     let (open, private): (Vec<_>, Vec<_>) =
         all.iter().filter(|it| (it.port, it.is_udp) == (port, is_udp)).partition(|it| !it.address.is_loopback());
     let mut others: Vec<_> = all.iter().filter(|it| !it.address.is_loopback()).collect();
-    others.sort_by_key(|it| (it.is_udp != is_udp, it.port.abs_diff(port)));
+    others.sort_by_key(|it| (it.port != port, it.is_udp != is_udp, it.port.abs_diff(port)));
     Some(match (open.first(), private.first()) {
         (Some(_), _) if open.iter().all(|it| it.full_with.is_some()) => {
             Listening::Full(open.iter().filter_map(|it| it.full_with).sum())
@@ -60,6 +60,12 @@ pub(crate) fn instead(port: u16, others: &[&Listener]) -> String {
         |it: &&Listener| format!("{}{}", SocketAddr::new(it.address, it.port), if it.is_udp { " (UDP)" } else { "" });
     match others {
         [] => format!("Nothing in the pod listens on port {port}, or on any other that can be reached."),
+        [only, ..] if only.port == port => {
+            format!(
+                "The pod listens on port {port} only over {}.",
+                if only.is_udp { "UDP, not TCP" } else { "TCP, not UDP" }
+            )
+        }
         _ => format!("Nothing in the pod listens on port {port}. It listens on {}.", listed(others.iter().map(shown))),
     }
 }

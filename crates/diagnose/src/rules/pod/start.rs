@@ -36,7 +36,7 @@ pub(super) fn refused<'f>(case: &Case<'f>, container: Container<'f>) -> Option<C
 
 pub(super) fn hook_failed(case: &Case, container: Container) -> Cause {
     let cause = container.cause(Code::HookFailed, "is stopped each time, because its postStart hook fails.");
-    cause.fixed_by("Mend the hook, or remove it", container.patch(case, json!({"lifecycle": {"postStart": null}})))
+    cause.fixed_by("Correct the hook, or remove it", container.patch(case, json!({"lifecycle": {"postStart": null}})))
 }
 
 /// For a pod that isn't ready, and none of whose containers says why.

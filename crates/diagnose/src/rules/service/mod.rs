@@ -1,6 +1,7 @@
 //! Why a Service doesn't answer: its pods, their ports, its endpoints, and then each node's rules.
 
 mod ports;
+pub(super) mod reach;
 mod rules;
 mod selector;
 
@@ -33,6 +34,17 @@ pub(super) fn diagnose<'f>(case: &Case<'f>, service: &'f Value, port: Option<u16
     let mut causes = case.once_for(SERVICE, service, &format!("{port:?}"), || own(case, service, port));
     // Whether a policy stops the router is for the Route to say, which has tried.
     let dropped = if matches!(client, Client::Router) { None } else { policy::to_service(case, service, port, client) };
+    let dropped = dropped.or_else(|| match client {
+        Client::Pod(pod) => reach::from_node(case, service, "internalTrafficPolicy", pod["spec"]["nodeName"].text()),
+        _ => None,
+    });
+    let dropped = dropped.or_else(|| {
+        reach::headless_port(
+            case,
+            service,
+            ports_of(service, Some(port.filter(|_| !matches!(client, Client::Router))?)).first()?,
+        )
+    });
     let starved = if matches!(client, Client::Anyone) { starved_clients(case, service) } else { Vec::new() };
     causes.extend(affecting(dropped.into_iter().chain(starved).collect(), SERVICE, service));
     causes
@@ -220,9 +232,15 @@ pub(super) fn missing(case: &Case, namespace: &str, name: &str, user: &str) -> C
     let near = nearest(name, here.iter().map(Object::name));
     let elsewhere = case.names(SERVICE, "").iter().find(|it| it.name() == name && it.namespace() != namespace);
     let workloads = case.aside(|| workload::all(case, namespace));
-    let create = match workloads.iter().find(|(_, it)| it.name() == name) {
-        Some((kind, _)) => format!("expose {} --port=PORT", kind.id(name)),
-        None => format!("create service clusterip {} --tcp=PORT", word(name)),
+    let (advice, command) = match workloads.iter().find(|(_, it)| it.name() == name) {
+        Some((kind, _)) => ("Create it, with its PORT".into(), format!("expose {} --port=PORT", kind.id(name))),
+        None if !near.is_empty() || elsewhere.is_some() => {
+            (format!("Correct the name in {user}. To see the Services"), "get services".into())
+        }
+        None => (
+            format!("Correct the name in {user}, or create the Service with its PORT"),
+            format!("create service clusterip {} --tcp=PORT", word(name)),
+        ),
     };
     Cause::named(Code::ServiceMissing, SERVICE.id(name), namespace, summary)
         .because_all(near.first().map(|near| format!("There is one named {near}. Is that meant?")))
@@ -230,8 +248,5 @@ pub(super) fn missing(case: &Case, namespace: &str, name: &str, user: &str) -> C
             elsewhere.map(|it| format!("The namespace {0} has one, which is {name}.{0} to others.", it.namespace())),
         )
         .because(format!("The Services of {namespace}: {}.", listed(here.iter().map(Object::name))))
-        .fixed_by(
-            format!("Correct the name in {user}, or create the Service with its PORT"),
-            case.command(namespace, create),
-        )
+        .fixed_by(advice, case.command(namespace, command))
 }

@@ -17,13 +17,16 @@ pub(super) fn diagnose<'f>(case: &Case<'f>, service: &'f Value, chosen: &[&'f Va
     let verdicts: Vec<_> = chosen.iter().map(|port| (port, of_port(case, service, port, ready))).collect();
     // `oc new-app` exposes every port that an image declares, and many an image uses only one of them.
     let has_working = verdicts.iter().any(|(_, causes)| causes.is_empty());
-    let is_declared = |port: &Value| ready.iter().all(|pod| declared(pod).any(|it| Some(it) == target(pod, port)));
+    let is_declared = |port: &Value| {
+        port["port"] == port["targetPort"]
+            || ready.iter().all(|pod| declared(pod).any(|it| Some(it) == target(pod, port)))
+    };
     let mut all = Vec::new();
     for (port, causes) in verdicts {
         if has_working && is_declared(port) && causes.first().is_some_and(|it| it.code == Code::PortNotListening) {
             case.skip(
                 &format!("port {} of {}", port["port"], SERVICE.id(service.name())),
-                "its pods declare it, but don't use it",
+                "nothing listens there, but its other ports work",
             );
         } else {
             all.extend(causes);
@@ -86,12 +89,46 @@ fn of_pod(case: &Case, service: &Value, port: &Value, pod: &Value, number: u16, 
         }
         Some(Listening::Elsewhere(others)) => {
             let instead = others.first().map(|it| (it.port, it.is_udp));
-            return Some(not_listening(case, service, port, pod, instead).because(sockets::instead(number, &others)));
+            let cause = stray(case, service, pod, number, is_udp)
+                .unwrap_or_else(|| not_listening(case, service, port, pod, instead));
+            return Some(cause.because(sockets::instead(number, &others)));
         }
         None if is_first && !is_udp && !is_new => return by_proxy(case, service, port, pod, number),
         None => {}
     }
     None
+}
+
+/// For a pod that doesn't listen where others of the Service do.
+fn stray(case: &Case, service: &Value, pod: &Value, number: u16, is_udp: bool) -> Option<Cause> {
+    let listens = |other: &&Value| matches!(sockets::listening(case, other, number, is_udp), Some(Listening::Well));
+    let (good, id, own) =
+        (super::pods_of(case, service).into_iter().find(listens)?, SERVICE.id(service.name()), POD.id(pod.name()));
+    let (theirs, owner) = (Owner::of(good).id(), Owner::of(pod));
+    if owner.id() == theirs {
+        let cause = Cause::new(
+            Code::PortNotListening,
+            POD,
+            pod,
+            format!("{own} is ready, but doesn't listen on port {number}, so some requests to {id} fail."),
+        );
+        return Some(cause.fixed_by(
+            "Give it a readiness probe on that port. Until then, restart it",
+            case.command(pod.namespace(), format!("delete {own}")),
+        ));
+    }
+    let cause = Cause::new(
+        Code::SelectorTooWide,
+        SERVICE,
+        service,
+        format!("{id} selects {own} as well as the pods of {theirs}, so some requests fail."),
+    );
+    let cause = cause.because(format!("Both have the labels {}.", crate::text::labels(&service["spec"]["selector"])));
+    let key = service["spec"]["selector"].entries().next()?.0;
+    Some(cause.fixed_by(
+        "Narrow the selector, or take the label off what doesn't serve",
+        case.command(pod.namespace(), format!("label {own} {}", word(format!("{key}-")))),
+    ))
 }
 
 /// Where sockets can't be seen, the API server tries a port of which the pod's spec knows nothing.
@@ -132,7 +169,7 @@ pub(super) fn not_listening(
         let show = case.command(pod.namespace(), format!("logs {} --all-containers", pod.name()));
         let cause = Cause::new(Code::PortNotListening, SERVICE, service, summary);
         return cause
-            .fixed_by("Have the program listen there, or correct the Service's targetPort. The program's log", show);
+            .fixed_by("Have the program listen there, or correct the Service's targetPort. This shows its log", show);
     };
     let cause = Cause::new(Code::PortNotListening, SERVICE, service, summary);
     cause.fixed_by("Send it to the port that the pods use", retarget(case, service, port, other, is_udp))

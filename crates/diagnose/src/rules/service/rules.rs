@@ -147,8 +147,13 @@ fn connections<'f>(case: &Case<'f>, service: &'f Value, port: &Value, views: &[V
                     [&*seen.node].into_iter().chain(theirs).flat_map(|node| machine::of_named(case, node)).collect();
                 let node = theirs.filter(|_| is_everywhere).unwrap_or(&seen.node);
                 let own = || {
-                    machine::broken_path(case, node, &format!("{to}, of {id}"), machine::dropping_chains(case, node))
-                        .because(&evidence)
+                    machine::broken_path(
+                        case,
+                        node,
+                        &if theirs == Some(node) { "the other nodes".into() } else { format!("{to}, of {id}") },
+                        machine::dropping_chains(case, node),
+                    )
+                    .because(&evidence)
                 };
                 causes.extend(if deeper.is_empty() { vec![own()] } else { deeper });
             }

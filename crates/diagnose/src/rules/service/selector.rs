@@ -32,7 +32,13 @@ pub(super) fn without_pods<'f>(case: &Case<'f>, service: &'f Value, workloads: &
     }
     let gone: Vec<_> =
         case.each(POD, namespace).filter(|pod| selects(&service["spec"]["selector"], pod.labels())).collect();
-    let Some(first) = gone.first() else { return vec![matches_nothing(case, service)] };
+    let Some(first) = gone.first() else {
+        // The pods that it was meant for may have a fault of their own.
+        let meant = closest(service, &candidates(case, namespace)).map(|it| it.0.clone());
+        let meant = workload::all(case, namespace).into_iter().find(|(kind, it)| Some(kind.id(it.name())) == meant);
+        let theirs = meant.map(|(kind, it)| case.aside(|| workload::diagnose(case, kind, it))).unwrap_or_default();
+        return [matches_nothing(case, service)].into_iter().chain(theirs.into_iter().map(Cause::secondary)).collect();
+    };
     let failures: Causes = gone.iter().flat_map(|pod| pod::diagnose(case, pod)).collect();
     let summary = format!("The pods that {id} selects have ended or are being deleted, and nothing replaces them.");
     let cause = Cause::new(Code::NoEndpoints, SERVICE, service, summary)

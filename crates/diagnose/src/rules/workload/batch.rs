@@ -12,6 +12,8 @@ use crate::rules::pod::{self, Owner};
 use crate::text::{nearest, word};
 use crate::{Code, Stage, Standing};
 
+/// For a Job's other containers to end after one has.
+const HELPER_SECONDS: i64 = 30;
 /// For a new pod's first metrics.
 const METRICS_SECONDS: i64 = 90;
 
@@ -22,6 +24,7 @@ pub(super) fn of_job<'f>(case: &Case<'f>, job: &'f Value) -> Causes {
         return Vec::new();
     }
     let mut causes = pod::diagnose_all(case, &pods_of(case, &[job], job.namespace()));
+    causes.extend(pods_of(case, &[job], job.namespace()).into_iter().find_map(|pod| held_open(case, job, pod)));
     causes.extend(refusal::diagnose(case, JOB, job));
     let failure = job.condition("Failed");
     let told =
@@ -45,6 +48,33 @@ pub(super) fn of_job<'f>(case: &Case<'f>, job: &'f Value) -> Causes {
         (false, false) => case.link(Stage::Workload, Standing::Broken, format!("{id} has not completed")),
     }
     causes
+}
+
+/// One container has done its work, and a helper beside it runs on.
+fn held_open(case: &Case, job: &Value, pod: &Value) -> Option<Cause> {
+    let statuses = pod["status"]["containerStatuses"].items();
+    let has_long_ended = |it: &&Value| {
+        it["state"]["terminated"]["exitCode"] == 0
+            && case.age(&it["state"]["terminated"]["finishedAt"]) >= HELPER_SECONDS
+    };
+    let (done, open) = (
+        statuses.iter().find(has_long_ended)?["name"].text(),
+        statuses.iter().find(|it| it["state"]["running"].is_object())?["name"].text(),
+    );
+    let id = JOB.id(job.name());
+    let cause = Cause::new(
+        Code::JobHeldOpen,
+        JOB,
+        job,
+        format!("{id} can't complete: its container {done} has ended, but {open} keeps running."),
+    );
+    let advice =
+        format!("If {open} is only a helper, move it to initContainers with restartPolicy: Always. To see the Job");
+    Some(
+        cause
+            .because("A pod ends only when all its containers have.")
+            .fixed_by(advice, case.command(job.namespace(), format!("get {id} -o yaml"))),
+    )
 }
 
 /// Its running Jobs, and the last that ended.

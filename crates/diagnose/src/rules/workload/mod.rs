@@ -88,6 +88,9 @@ fn of_replicas<'f>(case: &Case<'f>, kind: Kind, object: &'f Value) -> Causes {
         |pod: &Value| (is_short || pod["status"]["reason"] == "Evicted") && ended(pod).unwrap_or(0) < EVICTION_SECONDS;
     pods.retain(|pod| is_live(pod) || pod.is_deleted() || still_counts(pod));
     let mut causes = pod::diagnose_all(case, &pods);
+    if let Some(cause) = (kind == STATEFUL_SET && !causes.is_empty()).then(|| outdated(case, object, &pods)).flatten() {
+        causes = cause.explaining(causes);
+    }
     causes.extend(refusal::diagnose(case, kind, object));
     if causes.is_empty() {
         causes = without_pods(case, kind, object, !pods.iter().any(|pod| is_live(pod)));
@@ -99,8 +102,34 @@ fn of_replicas<'f>(case: &Case<'f>, kind: Kind, object: &'f Value) -> Causes {
         () => Standing::Working,
     };
     let rollout = if is_rolling { ", and is rolling out" } else { "" };
-    case.link(Stage::Workload, standing, format!("{} wants {}{rollout}", kind.id(object.name()), count(wanted, "pod")));
+    case.link(
+        Stage::Workload,
+        standing,
+        format!("{} has {ready} of {} ready{rollout}", kind.id(object.name()), count(wanted, "pod")),
+    );
     causes
+}
+
+/// A StatefulSet replaces a pod only once that is ready, so correcting its template doesn't help a pod that never is.
+fn outdated<'f>(case: &Case<'f>, set: &Value, pods: &[&'f Value]) -> Option<Cause> {
+    let failing: Vec<_> = pods.iter().filter(|pod| !pod.is_deleted() && !pod::diagnose(case, pod).is_empty()).collect();
+    let is_old = |pod: &&&Value| pod.labels()["controller-revision-hash"] != set["status"]["updateRevision"];
+    let id = POD.id(failing
+        .first()
+        .filter(|_| {
+            failing.iter().all(is_old) && set["spec"]["updateStrategy"]["rollingUpdate"]["partition"].int() == 0
+        })?
+        .name());
+    let summary = format!(
+        "{} has been changed, but its failing {id} is still of the old template, and isn't replaced.",
+        STATEFUL_SET.id(set.name())
+    );
+    let cause = Cause::new(Code::RolloutStalled, STATEFUL_SET, set, summary)
+        .because("A StatefulSet waits for a pod to be ready before it replaces it.");
+    Some(cause.fixed_by(
+        "Delete the pod, which is then made from the new template",
+        case.command(set.namespace(), format!("delete {id}")),
+    ))
 }
 
 /// What is wrong with the workload itself.
@@ -135,7 +164,10 @@ fn without_pods<'f>(case: &Case<'f>, kind: Kind, object: &'f Value, has_none: bo
         );
         vec![cause.because(progress["message"].text()).fixed_by(
             "See what happened to its pods",
-            format!("evenkeel why {id} -n {} --since 1h", object.namespace()),
+            match kind {
+                DEPLOYMENT_CONFIG => owner.command(case, "logs", ""),
+                _ => format!("evenkeel why {id} -n {} --since 1h", object.namespace()),
+            },
         )]
     } else {
         Vec::new()
@@ -157,7 +189,10 @@ fn on_no_node(case: &Case, set: &Value, owner: &Owner) -> Causes {
 
 /// A container whose image is to come from an image stream has a blank in its place.
 fn awaited_images(case: &Case, object: &Value) -> Causes {
-    if !containers(&object["spec"]["template"]["spec"]).any(|it| it["image"].text().trim().is_empty()) {
+    let has_never_rolled_out = object["spec"]["triggers"].is_array() && object["status"]["latestVersion"].int() == 0;
+    if !has_never_rolled_out
+        && !containers(&object["spec"]["template"]["spec"]).any(|it| it["image"].text().trim().is_empty())
+    {
         return Vec::new();
     }
     let annotated = triggers::parse(object.annotation(triggers::ANNOTATION), object.namespace()).unwrap_or_default();

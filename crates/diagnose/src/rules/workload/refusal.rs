@@ -83,12 +83,14 @@ pub(crate) fn explain<'f>(case: &Case<'f>, kind: Kind, workload: &'f Value, mess
     } else if has_any(said, &["violates podsecurity"]) {
         own(Code::PodSecurityRefuses, "they break the namespace's Pod Security level")
             .fixed_by("Give the pod the settings that are named", edit)
-    } else if has_any(said, &["usage per ", "request ratio per "]) {
+    } else if has_any(said, &["usage per ", "request ratio per "]) || is_over_default(case, workload, said) {
         let range = case
             .each(LIMIT_RANGE, namespace)
             .find(|it| said.contains(&format!("{:?}", it.name())))
             .or(case.each(LIMIT_RANGE, namespace).next());
-        let summary = format!("The resources that the pods of {id} ask for are outside the namespace's LimitRange.");
+        let summary = format!(
+            "The resources that the pods of {id} ask for are outside the namespace's LimitRange, or above the limit that it gives by default."
+        );
         let object = range.map_or(id.clone(), |it| LIMIT_RANGE.id(it.name()));
         Cause::named(Code::LimitRangeRefuses, object, namespace, summary)
             .fixed_by("Bring the requests and limits within the range", edit)
@@ -102,6 +104,13 @@ pub(crate) fn explain<'f>(case: &Case<'f>, kind: Kind, workload: &'f Value, mess
     vec![cause.because(evidence)]
 }
 
+/// A request is above a limit that the workload itself doesn't state.
+fn is_over_default(case: &Case, workload: &Value, said: &str) -> bool {
+    let Some(resource) = between(said, "must be less than or equal to ", " limit") else { return false };
+    containers(&workload["spec"]["template"]["spec"]).any(|it| it["resources"]["limits"][resource].is_null())
+        && case.each(LIMIT_RANGE, workload.namespace()).next().is_some()
+}
+
 fn between<'t>(text: &'t str, start: &str, end: &str) -> Option<&'t str> {
     Some(text.split_once(start)?.1.split_once(end)?.0)
 }
@@ -109,7 +118,10 @@ fn between<'t>(text: &'t str, start: &str, end: &str) -> Option<&'t str> {
 fn quota(case: &Case, name: &str, workload: &Value, owner: &Owner, said: &str) -> Cause {
     let (id, namespace) = (QUOTA.id(name), workload.namespace());
     if let Some((_, unstated)) = said.split_once("must specify ") {
-        let summary = format!("The quota {name} counts {unstated}, so each container must state that.");
+        let summary = format!(
+            "The quota {name} admits only pods that state their {}.",
+            listed(unstated.split("; ").map(|it| it.split(' ').next().unwrap_or(it)))
+        );
         let state =
             owner.command(case, "set resources", "--requests=cpu=100m,memory=128Mi --limits=cpu=500m,memory=256Mi");
         return Cause::named(Code::QuotaExceeded, id, namespace, summary)
@@ -121,7 +133,7 @@ fn quota(case: &Case, name: &str, workload: &Value, owner: &Owner, said: &str) -
     let requested: Vec<_> = requested.split(',').filter_map(|it| it.split_once('=')).collect();
     let used = requested.iter().filter_map(|(resource, more)| {
         Some(format!(
-            "{resource}: {} of {} is used, and the next pod needs {more}.",
+            "{resource}: {} of {} is used, and {more} more is asked for.",
             status["used"][resource].as_str()?,
             status["hard"][resource].as_str()?
         ))
