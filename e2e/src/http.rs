@@ -9,8 +9,9 @@ use anyhow::{Result, ensure};
 use crate::wait::patience;
 
 /// Sends a request with a JSON body, or an empty one, and returns the body of a successful answer as it arrives.
+/// A stream that has no time limit gets the usual one.
 pub fn send(mut stream: TcpStream, method: &str, path: &str, body: &str) -> Result<BufReader<TcpStream>> {
-    stream.set_read_timeout(Some(patience()))?;
+    stream.set_read_timeout(stream.read_timeout()?.or(Some(patience())))?;
     let format = if method == "PATCH" { "strategic-merge-patch+json" } else { "json" };
     let headers = format!("Host: localhost\r\nContent-Type: application/{format}\r\nContent-Length: {}", body.len());
     stream.write_all(format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;

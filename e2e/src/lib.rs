@@ -2,7 +2,9 @@
 //! `evenkeel up` with any workers, and upstream Kubernetes to compare it with.
 
 pub mod backend;
+pub mod etcd;
 pub mod http;
+pub mod linearizable;
 pub mod load;
 pub mod machine;
 pub mod platform;

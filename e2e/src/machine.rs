@@ -79,9 +79,24 @@ impl Machine {
         std::thread::scope(|scope| scope.spawn(entered).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
-    /// Silently drops all that a worker sends and is sent.
+    /// Silently drops all that it sends and is sent.
     pub fn cut(&self) -> Result<()> {
-        ip(SWITCH, &format!("link set {} nomaster", self.name))
+        ip(SWITCH, &format!("link set {} nomaster", self.cable()))
+    }
+
+    fn cable(&self) -> &str {
+        if self.name == "node1" { "nowhere" } else { &self.name }
+    }
+
+    /// Takes its address away, and gives it another of the same network.
+    pub fn renumber(&mut self, address: &str) -> Result<()> {
+        let old = std::mem::replace(&mut self.address, address.into());
+        ip(
+            &self.network,
+            &format!(
+                "address delete {old}/24 dev eth0\naddress add {address}/24 dev eth0\nroute replace default via 192.0.2.1"
+            ),
+        )
     }
 
     /// Silently drops only a worker's traffic with port 6443, its pods' too.
@@ -96,7 +111,7 @@ impl Machine {
     /// Undoes either cut.
     pub fn reconnect(&self) -> Result<()> {
         self.command("nft -f -").input("table inet cut\ndelete table inet cut\n")?.succeeds()?;
-        ip(SWITCH, &format!("link set {} master lan", self.name))
+        ip(SWITCH, &format!("link set {} master lan", self.cable()))
     }
 
     /// The id of its `control`, `machine` or `edge` process.

@@ -86,12 +86,18 @@ impl Platform {
 /// slow.
 pub struct Api {
     _proxy: Running,
-    address: SocketAddr,
+    pub address: SocketAddr,
 }
 
 impl Api {
     pub fn open(kubeconfig: &Path) -> Result<Self> {
-        let mut proxy = Running::start(words("kubectl proxy --port 0").env("KUBECONFIG", kubeconfig))?;
+        Self::open_with(kubeconfig, "")
+    }
+
+    /// With more of kubectl's flags, such as another `--server`.
+    pub fn open_with(kubeconfig: &Path, flags: &str) -> Result<Self> {
+        let mut proxy =
+            Running::start(words(&format!("kubectl proxy --port 0 {flags}")).env("KUBECONFIG", kubeconfig))?;
         let greeting = proxy.prints("\n")?;
         let address = greeting.split_whitespace().last().unwrap_or_default();
         Ok(Self { address: address.parse().with_context(|| format!("kubectl proxy: {greeting}"))?, _proxy: proxy })

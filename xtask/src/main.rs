@@ -60,7 +60,7 @@ fn run() -> Result<()> {
         }
         // Steps of the tasks above, for which this program runs itself as root.
         [vm::IMAGES_STEP] => evenkeel_e2e::registry::build_images(),
-        [parity::STEP, binary, suite] => parity::step(binary.as_ref(), suite),
+        [parity::STEP, binary, suite, backend] => parity::step(binary.as_ref(), suite, backend),
         [bench::STEP, binary, subject, groups @ ..] => bench::step(binary.as_ref(), subject, groups),
         _ => bail!(USAGE),
     }

@@ -12,7 +12,7 @@ use crate::privilege::Root;
 use crate::{parity, tools};
 
 const E2E_PROGRAMS: &[&str] =
-    &["oc", "kubectl", "dbus-daemon", "etcd", "git", "iptables-nft", "nft", "openssl", "script"];
+    &["oc", "kubectl", "dbus-daemon", "etcd", "git", "iptables-nft", "nft", "openssl", "script", "strace"];
 
 /// Tests that read files from beside the checkout: the start of their names, and what they read.
 const SAMPLE_TESTS: &[(&str, &str)] = &[
@@ -27,6 +27,8 @@ enum Needs {
     /// A folder of samples that isn't there.
     Absent(&'static str),
     Root,
+    /// A real one, on a loopback of its own.
+    Etcd,
     Sandbox,
 }
 
@@ -36,6 +38,8 @@ fn needs(name: &str, checkout: &Path) -> Needs {
         Needs::Absent(folder)
     } else if name.starts_with("e2e::") {
         Needs::Sandbox
+    } else if name.contains("::in_etcd") {
+        Needs::Etcd
     } else if name.contains("::privileged::") {
         Needs::Root
     } else {
@@ -117,10 +121,14 @@ impl Runner<'_> {
                     continue;
                 }
                 Needs::Root => (", privileged", self.as_root(&executable.path, &[])),
+                Needs::Etcd => {
+                    (", with etcd", self.as_root(&evenkeel_e2e::root().join("e2e/sandbox"), &["etcd", "ip", "setpriv"]))
+                }
                 Needs::Sandbox => ("", self.as_root(&executable.path, e2e)),
             };
             let format = if needs == Needs::Sandbox { "--format=pretty" } else { "--format=terse" };
             if let Ok(command) = &mut command {
+                command.args((needs == Needs::Etcd).then_some(&executable.path));
                 command.current_dir(&executable.folder).args([format, "--exact"]).args(&tests);
             }
             self.suite(&format!("{package}{label}"), command.as_mut().map_err(|reason| anyhow!("{reason:#}")))?;
@@ -129,8 +137,10 @@ impl Runner<'_> {
     }
 
     fn parity(&mut self, binary: &Path) -> Result<()> {
-        for (suite, _) in parity::SUITES {
-            let name = format!("parity::{suite}");
+        for (suite, backend) in
+            parity::SUITES.iter().flat_map(|(suite, _)| parity::BACKENDS.map(|backend| (*suite, backend)))
+        {
+            let name = format!("parity::{suite}::{backend}");
             if !name.contains(self.filter) {
                 continue;
             }
@@ -139,7 +149,7 @@ impl Runner<'_> {
                 continue;
             }
             match self.as_root(crate::this_program()?, parity::PROGRAMS) {
-                Ok(mut step) => self.suite(&name, Ok(step.arg(parity::STEP).arg(binary).arg(suite)))?,
+                Ok(mut step) => self.suite(&name, Ok(step.arg(parity::STEP).arg(binary).args([suite, backend])))?,
                 Err(reason) => self.suite(&name, Err(reason))?,
             }
         }

@@ -31,6 +31,7 @@ const DEBIAN: &[(&str, &str)] = &[
     ("script", "bsdutils"),
     ("setpriv", "util-linux"),
     ("skopeo", "skopeo"),
+    ("strace", "strace"),
     ("umoci", "umoci"),
     ("wrk", "wrk"),
 ];

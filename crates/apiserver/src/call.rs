@@ -44,6 +44,8 @@ pub(crate) struct Notes {
     pub(crate) annotations: Mutex<BTreeMap<String, String>>,
     /// The name of the object to create, which its URL doesn't have.
     pub(crate) created: Mutex<String>,
+    /// The caller's, if it is a part that leads.
+    pub(crate) term: Option<evenkeel_store::Guard>,
 }
 
 impl Call {

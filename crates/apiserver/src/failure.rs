@@ -5,7 +5,7 @@ use std::fmt;
 use evenkeel_kinds::check::Fault;
 use evenkeel_kinds::json::Json;
 use evenkeel_schema::apply::Conflict;
-use evenkeel_store::ReadError;
+use evenkeel_store::{ReadError, WriteError};
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -74,6 +74,24 @@ pub(crate) enum Failure {
     Timeout,
     #[error("Timeout: Too large resource version: {asked}, current: {current}")]
     FutureVersion { asked: u64, current: u64 },
+}
+
+impl From<WriteError> for Failure {
+    fn from(error: WriteError) -> Self {
+        let with = |code: u16, reason: &str| {
+            Self::Relayed(json!({"code": code, "reason": reason, "message": error.to_string()}))
+        };
+        match &error {
+            WriteError::Closed => Self::Unavailable("the API server is stopping".into()),
+            WriteError::Unreachable(_) => Self::Unavailable(error.to_string()),
+            WriteError::Full => with(507, "InsufficientStorage"),
+            WriteError::Refused(why) if why.contains("space exceeded") => with(507, "InsufficientStorage"),
+            WriteError::Refused(why) if why.contains("too large") || why.contains("larger than max") => {
+                Self::TooLarge(error.to_string())
+            }
+            _ => Self::internal(error),
+        }
+    }
 }
 
 impl Failure {

@@ -13,6 +13,8 @@
 //! | `operations` | Fair shares, the audit log, metrics and health |
 //! | `definitions`, `aggregation` | The kinds that users add: served here, or by another server |
 //! | `membership` | Nodes that join, and the end of their certificates |
+//! | `servers` | The other servers: who is there, who leads, and what each knows |
+//! | `snapshot`, `keys` | A copy of the store, and a new key for it |
 //! | `acknowledgements` | How far each node's routing has come |
 //! | `discovery` | What clients ask before anything else |
 
@@ -30,6 +32,7 @@ mod examination;
 mod failure;
 mod http;
 mod images;
+pub mod keys;
 mod login;
 pub mod membership;
 mod operations;
@@ -39,12 +42,14 @@ mod own;
 mod read;
 mod route;
 mod server;
+pub mod servers;
+pub mod snapshot;
 mod special;
 mod stored;
 mod write;
 
 pub use http::{Guest, LocalService};
-pub use server::{ApiServer, Config, FrontProxy, Registry, StartError};
+pub use server::{ApiServer, Config, FrontProxy, Registry, SECRET_COLLECTIONS, StartError};
 
 /// The version of Kubernetes whose API is served.
 pub const KUBERNETES_VERSION: &str = "v1.34.3";

@@ -1,6 +1,6 @@
 //! Takes the processes' reports of their parts, and keeps a ClusterOperator true for each part.
 //!
-//! Reports are held in memory. The objects go straight to the store, so that they stay true under a broken webhook.
+//! Reports are held in memory, and told to any other servers. The objects go straight to the store, so that they stay true under a broken webhook.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,8 +21,9 @@ use crate::bootstrap::Seeds;
 use crate::failure::{Failure, Subject};
 use crate::http::{Body, Response, respond};
 use crate::server::Server;
-use crate::{own, write};
+use crate::{own, servers, write};
 
+const TOPIC: &str = "health";
 const MOST_BYTES: usize = 16 << 10;
 /// `oc adm upgrade status` counts only the operators that have such an annotation.
 const INCLUDED: &str = "include.release.openshift.io/self-managed-high-availability";
@@ -54,9 +55,16 @@ pub(crate) async fn answer(server: &Server, user: &User, body: Body) -> Result<R
 }
 
 pub(crate) async fn run(server: Arc<Server>) {
-    let started = Instant::now();
+    let (started, mut since) = (Instant::now(), server.store.revision());
     loop {
-        let _ = timeout(REPORT_EVERY, server.operators.changed.notified()).await;
+        let news = async {
+            tokio::select! {
+                () = server.operators.changed.notified() => {}
+                () = servers::news(&server, TOPIC, since) => {}
+            }
+        };
+        let _ = timeout(REPORT_EVERY, news).await;
+        since = server.store.revision();
         if let Err(cause) = publish(&server, started.elapsed() > SILENCE).await {
             tracing::debug!("cannot write the ClusterOperators: {cause}");
         }
@@ -67,19 +75,23 @@ pub(crate) async fn run(server: Arc<Server>) {
 async fn publish(server: &Server, all_have_had_time: bool) -> Result<(), Failure> {
     let nodes: BTreeMap<_, _> =
         server.objects("nodes", "")?.into_iter().map(|it| (it["metadata"]["name"].text().to_owned(), it)).collect();
-    let reports = {
-        let mut reports = server.operators.reports.lock();
-        reports.retain(|(_, node), (_, heard)| nodes.contains_key(node) || heard.elapsed() <= SILENCE);
-        reports.clone()
-    };
+    let mut reports = heard(server, &nodes);
+    servers::tell(server, TOPIC, &reports).await?;
+    if !servers::is_eldest(server) {
+        return Ok(());
+    }
+    reports.extend(servers::told::<Vec<(String, Health)>>(server, TOPIC).into_iter().flat_map(|(_, theirs)| theirs));
+    // A node that has turned to another server is silent only at its last.
+    reports.sort_by_key(|(_, health)| health.state != State::Silent);
+    let away: Vec<_> = servers::away(server).into_iter().filter(|name| nodes.contains_key(name)).collect();
     let mut seeds = Seeds::default();
     for part in PARTS {
         let stand_in = |state| Health { part: part.into(), state, last_restart: None };
         let mut instances = BTreeMap::new();
-        for ((_, node), (health, heard)) in reports.iter().filter(|((of, _), _)| of == part) {
+        instances.extend(away.iter().filter(|_| part == health::API).map(|name| (&**name, stand_in(State::Silent))));
+        for (node, health) in reports.iter().filter(|(_, health)| health.part == part) {
             if nodes.get(node).is_none_or(|node| is_ready(node) && (part != health::ROUTER || has_router(node))) {
-                let is_silent = heard.elapsed() > SILENCE;
-                instances.insert(&**node, if is_silent { stand_in(State::Silent) } else { health.clone() });
+                instances.insert(&**node, health.clone());
             }
         }
         let is_planned = server.config.parts.contains(&part);
@@ -102,6 +114,19 @@ async fn publish(server: &Server, all_have_had_time: bool) -> Result<(), Failure
         }
     }
     seeds.store_unless_overtaken(server).await.map(drop)
+}
+
+/// Each part on each node that reports to this server.
+fn heard(server: &Server, nodes: &BTreeMap<String, Value>) -> Vec<(String, Health)> {
+    let mut reports = server.operators.reports.lock();
+    reports.retain(|(_, node), (_, heard)| nodes.contains_key(node) || heard.elapsed() <= SILENCE);
+    let silent = |part: &str| Health { part: part.into(), state: State::Silent, last_restart: None };
+    reports
+        .iter()
+        .map(|((part, node), (health, heard))| {
+            (node.clone(), if heard.elapsed() > SILENCE { silent(part) } else { health.clone() })
+        })
+        .collect()
 }
 
 fn is_ready(node: &Value) -> bool {

@@ -21,7 +21,8 @@ use crate::http::{Body, Query, Request, Response, Target, respond};
 use crate::operations::{self, Exchange};
 use crate::server::Server;
 use crate::{
-    acknowledgements, aggregation, discovery, examination, images, login, membership, operators, read, special, write,
+    acknowledgements, aggregation, discovery, examination, images, keys, login, membership, operators, read, servers,
+    snapshot, special, write,
 };
 
 /// The longest that a request may take until its answer begins. Watches and streams go on after that.
@@ -38,9 +39,11 @@ pub(crate) fn call(
 
 /// Answers any request.
 pub(crate) async fn handle(server: Arc<Server>, caller: Arc<Caller>, request: Request) -> Response {
-    let (notes, is_head) = (Arc::<Notes>::default(), request.method() == Method::HEAD);
-    let outcome = attempt(server, caller, request, notes.clone()).await;
+    let (notes, is_head) =
+        (Arc::new(Notes { term: caller.term.clone(), ..Notes::default() }), request.method() == Method::HEAD);
+    let outcome = attempt(server.clone(), caller, request, notes.clone()).await;
     let mut response = outcome.unwrap_or_else(|failure| respond::failure(&failure));
+    servers::mark_if_out_of_touch(&server, &mut response);
     respond::add_warnings(&mut response, &notes.warnings.lock());
     // Over HTTP/2, hyper would send the body.
     if is_head { response.map(|_| Body::default()) } else { response }
@@ -80,6 +83,9 @@ async fn answer(
     notes: Arc<Notes>,
 ) -> Result<Response, Failure> {
     let (mut parts, body) = request.into_parts();
+    if server.store.is_shared() && !operations::is_own(parts.uri.path()) {
+        servers::catch_up(&server).await?;
+    }
     if login::serves(parts.uri.path()) {
         let address = exchange.admit_stranger().await?;
         return login::answer(&server, &parts, address, &notes, body).boxed().await;
@@ -98,6 +104,8 @@ async fn answer(
             (evenkeel_acknowledge::PATH, method) => {
                 return Box::pin(acknowledgements::answer(&server, &user, method, &query)).await;
             }
+            (snapshot::PATH, &Method::POST) => return snapshot::answer(&server),
+            (keys::PATH, method) => return Box::pin(keys::answer(&server, method)).await,
             (health::PATH, &Method::POST) => return Box::pin(operators::answer(&server, &user, body)).await,
             (evenkeel_evidence::examination::PATH, &Method::POST) => {
                 return Box::pin(examination::answer(&server, &user, &notes, body)).await;

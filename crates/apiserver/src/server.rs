@@ -27,14 +27,24 @@ use crate::login::{Logins, inactivity};
 use crate::operations::Operations;
 use crate::operators::{self, Operators};
 use crate::outbound::Pool;
+use crate::servers::{self, Servers};
 use crate::stored::Summary;
+
+/// The collections that hold credentials, and are encrypted in the store.
+pub const SECRET_COLLECTIONS: &[&str] = &[
+    "secrets",
+    "oauthaccesstokens.oauth.openshift.io",
+    "oauthauthorizetokens.oauth.openshift.io",
+    "oauthclients.oauth.openshift.io",
+    "routes.route.openshift.io",
+];
 
 /// How long requests that are under way get to finish when the server stops.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 
 pub struct Config {
-    /// The SQLite file.
-    pub store: PathBuf,
+    pub store: evenkeel_store::Config,
+    pub own: servers::Identity,
     /// Older parts of the log are kept beside it.
     pub audit_log: PathBuf,
     /// Signs service account tokens.
@@ -98,6 +108,7 @@ pub(crate) struct Server {
     pub(crate) openapi: Documents,
     pub(crate) operations: Operations,
     pub(crate) operators: Operators,
+    pub(crate) servers: Servers,
     pub(crate) definitions: Definitions,
     pub(crate) remotes: Remotes,
     pub(crate) outbound: Pool,
@@ -133,12 +144,13 @@ impl ApiServer {
     /// Opens the store, and makes sure of the objects that every cluster has.
     pub async fn start(config: Config) -> Result<Self, StartError> {
         let server = Arc::new(Server {
-            store: Store::open(&config.store)?,
+            store: Store::open(config.store.clone()).await?,
             operations: Operations::new(&config.audit_log),
             config,
             catalog: Catalog::built_in(),
             openapi: Documents::default(),
             operators: Operators::default(),
+            servers: Servers::default(),
             definitions: Definitions::default(),
             remotes: Remotes::default(),
             outbound: Pool::default(),
@@ -154,12 +166,15 @@ impl ApiServer {
             connections: TaskTracker::new(),
         });
         definitions::load(&server);
+        servers::start(&server).await.map_err(OpenError::from)?;
         tokio::join!(bootstrap::run(&server), aggregation::register(&server)).0?;
         server.started.store(true, Ordering::Relaxed);
         server.spawn(definitions::run(server.clone()));
         server.spawn(inactivity::run(server.clone()));
         server.spawn(images::upkeep::run(server.clone()));
         server.spawn(operators::run(server.clone()));
+        server.spawn(crate::keys::run(server.clone()));
+        server.spawn(crate::membership::recall::run(server.clone()));
         aggregation::start(&server);
         acknowledgements::start(&server);
 
@@ -174,6 +189,16 @@ impl ApiServer {
     /// Fails if the store's latest commit did. Waits for as long as the store is busy with earlier writes.
     pub async fn check_store(&self) -> Result<(), WriteError> {
         self.0.store.check().await
+    }
+
+    /// Completes, with the reason, when only a new server can go on.
+    pub async fn failure(&self) -> String {
+        self.0.store.failure().await
+    }
+
+    /// What the store must next be opened with.
+    pub fn store_keys(&self) -> tokio::sync::watch::Receiver<evenkeel_store::Keys> {
+        self.0.store.keys()
     }
 
     /// Serves HTTPS until [`Self::stop`]. `tls` decides which client certificates are trusted.
@@ -191,11 +216,12 @@ impl ApiServer {
 
     /// A transport for a part in this process. Its requests are those of an administrator called `user`.
     pub fn local(&self, user: &str) -> LocalService {
-        LocalService::new(self.0.clone(), User::administrator(user))
+        LocalService::new(self.0.clone(), User::administrator(user), None)
     }
 
     /// Stops accepting, ends watches, lets other requests finish, and releases the store.
     pub async fn stop(&self) {
+        servers::leave(&self.0).await;
         self.0.stopping.cancel();
         self.0.connections.close();
         if tokio::time::timeout(DRAIN_TIME, self.0.connections.wait()).await.is_err() {

@@ -74,6 +74,16 @@ impl DataDir {
         self.0.join("store")
     }
 
+    /// Where the store is, and the keys to it.
+    pub(crate) fn storage(&self) -> PathBuf {
+        self.pki().join("store.json")
+    }
+
+    /// The servers that this node last knew of.
+    pub(crate) fn servers(&self) -> PathBuf {
+        self.0.join("servers.json")
+    }
+
     /// The only folder that the edge process can reach.
     pub(crate) fn edge(&self) -> PathBuf {
         self.0.join("edge")
@@ -119,17 +129,13 @@ impl DataDir {
         if self.inspect()? != Found::Cluster {
             write_private(&self.0.join(FORMAT_FILE), &format!("{FORMAT}\n"))?;
         }
-        if self.fixed()?.as_ref() != Some(fixed) {
-            write_private(&self.0.join(FIXED_FILE), &serde_json::to_string_pretty(fixed)?)?;
-        }
+        write_json(&self.0.join(FIXED_FILE), fixed)?;
         create_private(&self.store())?;
         create_private(&self.pki())
     }
 
     pub(crate) fn fixed(&self) -> Result<Option<Fixed>> {
-        let path = self.0.join(FIXED_FILE);
-        let parsed = read_if_present(&path)?.map(|text| serde_json::from_str(&text)).transpose();
-        parsed.with_context(|| format!("{} is damaged", path.display()))
+        read_json(&self.0.join(FIXED_FILE))
     }
 
     /// Deletes what the directory holds. The format and the lock go last, so an interrupted run can be repeated.
@@ -157,6 +163,17 @@ pub(crate) fn read_if_present(path: &Path) -> Result<Option<String>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         outcome => outcome.map(Some).with_context(|| format!("cannot read {}", path.display())),
     }
+}
+
+pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let parsed = read_if_present(path)?.map(|text| serde_json::from_str(&text)).transpose();
+    parsed.with_context(|| format!("{} is damaged", path.display()))
+}
+
+/// Leaves a file alone that says the same, so that a full disk is no obstacle.
+pub(crate) fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    let text = serde_json::to_string_pretty(value)?;
+    if fs::read_to_string(path).is_ok_and(|known| known == text) { Ok(()) } else { write_private(path, &text) }
 }
 
 /// Replaces a file in one step, durably. Only its owner can read it.

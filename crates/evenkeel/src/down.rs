@@ -6,6 +6,7 @@ use anyhow::Result;
 use evenkeel_supervisor::{Lock, remote};
 
 use crate::data_dir::{self, DataDir, Found};
+use crate::storage::Storage;
 use crate::{host, say};
 
 /// For the supervisor to stop each of its processes.
@@ -24,10 +25,16 @@ pub(crate) fn reset(dir: &DataDir) -> Result<()> {
         say(format_args!("There is no cluster in {dir}."));
         return Ok(());
     };
+    let has_etcd = Storage::read(dir).is_ok_and(|it| it.is_some_and(|it| it.etcd.is_some()));
     dir.clear()?;
     // An empty directory may be a disk of its own, or lie in a folder that isn't ours. Either way the data is gone.
     let _ = std::fs::remove_dir(dir.path());
-    say(format_args!("The cluster in {dir} is deleted."));
+    match has_etcd {
+        true => say(format_args!(
+            "The server in {dir} is deleted. Its cluster stays in etcd, below /evenkeel/, for the other servers."
+        )),
+        false => say(format_args!("The cluster in {dir} is deleted.")),
+    }
     Ok(())
 }
 

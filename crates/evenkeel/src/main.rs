@@ -4,6 +4,7 @@
 //! same binary, run again. `join` does likewise, with the ranges and the certificates that a server gives it.
 
 mod access;
+mod backup;
 mod data_dir;
 mod demo;
 mod down;
@@ -13,18 +14,22 @@ mod image;
 mod join;
 #[cfg(test)]
 mod layers;
+mod line;
 mod logging;
 mod options;
 mod parts;
 mod pki;
 mod plan;
 mod process;
+mod rotate_key;
 mod status;
+mod storage;
 mod target;
 #[cfg(test)]
 mod timing;
 mod token;
 mod up;
+mod upkeep;
 mod user;
 mod why;
 
@@ -54,10 +59,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Start the cluster, and stay in the foreground
-    Up(Options),
+    Up(Box<up::Flags>),
     /// Print a token with which other machines can join
     Token(token::Flags),
-    /// Make this machine a node of a cluster, and stay in the foreground
+    /// Make this machine a node of a cluster, or a further server, and stay in the foreground
     #[command(mut_args = join::hide_servers_own)]
     Join(Box<join::Flags>),
     /// Stop the platform and its containers, and keep the data
@@ -75,6 +80,12 @@ enum Command {
     Why(why::Flags),
     /// Write the objects, the events, and each node's rules, routes and logs to an archive, without any Secret's content
     Gather(gather::Flags),
+    /// Write the cluster's objects and keys to a file, while it runs or not
+    Backup(backup::Flags),
+    /// Make this machine the first server of the cluster in a backup
+    Restore(backup::restore::Flags),
+    /// Encrypt the store's secrets under a new key, and forget the old one
+    RotateKey(target::Target),
     /// Manage the users who log in with a password
     #[command(subcommand)]
     User(user::Command),
@@ -118,7 +129,9 @@ fn run(cli: Cli) -> Result<ExitCode> {
     // For a command that calls the API: the directory, and whether the user chose it.
     let place = || configured().map(|(dir, file)| (dir, cli.data_dir.is_some() || file.data_dir.is_some()));
     match cli.command {
-        Command::Up(flags) => configured().and_then(|(dir, file)| up::run(&dir, flags.over(file)))?,
+        Command::Up(flags) => {
+            configured().and_then(|(dir, file)| up::run(&dir, flags.options.over(file), flags.set_aside_damaged))?
+        }
         Command::Token(flags) => place().and_then(|(dir, named)| token::run(&dir, named, &flags))?,
         Command::Join(flags) => configured().and_then(|(dir, file)| join::run(&dir, *flags, file))?,
         Command::Down => down::down(&configured()?.0)?,
@@ -130,6 +143,9 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Status => return status::run(&configured()?.0),
         Command::Why(flags) => return Ok(why::run(place(), &flags)),
         Command::Gather(flags) => place().and_then(|(dir, named)| gather::run(&dir, named, &flags))?,
+        Command::Backup(flags) => backup::run(&configured()?.0, &flags)?,
+        Command::Restore(flags) => configured().and_then(|(dir, file)| backup::restore::run(&dir, flags, file))?,
+        Command::RotateKey(target) => place().and_then(|(dir, named)| rotate_key::run(&dir, named, &target))?,
         Command::User(command) => place().and_then(|(dir, named)| user::run(&dir, named, &command))?,
         Command::Image(command) => image::run(&configured()?.0, command)?,
         Command::Process { .. } => return process::run(),

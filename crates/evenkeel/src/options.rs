@@ -75,20 +75,50 @@ pub(crate) struct Options {
     /// How often scheduled image stream tags are imported [default: 900]
     #[arg(long, env = "EVENKEEL_IMPORT_SECONDS", value_name = "SECONDS")]
     pub(crate) import_seconds: Option<NonZero<u32>>,
-    /// These three only from the file: as flags, they belong to `join`.
+    /// For how long the platform's own certificates last; they are renewed halfway [default: a year]
+    #[arg(long, env = "EVENKEEL_CERTIFICATE_SECONDS", value_name = "SECONDS")]
+    pub(crate) certificate_seconds: Option<u32>,
+    /// The time between scheduled backups; 0 makes none [default: a day]
+    #[arg(long, env = "EVENKEEL_BACKUP_SECONDS", value_name = "SECONDS")]
+    pub(crate) backup_seconds: Option<u32>,
+    /// How many scheduled backups are kept [default: 7]
+    #[arg(long, env = "EVENKEEL_BACKUP_KEEP", value_name = "COUNT")]
+    pub(crate) backup_keep: Option<NonZero<u16>>,
+    /// Where scheduled backups go [default: backups, in the data directory]
+    #[arg(long, env = "EVENKEEL_BACKUP_DIR", value_name = "DIR")]
+    pub(crate) backup_dir: Option<PathBuf>,
+    /// Put the registry's images into scheduled backups too
+    #[arg(long, env = "EVENKEEL_BACKUP_REGISTRY", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
+    pub(crate) backup_registry: Option<bool>,
+    /// Keep the store in this etcd, which several servers can share [default: the last one set, or else a file]
+    #[arg(long, env = "EVENKEEL_ETCD", value_name = "URL,...", value_delimiter = ',')]
+    pub(crate) etcd: Option<Vec<String>>,
+    /// The authority of etcd's certificates
+    #[arg(long, env = "EVENKEEL_ETCD_CA", value_name = "FILE")]
+    pub(crate) etcd_ca: Option<PathBuf>,
+    /// A certificate to show to etcd
+    #[arg(long, env = "EVENKEEL_ETCD_CERT", value_name = "FILE")]
+    pub(crate) etcd_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, env = "EVENKEEL_ETCD_KEY", value_name = "FILE")]
+    pub(crate) etcd_key: Option<PathBuf>,
+    /// These four only from the file: as flags, they belong to `join`.
     #[arg(skip)]
     pub(crate) url: Option<String>,
     #[arg(skip)]
     pub(crate) token: Option<String>,
     #[arg(skip)]
     pub(crate) token_file: Option<PathBuf>,
+    #[arg(skip)]
+    pub(crate) server: Option<bool>,
     /// Only from the file: as a flag, it belongs to every command.
     #[arg(skip)]
     pub(crate) data_dir: Option<PathBuf>,
 }
 
-/// The settings that are the server's to choose, and that `join` refuses.
-pub(crate) const SERVERS_OWN: [&str; 11] = [
+/// The settings that are the server's to choose, and that `join` refuses without `--server`.
+pub(crate) const SERVERS_OWN: [&str; 20] = [
     "demo",
     "only",
     "without",
@@ -100,6 +130,15 @@ pub(crate) const SERVERS_OWN: [&str; 11] = [
     "acknowledge-seconds",
     "image-keep-seconds",
     "import-seconds",
+    "certificate-seconds",
+    "backup-seconds",
+    "backup-keep",
+    "backup-dir",
+    "backup-registry",
+    "etcd",
+    "etcd-ca",
+    "etcd-cert",
+    "etcd-key",
 ];
 
 impl Options {
@@ -148,6 +187,16 @@ impl Options {
             acknowledge_seconds: self.acknowledge_seconds.or(file.acknowledge_seconds),
             image_keep_seconds: self.image_keep_seconds.or(file.image_keep_seconds),
             import_seconds: self.import_seconds.or(file.import_seconds),
+            server: file.server,
+            certificate_seconds: self.certificate_seconds.or(file.certificate_seconds),
+            backup_seconds: self.backup_seconds.or(file.backup_seconds),
+            backup_keep: self.backup_keep.or(file.backup_keep),
+            backup_dir: self.backup_dir.or(file.backup_dir),
+            backup_registry: self.backup_registry.or(file.backup_registry),
+            etcd: self.etcd.or(file.etcd),
+            etcd_ca: self.etcd_ca.or(file.etcd_ca),
+            etcd_cert: self.etcd_cert.or(file.etcd_cert),
+            etcd_key: self.etcd_key.or(file.etcd_key),
             data_dir: self.data_dir.or(file.data_dir),
         }
     }

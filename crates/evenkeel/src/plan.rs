@@ -43,6 +43,8 @@ pub(crate) struct Plan {
     pub(crate) fixed: Fixed,
     pub(crate) node_name: String,
     pub(crate) node_ip: Ipv4Addr,
+    /// Whether the user chose that. Otherwise it follows the machine's.
+    is_pinned: bool,
     pub(crate) bind_address: Ipv4Addr,
     pub(crate) api_port: u16,
     pub(crate) node_port: u16,
@@ -59,6 +61,7 @@ pub(crate) struct Plan {
     pub(crate) import_period: Duration,
     /// The bound on a wait for acknowledgements. Nodes learn it from the server.
     pub(crate) patience: Duration,
+    pub(crate) certificate_seconds: u32,
 }
 
 impl Plan {
@@ -98,6 +101,8 @@ impl Plan {
                 .acknowledge_seconds
                 .map_or(DEFAULT_PATIENCE, |seconds| Duration::from_secs(seconds.into())),
             node_ip: node_ip(options.node_ip, bind_address, host, &fixed),
+            is_pinned: options.node_ip.is_some() || !bind_address.is_unspecified(),
+            certificate_seconds: options.certificate_seconds.unwrap_or(365 * 86_400),
             node_grace_seconds: options.node_grace_seconds.unwrap_or(40),
             image_keep: Duration::from_secs(options.image_keep_seconds.map_or(3600, NonZero::get).into()),
             import_period: Duration::from_secs(options.import_seconds.map_or(900, NonZero::get).into()),
@@ -134,12 +139,22 @@ impl Plan {
         Ok(plan)
     }
 
+    /// The address to move to, if the node's own has left the machine, or if it has had none but loopback.
+    pub(crate) fn moved(&self, host: &Host) -> Option<Ipv4Addr> {
+        let (new, is_lost) = (
+            node_ip(None, self.bind_address, host, &self.fixed),
+            self.node_ip.is_loopback() || !host.addresses.contains(&self.node_ip),
+        );
+        (is_lost && !self.is_pinned && !new.is_loopback() && !self.fixed.covers(new)).then_some(new)
+    }
+
     pub(crate) fn node_grace(&self) -> Duration {
         Duration::from_secs(self.node_grace_seconds.into())
     }
 
     fn check(&self, host: &Host) -> Result<()> {
         ensure!((2..=86_400).contains(&self.node_grace_seconds), "--node-grace-seconds must be from 2 to 86400");
+        ensure!(self.certificate_seconds >= 20, "--certificate-seconds must be at least 20");
         self.route_domain.as_deref().map_or(Ok(()), config::domain).map_err(|why| anyhow!("--route-domain {why}"))?;
         let [http, https] = self.router_ports;
         ensure!(http != 0 && https != 0 && http != https, "--http-port and --https-port must differ, and can't be 0");
@@ -276,6 +291,18 @@ mod tests {
         assert_eq!((plan.advertised(), &*plan.api_url()), ("192.0.2.7:6443".parse().ok(), "https://127.0.0.1:6443"));
         let offline = Plan::new(&Options::default(), &host(&["127.0.0.1", "169.254.1.1"]), None).unwrap();
         assert_eq!((offline.node_ip, offline.advertised()), (Ipv4Addr::LOCALHOST, None));
+    }
+
+    #[test]
+    fn the_address_follows_the_machines_only_when_it_is_gone_and_was_not_chosen() {
+        for (yaml, addresses, expected) in [
+            ("{}", &["192.0.2.9", "192.0.2.7"][..], None),
+            ("{}", &["127.0.0.1", "10.128.0.1"], None),
+            ("{}", &["172.30.0.10", "192.0.2.9"], "192.0.2.9".parse().ok()),
+            ("node-ip: 192.0.2.7", &["192.0.2.9"], None),
+        ] {
+            assert_eq!(plan(yaml, None).unwrap().moved(&host(addresses)), expected, "{yaml} {addresses:?}");
+        }
     }
 
     #[test]

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_acknowledge::ANNOTATION;
-use evenkeel_apiserver::{ApiServer, FrontProxy, membership};
+use evenkeel_apiserver::{ApiServer, FrontProxy, membership, servers};
 use evenkeel_cluster::{Cluster, Key, Typed};
 use evenkeel_controllers::Arrivals;
 use evenkeel_pki::{Authority, SigningKey, client_config};
+use evenkeel_store::Keys;
 use futures::StreamExt;
 use http_body_util::{BodyStream, StreamBody};
 use k8s_openapi::api::apps::v1::ReplicaSet;
@@ -16,8 +17,10 @@ use k8s_openapi::api::core::v1::{Endpoints, Node, Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::sync::RwLock;
+use tokio::sync::{RwLock, watch};
 use tower::Service as _;
+
+use crate::storage::Storage;
 
 const FOR_EVER: Duration = Duration::from_secs(3600);
 
@@ -32,7 +35,13 @@ struct Bench {
 async fn start_server(folder: &TempDir, signer: &Arc<Authority>) -> ApiServer {
     let (authority, tls) = (signer.certificate().to_owned(), || client_config(signer.certificate(), None).unwrap());
     let config = evenkeel_apiserver::Config {
-        store: folder.path().join("store"),
+        store: Storage::new(Keys::generate().unwrap(), None, false).unwrap().config(folder.path(), "test").unwrap().0,
+        own: servers::Identity {
+            id: "1".into(),
+            name: "server".into(),
+            saved_key: watch::channel(1).1,
+            tls: Arc::new(tls()),
+        },
         audit_log: folder.path().join("audit"),
         signing_key: SigningKey::load(&SigningKey::generate().unwrap()).unwrap(),
         node_tls: Arc::new(tls()),

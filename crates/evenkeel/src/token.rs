@@ -1,6 +1,6 @@
 //! `evenkeel token`.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use evenkeel_apiserver::membership::{self, token};
 use evenkeel_cluster::{Api, Cluster, Key, Metadata};
 use evenkeel_pki::JoinToken;
@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 
 use crate::data_dir::DataDir;
+use crate::join::server::Estate;
 use crate::target::Target;
 use crate::{block_on, say};
 
@@ -25,7 +26,8 @@ pub(crate) struct Flags {
     revoke: Option<String>,
     #[command(flatten)]
     target: Target,
-    #[arg(long, hide = true)]
+    /// For a further server, which gets the cluster's keys. Run this on a server
+    #[arg(long, conflicts_with = "revoke")]
     server: bool,
 }
 
@@ -36,21 +38,22 @@ fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {
 
 /// `named` is whether the user chose the directory.
 pub(crate) fn run(dir: &DataDir, named: bool, flags: &Flags) -> Result<()> {
-    ensure!(!flags.server, "--server is not supported: a cluster of this version has one server");
+    let estate = flags.server.then(|| Estate::of(dir)).transpose()?;
     let expires = Timestamp::now().checked_add(flags.ttl).context("--ttl is too long")?;
     block_on(async {
-        let cluster = flags.target.connect(dir, named).await?;
+        let cluster = flags.target.connect(dir, named || flags.server).await?;
         match &flags.revoke {
             Some(token) => revoke(&cluster.api::<Secret>(), token).await,
-            None => create(&cluster, expires).await.map(say).context("cannot make a token"),
+            None => create(&cluster, expires, estate).await.map(say).context("cannot make a token"),
         }
     })
 }
 
-async fn create(cluster: &Cluster, expires: Timestamp) -> Result<JoinToken> {
+async fn create(cluster: &Cluster, expires: Timestamp, estate: Option<Estate>) -> Result<JoinToken> {
     let authority = cluster.send(http::Request::get(membership::AUTHORITY).body(Vec::new())?).await?;
     let (new, secrets) = (JoinToken::generate(&authority)?, cluster.api::<Secret>());
-    secrets.create(token::NAMESPACE, &token::record(&new, expires)).await?;
+    let sealed = estate.map(|estate| estate.seal(&new, &authority)).transpose()?;
+    secrets.create(token::NAMESPACE, &token::record(&new, expires, sealed.as_deref())).await?;
     if let Err(error) = forget_old(&secrets).await {
         tracing::info!("the records of old tokens stay: {error}");
     }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use evenkeel_supervisor::{Lock, Outcome, StopSignals, Supervisor, Timing, remote};
 
 use crate::access::Access;
+use crate::backup::schedule;
 use crate::data_dir::{self, DataDir, Found};
 use crate::host::{self, Host};
 use crate::options::Options;
@@ -14,12 +15,23 @@ use crate::parts::Part;
 use crate::pki::Pki;
 use crate::plan::Plan;
 use crate::process::{self, Sockets};
+use crate::storage::Storage;
+use crate::upkeep::{self, Keeping};
 use crate::{demo, down, one_line, say};
 
 /// For the processes of a supervisor that was killed to be gone.
 pub(crate) const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
-pub(crate) fn run(dir: &DataDir, options: Options) -> Result<()> {
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    #[command(flatten)]
+    pub(crate) options: Options,
+    /// Move the objects that can't be read out of the store, to start without them
+    #[arg(long)]
+    pub(crate) set_aside_damaged: bool,
+}
+
+pub(crate) fn run(dir: &DataDir, mut options: Options, set_aside_damaged: bool) -> Result<()> {
     let is_workers = options.url.is_some() || options.token.is_some() || options.token_file.is_some();
     ensure!(!is_workers, "the keys url, token and token-file are for `evenkeel join`, not for `up`");
     let signals = StopSignals::catch()?;
@@ -36,6 +48,11 @@ pub(crate) fn run(dir: &DataDir, options: Options) -> Result<()> {
     );
     let lock = (found == Found::Cluster).then(|| Lock::take(dir.path(), LOCK_PATIENCE)).transpose()?;
     let earlier = dir.fixed()?;
+    let mut storage = Storage::for_start(dir, &options)?;
+    if earlier.as_ref().is_none_or(|fixed| fixed.node_name.is_none()) {
+        options.node_name = options.node_name.or(storage.restored_node.clone());
+    }
+    storage.sets_aside = set_aside_damaged;
     let mut plan = Plan::new(&options, &host, earlier.as_ref())?;
     host::check(&plan, dir)?;
     let claims_network = plan.uses_machine() && !host::owns_network(dir)?;
@@ -48,17 +65,22 @@ pub(crate) fn run(dir: &DataDir, options: Options) -> Result<()> {
         Some(lock) => lock,
         None => lock_new(dir)?,
     };
-    let (mut supervisor, admin) = match start(dir, &plan, &lock, signals, sockets) {
+    let (mut supervisor, admin) = match start(dir, &plan, &storage, &lock, signals, sockets) {
         Ok(Some(started)) => started,
         unstarted => {
+            let forgotten = if found == Found::Cluster { Ok(()) } else { storage.undo(dir) };
             // A node's name that was refused must not stay fixed.
             let restored = earlier.map_or(Ok(()), |earlier| dir.prepare(&earlier));
-            if let Err(error) = undo(dir, found, claims_network).and(restored) {
+            if let Err(error) = undo(dir, found, claims_network).and(restored).and(forgotten) {
                 tracing::warn!("cannot undo the start: {}", one_line(&error));
             }
             return unstarted.map(drop);
         }
     };
+    (storage.exists, storage.sets_aside) = (true, false);
+    storage.write(dir)?;
+    upkeep::start(dir, &plan, Keeping::Server(Box::new((storage, options.clone()))), supervisor.courier())?;
+    schedule::start(dir, &options)?;
     let demo_failure = Arc::new(OnceLock::new());
     greet(dir, &plan);
     if plan.demo {
@@ -93,25 +115,26 @@ pub(crate) fn lock_new(dir: &DataDir) -> Result<Lock> {
 fn start<'a>(
     dir: &DataDir,
     plan: &Plan,
+    storage: &Storage,
     lock: &'a Lock,
     signals: StopSignals,
     sockets: Sockets,
 ) -> Result<Option<(Supervisor<'a>, Access)>> {
     data_dir::remove(&dir.kubeconfig())?;
     dir.prepare(&plan.fixed)?;
-    let pki = Pki::open(&dir.pki())?;
+    let pki = Pki::open(&dir.pki(), plan)?;
+    storage.write(dir)?;
     if plan.uses_machine() {
         host::claim_network(dir)?;
     }
     host::warn_of_firewalls(plan);
-    let processes = process::all(dir, plan, Some(&pki), &pki.node(plan)?, sockets)?;
+    let processes =
+        process::all(dir, plan, Some((&pki, storage)), &pki.node(plan)?.knowing(&upkeep::servers(dir)), sockets)?;
     let mut supervisor = Supervisor::new(lock, signals, processes, Timing::default())?;
     if supervisor.start()?.is_some() {
         return Ok(None);
     }
-    let admin = pki.access(plan, "system:admin", "system:masters")?;
-    data_dir::write_private(&dir.kubeconfig(), &admin.kubeconfig())?;
-    Ok(Some((supervisor, admin)))
+    Ok(Some((supervisor, pki.administrator(dir, plan)?)))
 }
 
 /// Takes back what this start made, and only that: containers that were running before it stay.

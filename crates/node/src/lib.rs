@@ -81,6 +81,8 @@ pub struct Config {
     pub proxy: Option<watch::Sender<Programmed>>,
     /// That proxy's.
     pub read_rules: Option<ReadRules>,
+    /// Hears the address of a server that has called, since this node seems to have lost it.
+    pub recalled: watch::Sender<Option<std::net::SocketAddr>>,
     /// Shared between [`run`] and [`checks::run`].
     pub vantage: Vantage,
     /// The ports for HTTP and HTTPS that this machine holds for the router, if it does.
@@ -111,6 +113,7 @@ impl Config {
             registered: watch::Sender::default(),
             proxy: None,
             read_rules: None,
+            recalled: watch::Sender::default(),
             vantage: Vantage::default(),
             router_ports: None,
         }

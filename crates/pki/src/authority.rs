@@ -7,12 +7,14 @@ use rcgen::{
 use serde::{Deserialize, Serialize};
 use time::{Duration, OffsetDateTime};
 
+use crate::service::with_first;
 use crate::{Binding, Error};
 
-const AUTHORITY_LIFETIME: Duration = Duration::days(3650);
+/// Longer than any machine, so that nobody ever has to be given a new one.
+const AUTHORITY_LIFETIME: Duration = Duration::days(36_500);
+/// An authority with less left is signed anew.
+const AUTHORITY_MARGIN: Duration = Duration::days(2 * 365);
 const CERTIFICATE_LIFETIME: Duration = Duration::days(365);
-/// Certificates start a little early, for machines whose clocks are behind.
-const CLOCK_SKEW: Duration = Duration::hours(1);
 
 /// A certificate with its private key, both in PEM.
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,6 +34,8 @@ pub enum Usage<'a> {
 pub struct Authority {
     credential: Credential,
     issuer: Issuer<'static, KeyPair>,
+    /// Of what it issues.
+    lifetime: Duration,
 }
 
 impl Authority {
@@ -42,7 +46,31 @@ impl Authority {
 
     pub fn load(credential: Credential) -> Result<Self, Error> {
         let issuer = Issuer::from_ca_cert_pem(&credential.certificate, KeyPair::from_pem(&credential.key)?)?;
-        Ok(Self { credential, issuer })
+        Ok(Self { credential, issuer, lifetime: CERTIFICATE_LIFETIME })
+    }
+
+    /// Has it issue certificates that last for `seconds`, and not for a year.
+    pub fn issuing_for(self, seconds: u32) -> Self {
+        Self { lifetime: Duration::seconds(seconds.into()), ..self }
+    }
+
+    /// The same name and key in a new certificate, if the present one is near its end or hasn't begun. Whoever trusts
+    /// either accepts all that both have issued.
+    pub fn renewed(&self) -> Result<Option<Credential>, Error> {
+        let now = OffsetDateTime::now_utc();
+        let name = with_first(self.certificate(), |own| {
+            let is_due = own.validity().not_before.to_datetime() > now
+                || own.validity().not_after.to_datetime() < now + AUTHORITY_MARGIN;
+            Some(own.subject().iter_common_name().next()?.as_str().ok()?.to_owned()).filter(|_| is_due)
+        });
+        let Some(name) = name else { return Ok(None) };
+        let certificate = authority_parameters(&name, AUTHORITY_LIFETIME)?.self_signed(self.key())?.pem();
+        Ok(Some(Credential { certificate, key: self.credential.key.clone() }))
+    }
+
+    /// The same for as long as its key is.
+    pub fn fingerprint(&self) -> String {
+        crate::join_token::hash(self.key().public_key_raw())
     }
 
     pub fn credential(&self) -> &Credential {
@@ -62,7 +90,7 @@ impl Authority {
         &self.credential.certificate
     }
 
-    /// A new key, with a certificate that is valid for a year.
+    /// A new key, with a certificate.
     pub fn issue(&self, usage: &Usage) -> Result<Credential, Error> {
         let key = new_key()?;
         Ok(Credential { certificate: self.certify(&key, usage, None)?, key: key.serialize_pem() })
@@ -78,7 +106,7 @@ impl Authority {
             Usage::Server(hosts) => ("evenkeel", *hosts, ExtendedKeyUsagePurpose::ServerAuth),
             Usage::Client { user, .. } => (*user, &[][..], ExtendedKeyUsagePurpose::ClientAuth),
         };
-        let mut params = parameters(name, hosts, CERTIFICATE_LIFETIME)?;
+        let mut params = parameters(name, hosts, self.lifetime)?;
         if let Usage::Client { group, .. } = usage {
             params.distinguished_name.push(DnType::OrganizationName, *group);
         }
@@ -108,7 +136,7 @@ pub(crate) fn parameters(name: &str, hosts: &[String], lifetime: Duration) -> Re
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     params.key_usages.push(KeyUsagePurpose::DigitalSignature);
-    let now = OffsetDateTime::now_utc();
-    (params.not_before, params.not_after) = (now - CLOCK_SKEW, now + lifetime);
+    // A start protects nothing, and would lock out a machine whose clock has gone back or was never set.
+    (params.not_before, params.not_after) = (OffsetDateTime::UNIX_EPOCH, OffsetDateTime::now_utc() + lifetime);
     Ok(params)
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, RandomizedNonceKey};
 use aws_lc_rs::digest::{SHA256, digest};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -45,6 +46,22 @@ impl JoinToken {
     pub fn hash(&self) -> String {
         hash(self.secret.as_bytes())
     }
+
+    /// Encrypts for whoever has this token. Its [hash](Self::hash) doesn't open that.
+    pub fn seal(&self, content: &[u8]) -> Result<Vec<u8>, Error> {
+        let mut sealed = content.to_vec();
+        let nonce = self.cipher()?.seal_in_place_append_tag(Aad::empty(), &mut sealed)?;
+        Ok([&nonce.as_ref()[..], &sealed].concat())
+    }
+
+    pub fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, text) = sealed.split_first_chunk::<NONCE_LEN>()?;
+        Some(self.cipher().ok()?.open_in_place(nonce.into(), Aad::empty(), &mut text.to_vec()).ok()?.to_vec())
+    }
+
+    fn cipher(&self) -> Result<RandomizedNonceKey, Error> {
+        Ok(RandomizedNonceKey::new(&AES_256_GCM, digest(&SHA256, format!("seal {}", self.secret).as_bytes()).as_ref())?)
+    }
 }
 
 impl FromStr for JoinToken {
@@ -68,7 +85,7 @@ impl fmt::Display for JoinToken {
     }
 }
 
-fn hash(bytes: &[u8]) -> String {
+pub(crate) fn hash(bytes: &[u8]) -> String {
     hex(digest(&SHA256, bytes).as_ref())
 }
 

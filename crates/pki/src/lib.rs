@@ -11,15 +11,17 @@ pub mod secret;
 mod service;
 mod tls;
 mod token;
+mod verifier;
 
 pub use authority::{Authority, Credential, Usage};
 pub use join_token::{JoinToken, MalformedToken};
-pub use node::{Binding, NodeSet};
+pub use node::{Binding, NodeSet, Revival};
 pub use peer::Peer;
 pub use request::{Purpose, Request, RequestError, expiry};
 pub use service::ServiceAuthority;
-pub use tls::{Clients, certified, client_config, server_config};
+pub use tls::{Clients, Renewable, certified, client_config, server_config};
 pub use token::{SigningKey, TokenError};
+pub use verifier::{Certificates, Verifier};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,9 +1,11 @@
 //! The certificates of a node that has joined. Its keys never leave it.
 
-use rcgen::{KeyPair, SubjectPublicKeyInfo};
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
+use rcgen::{KeyPair, SigningKey, SubjectPublicKeyInfo};
 use serde::{Deserialize, Serialize};
 
-use crate::{Authority, Credential, Error, Usage};
+use crate::service::with_first;
+use crate::{Authority, Credential, Error, Peer, Usage};
 
 const UNIT_PREFIX: &str = "evenkeel-node/";
 
@@ -68,6 +70,38 @@ impl NodeSet {
 
     fn public_keys(&self) -> Result<NodeSet<SubjectPublicKeyInfo>, Error> {
         self.try_map(|pem| Ok(SubjectPublicKeyInfo::from_pem(pem)?))
+    }
+}
+
+/// Asks for certificates with one that has expired, which TLS would refuse. It is of use only to the new keys' holder.
+#[derive(Serialize, Deserialize)]
+pub struct Revival {
+    certificate: String,
+    pub keys: NodeSet,
+    /// Of those, by the certificate's key.
+    signature: Vec<u8>,
+}
+
+impl Revival {
+    pub fn new(old: &Credential, keys: NodeSet) -> Result<Self, Error> {
+        let signature = KeyPair::from_pem(&old.key)?.sign(Self::message(&keys).as_bytes())?;
+        Ok(Self { certificate: old.certificate.clone(), keys, signature })
+    }
+
+    fn message(keys: &NodeSet) -> String {
+        format!("evenkeel revival\n{}\n{}\n{}", keys.client, keys.edge, keys.serving)
+    }
+
+    /// Who has sent it, if `issuer` once vouched for them.
+    pub fn sender(&self, issuer: &Authority) -> Option<Peer> {
+        with_first(issuer.certificate(), |authority| {
+            with_first(&self.certificate, |old| {
+                old.verify_signature(Some(authority.public_key())).ok()?;
+                let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &old.public_key().subject_public_key.data);
+                key.verify(Self::message(&self.keys).as_bytes(), &self.signature).ok()?;
+                Peer::of(old.as_raw())
+            })
+        })
     }
 }
 

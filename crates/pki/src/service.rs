@@ -79,7 +79,7 @@ impl ServiceAuthority {
     }
 }
 
-fn with_first<T>(pem: &str, read: impl FnOnce(&X509Certificate) -> Option<T>) -> Option<T> {
+pub(crate) fn with_first<T>(pem: &str, read: impl FnOnce(&X509Certificate) -> Option<T>) -> Option<T> {
     let der = CertificateDer::from_pem_slice(pem.as_bytes()).ok()?;
     read(&X509Certificate::from_der(&der).ok()?.1)
 }

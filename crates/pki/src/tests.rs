@@ -103,3 +103,36 @@ fn a_nodes_certificates_name_its_object_and_no_address() {
     }
     assert!(connect(&node.serving, &node.client).is_err() && connect(&serving, &node.serving).is_err());
 }
+
+#[test]
+fn a_revival_proves_its_sender_only_with_the_old_key_and_the_right_authority() {
+    let [signer, other] = ["signer", "other"].map(|name| Authority::generate(name).unwrap().issuing_for(0));
+    let (node, (private, public)) = (Binding { name: "n".into(), uid: "u".into() }, NodeSet::generate().unwrap());
+    let old = private.with(signer.certify_node(&node, &public).unwrap());
+    let new = || NodeSet::generate().unwrap().1;
+    let mut revival = Revival::new(&old.client, new()).unwrap();
+    assert_eq!((revival.sender(&signer).unwrap().node, revival.sender(&other)), (Some(node), None));
+    revival.keys = new();
+    let stolen = Revival::new(&Credential { key: old.edge.key, ..old.client }, new()).unwrap();
+    assert_eq!((revival.sender(&signer), stolen.sender(&signer)), (None, None));
+}
+
+#[test]
+fn an_authority_near_its_end_is_signed_anew_and_stays_the_same() {
+    let key = authority::new_key().unwrap();
+    let certificate =
+        authority::authority_parameters("old", time::Duration::days(30)).unwrap().self_signed(&key).unwrap().pem();
+    let old = Authority::load(Credential { certificate, key: key.serialize_pem() }).unwrap();
+    let new = Authority::load(old.renewed().unwrap().unwrap()).unwrap();
+    assert!(new.renewed().unwrap().is_none() && new.fingerprint() == old.fingerprint());
+    let issued = new.issue(&Usage::Client { user: "u", group: "g" }).unwrap();
+    assert!(Revival::new(&issued, NodeSet::generate().unwrap().1).unwrap().sender(&old).is_some());
+}
+
+#[test]
+fn only_its_own_token_opens_what_is_sealed() {
+    let authority = Authority::generate("a").unwrap();
+    let [own, other] = [(); 2].map(|()| JoinToken::generate(authority.certificate()).unwrap());
+    let sealed = own.seal(b"keys").unwrap();
+    assert_eq!((own.open(&sealed), other.open(&sealed), own.open(&sealed[..5])), (Some(b"keys".to_vec()), None, None));
+}

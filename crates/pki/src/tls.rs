@@ -1,13 +1,14 @@
 //! rustls configurations.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
+use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::{ClientHello, ResolvesServerCert, WantsServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, SignatureScheme};
 
 use crate::{Credential, Error};
 
@@ -18,15 +19,66 @@ pub enum Clients<'a> {
     Certified(&'a str),
 }
 
+/// A credential that can be replaced under the configurations that present it. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Renewable(Arc<RwLock<Arc<CertifiedKey>>>);
+
+impl Renewable {
+    pub fn new(own: &Credential) -> Result<Self, Error> {
+        Ok(Self(Arc::new(RwLock::new(Arc::new(certified(own)?)))))
+    }
+
+    /// For connections from now on.
+    pub fn renew(&self, own: &Credential) -> Result<(), Error> {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(certified(own)?);
+        Ok(())
+    }
+
+    pub fn server_config(&self, clients: &Clients) -> Result<ServerConfig, Error> {
+        Ok(verifying(clients)?.with_cert_resolver(Arc::new(self.clone())))
+    }
+
+    /// Trusts only `authorities`.
+    pub fn client_config(&self, authorities: &str) -> Result<ClientConfig, Error> {
+        let mut config = client_config(authorities, None)?;
+        // A resumed session would go on under the certificate that it began with.
+        (config.client_auth_cert_resolver, config.resumption) = (Arc::new(self.clone()), Resumption::disabled());
+        Ok(config)
+    }
+
+    fn present(&self) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.read().unwrap_or_else(PoisonError::into_inner).clone())
+    }
+}
+
+impl ResolvesServerCert for Renewable {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.present()
+    }
+}
+
+impl ResolvesClientCert for Renewable {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.present()
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}
+
 pub fn server_config(own: &Credential, clients: &Clients) -> Result<ServerConfig, Error> {
+    Renewable::new(own)?.server_config(clients)
+}
+
+fn verifying(clients: &Clients) -> Result<ConfigBuilder<ServerConfig, WantsServerCert>, Error> {
     let (Clients::Any(authorities) | Clients::Certified(authorities)) = clients;
     let mut verifier = WebPkiClientVerifier::builder_with_provider(roots(authorities)?, provider());
     if matches!(clients, Clients::Any(_)) {
         verifier = verifier.allow_unauthenticated();
     }
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let (chain, key) = parts(own)?;
-    Ok(builder.with_client_cert_verifier(verifier.build()?).with_single_cert(chain, key)?)
+    Ok(builder.with_client_cert_verifier(verifier.build()?))
 }
 
 /// Trusts only `authorities`, and presents `own` if there is one.

@@ -17,9 +17,9 @@ use crate::call::{Call, DIGEST};
 use crate::fault::Fault;
 use crate::origin::{self, Origin};
 use crate::storage::if_present;
-use crate::{Body, Response};
+use crate::{Body, Response, replicas};
 
-const CHUNK_BYTES: usize = 128 << 10;
+pub(crate) const CHUNK_BYTES: usize = 128 << 10;
 
 pub(crate) async fn get(call: &Call<'_>, digest: &Digest) -> Result<Response, Fault> {
     let head =
@@ -33,6 +33,7 @@ pub(crate) async fn get(call: &Call<'_>, digest: &Digest) -> Result<Response, Fa
         let download = remote.ask(call, |source| async move { source.blob(digest).await }).await?;
         return Ok(head.body(streamed(download.into_stream()))?);
     }
+    replicas::ensure(call.shared, digest).await;
     let mut file =
         if_present(tokio::fs::File::open(call.shared.storage.blob(digest)).await)?.ok_or(Fault::UnknownBlob)?;
     let size = file.metadata().await?.len();
@@ -60,7 +61,7 @@ pub(crate) async fn hold(call: &Call<'_>, digest: &Digest) -> Result<Option<u64>
     call.shared.storage.work(move |storage| Ok(storage.link(&repository, &digest)?)).await
 }
 
-fn streamed<E: std::error::Error + Send + Sync + 'static>(
+pub(crate) fn streamed<E: std::error::Error + Send + Sync + 'static>(
     chunks: impl Stream<Item = Result<Bytes, E>> + Send + 'static,
 ) -> Body {
     Body::new(StreamBody::new(chunks.map_ok(Frame::data).map_err(Into::into)))

@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// One authorized request about one repository.
 pub(crate) struct Call<'a> {
-    pub(crate) shared: &'a Shared,
+    pub(crate) shared: &'a Arc<Shared>,
     pub(crate) caller: &'a Caller,
     pub(crate) parts: &'a Parts,
     pub(crate) repository: Repository,
@@ -40,7 +40,7 @@ pub(crate) async fn answer(shared: Arc<Shared>, request: http::Request<Body>) ->
     if parts.method == Method::HEAD { response.map(|_| Body::default()) } else { response }
 }
 
-async fn route(shared: &Shared, parts: &Parts, body: Body) -> Result<Response, Fault> {
+async fn route(shared: &Arc<Shared>, parts: &Parts, body: Body) -> Result<Response, Fault> {
     let (target, caller) = (Target::parse(parts.uri.path())?, &Caller::of(&shared.cluster, &parts.headers).await?);
     let reads = matches!(parts.method, Method::GET | Method::HEAD);
     let (key, part) = match target {
@@ -69,7 +69,7 @@ async fn route(shared: &Shared, parts: &Parts, body: Body) -> Result<Response, F
 
 impl<'a> Call<'a> {
     pub(crate) async fn open(
-        shared: &'a Shared,
+        shared: &'a Arc<Shared>,
         caller: &'a Caller,
         parts: &'a Parts,
         key: Key,

@@ -45,6 +45,8 @@ pub(crate) enum Fault {
     DiskFull,
     #[error("the registry that the image was imported from failed: {0}")]
     Origin(#[from] evenkeel_images::Error),
+    #[error("the server at {0} can't be asked for blobs or sent any: {1}")]
+    Peer(std::net::SocketAddr, String),
     #[error("the image was imported from a place that leads back here")]
     Circle,
     #[error(transparent)]
@@ -79,7 +81,7 @@ impl Fault {
             Self::Origin(_) | Self::Circle => (StatusCode::BAD_GATEWAY, "UNAVAILABLE"),
             // Such as a quota's refusal, or a webhook's.
             Self::Api(cause) if !cause.is_transient() => (StatusCode::BAD_REQUEST, "DENIED"),
-            Self::Api(_) => (StatusCode::SERVICE_UNAVAILABLE, "UNAVAILABLE"),
+            Self::Api(_) | Self::Peer(..) => (StatusCode::SERVICE_UNAVAILABLE, "UNAVAILABLE"),
             Self::Disk(_) | Self::Answer(_) => (StatusCode::INTERNAL_SERVER_ERROR, "UNKNOWN"),
         }
     }

@@ -11,6 +11,7 @@ mod lists;
 mod manifests;
 mod origin;
 mod prune;
+mod replicas;
 mod storage;
 mod target;
 mod uploads;
@@ -30,6 +31,7 @@ use k8s_openapi::api::core::v1::Secret;
 use parking_lot::RwLock;
 use rustls::sign::CertifiedKey;
 
+pub use crate::replicas::Peers;
 use crate::storage::Storage;
 
 pub type Body = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
@@ -39,6 +41,7 @@ pub struct Config {
     pub folder: PathBuf,
     /// For how long what nothing refers to is kept.
     pub keep: Duration,
+    pub peers: Arc<dyn Peers>,
 }
 
 /// Cheap to clone.
@@ -48,6 +51,7 @@ pub struct Registry(Arc<Shared>);
 struct Shared {
     cluster: Cluster,
     storage: Arc<Storage>,
+    peers: Arc<dyn Peers>,
     pauses: Pauses,
     certificate: RwLock<Option<Arc<CertifiedKey>>>,
     pruning: prune::Schedule,
@@ -57,7 +61,14 @@ impl Registry {
     /// Touches neither the disk nor the API.
     pub fn new(cluster: Cluster, config: Config) -> Self {
         let (storage, pruning) = (Arc::new(Storage::at(config.folder)), prune::Schedule::new(config.keep));
-        Self(Arc::new(Shared { cluster, storage, pruning, pauses: Pauses::default(), certificate: RwLock::default() }))
+        Self(Arc::new(Shared {
+            cluster,
+            storage,
+            pruning,
+            peers: config.peers,
+            pauses: Pauses::default(),
+            certificate: RwLock::default(),
+        }))
     }
 
     /// Whether this is one of the names in its certificate.
@@ -74,9 +85,14 @@ impl Registry {
         Box::pin(call::answer(self.0.clone(), request))
     }
 
-    /// Follows its certificate and prunes, until dropped.
+    /// For another server's registry. The caller has made sure that it is one.
+    pub fn answer_peer(&self, request: http::Request<Body>) -> BoxFuture<'static, Response> {
+        Box::pin(replicas::answer(self.0.clone(), request))
+    }
+
+    /// Follows its certificate and the other servers, and prunes, until dropped.
     pub async fn run(self) {
-        tokio::join!(self.0.follow_certificate(), prune::run(&self.0));
+        tokio::join!(self.0.follow_certificate(), prune::run(&self.0), replicas::follow(&self.0));
     }
 }
 

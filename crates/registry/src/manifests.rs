@@ -38,7 +38,10 @@ pub(crate) async fn get(call: &Call<'_>, version: &Version) -> Result<Response, 
         return Ok(head.status(StatusCode::NOT_MODIFIED).body(Body::default())?);
     }
     let listing = match origin {
-        Origin::Here => stored(call, digest).await?.ok_or(Fault::UnknownManifest)?,
+        Origin::Here => {
+            crate::replicas::ensure(call.shared, digest).await;
+            stored(call, digest).await?.ok_or(Fault::UnknownManifest)?
+        }
         Origin::Elsewhere(remote) => remote.ask(call, |source| async move { source.listing(digest).await }).await?,
     };
     let head = head.header(CONTENT_TYPE, listing.media_type);
@@ -52,10 +55,12 @@ pub(crate) async fn put(call: &Call<'_>, version: &Version, body: Body) -> Resul
         evenkeel_images::Error::DigestMismatch { expected, actual } => Fault::WrongDigest { expected, actual },
         other => Fault::Manifest(other.to_string()),
     })?;
-    hold_parts(call, &listing).await?;
+    let mut parts = hold_parts(call, &listing).await?;
     ensure_stream(call).await?;
     let (key, digest) = (&call.repository.key, &listing.digest);
     uploads::store(call, digest, whole(listing.bytes.clone())).await?;
+    parts.push(digest.clone());
+    crate::replicas::spread(call.shared, parts).await?;
     let configuration = match listing.config.as_ref() {
         Some(config) => document(call, &config.digest).await?.unwrap_or_default(),
         None => Vec::new(),
@@ -86,12 +91,12 @@ async fn read(mut body: Body) -> Result<Vec<u8>, Fault> {
 
 /// An image gives its repository the right to all that it names, so the repository must have all of that already. An
 /// index's manifests are looked into, since they may have come as plain blobs.
-async fn hold_parts(call: &Call<'_>, top: &Listing) -> Result<(), Fault> {
-    let (mut waiting, mut seen, mut count) = (Vec::new(), HashSet::new(), 0);
+async fn hold_parts(call: &Call<'_>, top: &Listing) -> Result<Vec<Digest>, Fault> {
+    let (mut waiting, mut seen, mut all) = (Vec::new(), HashSet::new(), Vec::new());
     let mut next = Some(top.clone());
     while let Some(listing) = next {
-        count += listing.blobs().count() + listing.manifests.len();
-        if count > MAX_PARTS {
+        all.extend(listing.blobs().chain(&listing.manifests).map(|part| part.digest.clone()));
+        if all.len() > MAX_PARTS {
             return Err(Fault::Manifest(format!("it may have at most {MAX_PARTS} parts")));
         }
         for part in listing.blobs().chain(&listing.manifests) {
@@ -105,7 +110,7 @@ async fn hold_parts(call: &Call<'_>, top: &Listing) -> Result<(), Fault> {
             None => None,
         };
     }
-    Ok(())
+    Ok(all)
 }
 
 async fn ensure_stream(call: &Call<'_>) -> Result<(), Fault> {

@@ -79,6 +79,9 @@ pub(crate) async fn run(shared: &Shared) {
 
 /// Says whether anything is left that may go later without any stream changing.
 async fn pass(shared: &Shared) -> Result<bool, Fault> {
+    // What is needed is read from the manifests, so all must be here. Only one server prunes the objects.
+    crate::replicas::complete(shared).await?;
+    let is_eldest = shared.peers.is_eldest();
     let ago = |time| SystemTime::now().checked_sub(time).unwrap_or(SystemTime::UNIX_EPOCH);
     let (before, idle) = (ago(shared.pruning.keep), ago(UPLOAD_IDLE));
     let tend = move |storage: &Storage| Ok((storage.tend_uploads(idle)?, storage.recent(before)?));
@@ -105,7 +108,7 @@ async fn pass(shared: &Shared) -> Result<bool, Fault> {
     let mut is_any_left = has_uploads || recent.iter().any(|it| !tagged.contains(it));
     is_any_left |= used.iter().any(|it| images.contains_key(it) && !tagged.contains(it));
     for mut stream in streams {
-        if trim(&mut stream, &used) {
+        if is_eldest && trim(&mut stream, &used) {
             let key = Key::new(stream["metadata"]["namespace"].text(), stream["metadata"]["name"].text());
             unless_overtaken(shared.api("ImageStream").replace(&key, "status", &stream).await.map(drop))?;
         }
@@ -118,7 +121,7 @@ async fn pass(shared: &Shared) -> Result<bool, Fault> {
     let (mut needed, images) =
         shared.storage.work(move |storage| Ok((needed(storage, &images, roots)?, images))).await?;
     needed.extend(recent);
-    for (_, Image { metadata, .. }) in images.into_iter().filter(|(digest, _)| !needed.contains(digest)) {
+    for (_, Image { metadata, .. }) in images.into_iter().filter(|(digest, _)| is_eldest && !needed.contains(digest)) {
         let unchanged = json!({"preconditions": {"resourceVersion": metadata.metadata.resource_version}});
         // One that has just been tagged needs its blobs after all, so this ends the pass.
         shared.api("Image").delete(&metadata.metadata, unchanged).await?;

@@ -74,13 +74,29 @@ impl Storage {
 
     /// Gives a blob to a repository, or renews its hold. Returns the blob's size, unless it is gone.
     pub(crate) fn link(&self, repository: &Repository, digest: &Digest) -> io::Result<Option<u64>> {
-        let _ageing = self.ageing.lock();
-        let Some(blob) = if_present(File::open(self.blob(digest)))? else { return Ok(None) };
-        let (folder, now) = (self.folder("links", repository), SystemTime::now());
-        blob.set_modified(now)?;
+        let Some(size) = self.renew(digest)? else { return Ok(None) };
+        let (folder, now, _ageing) = (self.folder("links", repository), SystemTime::now(), self.ageing.lock());
         fs::create_dir_all(&folder)?;
         File::create(folder.join(digest.to_string()))?.set_modified(now)?;
+        Ok(Some(size))
+    }
+
+    /// Makes a blob as good as new. Returns its size, unless it is gone.
+    pub(crate) fn renew(&self, digest: &Digest) -> io::Result<Option<u64>> {
+        let _ageing = self.ageing.lock();
+        let Some(blob) = if_present(File::open(self.blob(digest)))? else { return Ok(None) };
+        blob.set_modified(SystemTime::now())?;
         Ok(Some(blob.metadata()?.len()))
+    }
+
+    pub(crate) fn digests(&self) -> io::Result<Vec<Digest>> {
+        Ok(files_below(&self.root.join("blobs"), 1)?.iter().filter_map(|file| digest_of(file)).collect())
+    }
+
+    /// A file for another server's blob. It is among the uploads, so it is pruned with them if it is left unfinished.
+    pub(crate) fn begin_copy(&self) -> Result<PathBuf, Fault> {
+        let servers = Repository { key: Key::global("copies"), project_uid: "servers".into() };
+        self.begin_upload(&servers).map(|id| self.upload(&servers, id))
     }
 
     pub(crate) fn begin_upload(&self, repository: &Repository) -> Result<Uuid, Fault> {
@@ -97,23 +113,28 @@ impl Storage {
 
     /// Ends an upload: it becomes a blob if it has this digest, and is removed if not.
     pub(crate) fn finish_upload(&self, repository: &Repository, id: Uuid, expected: &Digest) -> Result<(), Fault> {
-        let (path, blobs) = (self.upload(repository, id), self.root.join("blobs"));
-        let (file, mut hasher) = (File::open(&path)?, Hasher::like(io::sink(), expected));
+        self.finish_copy(&self.upload(repository, id), expected, SystemTime::now())?;
+        self.link(repository, expected)?;
+        Ok(File::open(self.folder("links", repository))?.sync_all()?)
+    }
+
+    /// The same for a file that no repository gets.
+    pub(crate) fn finish_copy(&self, path: &Path, expected: &Digest, time: SystemTime) -> Result<(), Fault> {
+        let blobs = self.root.join("blobs");
+        let (file, mut hasher) = (File::open(path)?, Hasher::like(io::sink(), expected));
         io::copy(&mut BufReader::with_capacity(256 << 10, &file), &mut hasher)?;
         let actual = hasher.finish().1;
         if actual != *expected {
             fs::remove_file(path)?;
             return Err(Fault::WrongDigest { expected: expected.clone(), actual });
         }
-        file.set_modified(SystemTime::now())?;
+        file.set_modified(time)?;
         file.sync_all()?;
         fs::create_dir_all(&blobs)?;
         let ageing = self.ageing.lock();
         fs::rename(path, self.blob(expected))?;
         drop(ageing);
-        self.link(repository, expected)?;
-        let links = self.folder("links", repository);
-        Ok([&blobs, &links, &self.root].into_iter().try_for_each(|folder| File::open(folder)?.sync_all())?)
+        Ok([&blobs, &self.root].into_iter().try_for_each(|folder| File::open(folder)?.sync_all())?)
     }
 
     pub(crate) fn check_room(&self) -> Result<(), Fault> {

@@ -45,6 +45,23 @@ impl<D> Collection<D> {
         self.changed.send_replace(());
     }
 
+    /// Takes the place of `older`, whose watchers are woken to find out what they have missed.
+    pub(crate) fn succeed(&mut self, older: Self) {
+        self.changed = older.changed;
+        self.changed.send_replace(());
+    }
+
+    /// For an entry that was there before any history.
+    pub(crate) fn load(&mut self, entry: Entry<D>) {
+        self.reach(entry.revision);
+        self.entries.insert(entry.key.clone(), Arc::new(entry));
+    }
+
+    /// For a change that was made before any history.
+    pub(crate) fn reach(&mut self, revision: Revision) {
+        self.floor = self.floor.max(revision);
+    }
+
     /// Forgets the oldest changes until the history is within its bounds.
     pub(crate) fn trim(&mut self, now: Instant) {
         while let Some((time, change)) = self.history.front() {

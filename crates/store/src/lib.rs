@@ -1,22 +1,29 @@
 //! Revisioned keys with compare-and-swap, snapshots and watch.
 //!
-//! Every value is held in memory as shared, immutable bytes, so reads never touch the disk. Writes queue for one
-//! thread, which commits them in groups. A write becomes visible, and is acknowledged, only once it is durable.
+//! Every value is held in memory as shared, immutable bytes, so reads never leave the process. A write becomes visible,
+//! and is acknowledged, only once it is durable: in a SQLite file, or in an etcd that several processes share.
 //!
 //! Keys belong to named collections. One revision counter orders all changes, and each collection keeps a bounded
 //! history of its own, so that a busy one doesn't expire the watchers of a quiet one.
 
 mod collection;
+mod error;
+mod etcd;
+mod seal;
 mod sqlite;
+mod state;
 mod store;
 mod watch;
-mod writer;
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
-pub use store::{Snapshot, Store};
+pub use error::{OpenError, ReadError, WriteError};
+pub use etcd::Etcd;
+pub use seal::Keys;
+pub use store::{Snapshot, Store, replace};
 pub use watch::Watcher;
 
 /// The number of a change. It only ever grows, across restarts too.
@@ -60,33 +67,41 @@ pub struct Write {
     pub delete: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error("the store is damaged or can't be read: {0}")]
-    Sqlite(#[from] rusqlite::Error),
-    #[error("the store has format {found}, and this version of Evenkeel reads only up to {known}")]
-    Newer { found: u32, known: u32 },
-    #[error("no thread for the store: {0}")]
-    Thread(#[from] std::io::Error),
+/// What else must hold for a write to be made.
+#[derive(Clone, Debug)]
+pub enum Guard {
+    /// Another key still has this revision.
+    Unchanged { collection: Arc<str>, key: Arc<str>, revision: Revision },
+    /// No other write has taken the turn of this name after `since`. So writers that share a name can each decide by all
+    /// that the others did, as under a lock, but none has to wait for a process that has died.
+    Turn { name: Arc<str>, since: Revision },
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum WriteError {
-    #[error("the key is not at the expected revision")]
-    Conflict,
-    #[error("the write could not be made durable: {0}")]
-    Disk(#[source] Arc<rusqlite::Error>),
-    #[error("the store is closed")]
-    Closed,
+#[derive(Clone)]
+pub enum Place {
+    File(PathBuf),
+    Etcd(Etcd),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum ReadError {
-    #[error("revision {asked} is too old: history starts at {oldest}")]
-    Expired { asked: Revision, oldest: Revision },
-    #[error("revision {asked} is in the future: the store is at {current}")]
-    Future { asked: Revision, current: Revision },
+#[derive(Clone)]
+pub struct Config {
+    pub place: Place,
+    /// One word that tells this cluster from any other that an etcd may hold.
+    pub identity: String,
+    pub keys: Keys,
+    /// The collections whose values are encrypted.
+    pub secret: &'static [&'static str],
+    /// Otherwise a store that isn't there is an error.
+    pub may_create: bool,
+    /// Damaged values are moved into this folder. Without it, they keep the store from opening.
+    pub set_aside: Option<PathBuf>,
 }
+
+/// A collection, a key and its value, apart from any store.
+pub type Record = (Arc<str>, Arc<str>, Bytes);
+
+/// Collections whose names start with this are the servers' own notes, and are no part of a copy.
+pub const PRIVATE: char = '~';
 
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
-use crate::store::State;
+use crate::state::State;
 use crate::{Change, ReadError, Revision};
 
 const MAX_BATCH: usize = 64;

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use crate::courier::Post;
 use crate::remote::ProcessStatus;
 use crate::wire::{self, Report, Welcome};
 use crate::{Lock, logs};
@@ -116,7 +117,7 @@ impl Child {
     }
 
     /// Takes one step, without blocking. Returns the cause if the process has now ended.
-    pub(crate) fn advance(&mut self, lock: &Lock) -> Option<&str> {
+    pub(crate) fn advance(&mut self, lock: &Lock, post: &Post) -> Option<&str> {
         let now = Instant::now();
         let next = match std::mem::replace(&mut self.state, State::Waiting { until: now }) {
             State::Waiting { until } if now < until => Ok(State::Waiting { until }),
@@ -127,6 +128,10 @@ impl Child {
                 Ok(Some((Report::Log { part, text }, _))) => {
                     let own = self.spec.logs.iter().find(|own| **own == part).or(self.spec.logs.first());
                     own.inspect(|part| logs::append(lock.dir(), part, &text));
+                    State::Running { process, link, heard, ready }
+                }
+                Ok(Some((Report::Note(note), _))) => {
+                    let _ = post.notes.try_send(note);
                     State::Running { process, link, heard, ready }
                 }
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => match self.timing.silence {
@@ -170,6 +175,17 @@ impl Child {
         // While the command holds the child's end of the link, the child's death would go unseen.
         command.stdin(Stdio::null());
         Ok(State::Running { process: process?, link, heard: self.started, ready: false })
+    }
+
+    pub(crate) fn reorder(&mut self, orders: serde_json::Value, restart: bool) {
+        self.spec.orders = orders;
+        // One that doesn't take them could otherwise go on until its certificates end.
+        if let State::Running { link, .. } = &self.state
+            && (restart || wire::send(link, &self.spec.orders, &[]).is_err())
+        {
+            self.stop();
+            (self.state, self.last_failure) = (State::Waiting { until: Instant::now() }, None);
+        }
     }
 
     pub(crate) fn stop(&mut self) {

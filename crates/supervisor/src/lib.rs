@@ -5,6 +5,7 @@
 //! reach a running supervisor through [`remote`].
 
 mod child;
+mod courier;
 mod error;
 mod link;
 mod lock;
@@ -18,6 +19,7 @@ mod tests;
 mod wire;
 
 pub use child::{Process, Timing};
+pub use courier::Courier;
 pub use error::Error;
 pub use link::{Handover, Link};
 pub use lock::Lock;

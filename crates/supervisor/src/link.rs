@@ -75,6 +75,16 @@ impl Link {
         self.report(&Report::Log { part: part.into(), text: text[..text.floor_char_boundary(LINE_BYTES)].into() });
     }
 
+    /// Tells the [`Courier`](crate::Courier) something. It may be lost, so repeat it until the orders show it.
+    pub fn note(&self, note: serde_json::Value) {
+        self.report(&Report::Note(note));
+    }
+
+    /// The latest orders that have come since the last call. It never waits.
+    pub fn new_orders<T: DeserializeOwned>(&self) -> Option<T> {
+        std::iter::from_fn(|| wire::receive(&self.socket).ok()?).last().map(|(orders, _)| orders)
+    }
+
     /// Says why this process is about to end.
     pub fn failed(&self, cause: String) {
         self.report(&Report::Failed { cause });

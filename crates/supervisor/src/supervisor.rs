@@ -9,6 +9,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::child::Child;
+use crate::courier::{self, Courier, Errand, Post};
 use crate::error::{Context, Error};
 use crate::remote::{Desk, Status};
 use crate::{Lock, Process, Timing};
@@ -43,13 +44,21 @@ pub struct Supervisor<'a> {
     signals: StopSignals,
     desk: Desk,
     children: Vec<Child>,
+    post: Post,
     timing: Timing,
 }
 
 impl<'a> Supervisor<'a> {
     pub fn new(lock: &'a Lock, signals: StopSignals, processes: Vec<Process>, timing: Timing) -> Result<Self, Error> {
         let children = processes.into_iter().map(|process| Child::new(process, timing)).collect();
-        Ok(Self { desk: Desk::open(lock.dir())?, lock, signals, children, timing })
+        Ok(Self { desk: Desk::open(lock.dir())?, lock, signals, children, post: courier::pair().1, timing })
+    }
+
+    /// Any earlier one is cut off.
+    pub fn courier(&mut self) -> Courier {
+        let (courier, post) = courier::pair();
+        self.post = post;
+        courier
     }
 
     /// Starts every child, and returns `None` once all are ready. Until then, the end of any is an error.
@@ -57,7 +66,7 @@ impl<'a> Supervisor<'a> {
         let deadline = Instant::now() + self.timing.start;
         loop {
             for child in &mut self.children {
-                if let Some(cause) = child.advance(self.lock).map(String::from) {
+                if let Some(cause) = child.advance(self.lock, &self.post).map(String::from) {
                     return Err(Error::Start { process: child.name().into(), cause });
                 }
             }
@@ -78,9 +87,16 @@ impl<'a> Supervisor<'a> {
                 return Ok(outcome);
             }
             for child in &mut self.children {
-                if let Some(cause) = child.advance(self.lock).map(String::from) {
+                if let Some(cause) = child.advance(self.lock, &self.post).map(String::from) {
                     tracing::warn!("restarting the {} process: {cause}", child.name());
                 }
+            }
+            while let Ok(Errand { process, orders, restart }) = self.post.errands.try_recv() {
+                if let Some(child) = self.children.iter_mut().find(|child| child.name() == process) {
+                    child.reorder(orders, restart);
+                }
+                // Nobody was listened to while that one stopped.
+                self.children.iter_mut().filter(|_| restart).for_each(Child::excuse);
             }
         }
     }

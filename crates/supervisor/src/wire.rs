@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 const MAX_PACKET: usize = 64 << 10;
 const MAX_DESCRIPTORS: usize = 32;
 
-/// The supervisor's only message. With it come the lock, and then the sockets.
+/// The supervisor's first message, after which it sends only new orders. With it come the lock, and then the sockets.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Welcome<T> {
     pub(crate) supervisor: u32,
@@ -25,6 +25,7 @@ pub(crate) enum Report {
     Alive { ready: bool },
     Failed { cause: String },
     Log { part: String, text: String },
+    Note(serde_json::Value),
 }
 
 pub(crate) fn pair() -> io::Result<(OwnedFd, OwnedFd)> {

@@ -117,7 +117,7 @@ fn a_refused_join_says_why_in_one_line_and_changes_nothing() -> Result<()> {
             (format!("{SERVER} --token {foreign}"), "for another cluster"),
             (format!("https://192.0.2.2:1 --token {good}"), "cannot reach https://192.0.2.2:1: Connection refused"),
             (format!("--config {config}"), "the name taken is taken"),
-            (format!("{in_file} --server"), "--server is not supported"),
+            (format!("{in_file} --server"), "can't join a server"),
             (format!("{in_file} --pod-range 10.0.0.0/16"), "for the server to set"),
             (format!("{in_file} --node-ip 127.0.0.1"), "can't reach this one"),
         ] {
@@ -130,7 +130,7 @@ fn a_refused_join_says_why_in_one_line_and_changes_nothing() -> Result<()> {
         refused(&in_file, "address 10.9.7.7 is in the cluster's ranges")?;
         holds(&Machine::server().evenkeel(&format!("join {in_file}"))?.fails()?, &["belongs to a server"])?;
         holds(&machine.evenkeel(&format!("up --config {config}"))?.fails()?, &["for `evenkeel join`"])?;
-        holds(&Machine::server().evenkeel("token --server")?.fails()?, &["--server is not supported"])
+        holds(&Machine::server().evenkeel("token --server")?.fails()?, &["has one server", "--etcd"])
     })
 }
 

@@ -57,3 +57,26 @@ fn pods_and_data_come_back_after_a_reboot() -> Result<()> {
     let address = format!("{}:80", cluster.field("service/web", ".spec.clusterIP")?);
     wait::until("the Service", || http::get(&address)).map(drop)
 }
+
+#[test]
+#[ignore = "`cargo xtask vm` runs it"]
+fn the_clock_steps_forward_and_back() -> Result<()> {
+    anyhow::ensure!(
+        words("systemd-detect-virt --vm").succeeds().is_ok_and(|it| ["qemu", "kvm"].contains(&&*it))
+            && std::env::var("E2E_SANDBOX")? == "/var/scratch"
+    );
+    let (_registry, cluster) = (registry::start()?, connect()?);
+    let token = "cat /var/run/secrets/kubernetes.io/serviceaccount/token";
+    for (round, (days, is_off)) in [(400, true), (400, false), (-900, false)].into_iter().enumerate() {
+        words(if is_off { "systemctl stop evenkeel" } else { "true" }).succeeds()?;
+        words("date --set").arg(format!("{days} days")).succeeds()?;
+        words("systemctl start evenkeel").succeeds()?;
+        wait::until("a new pod", || cluster.apply(pod(&format!("after-{round}"), STAY, json!({}))))?;
+        cluster.await_ready(&format!("after-{round}"), "True")?;
+        wait::until("an old pod's token", || {
+            let token = cluster.shell("keeper", token).succeeds()?;
+            cluster.run(&format!("oc whoami --kubeconfig=/dev/null --server=https://127.0.0.1:6443 --insecure-skip-tls-verify --token={token}"))
+        })?;
+    }
+    same(cluster.shell("keeper", "cat /data/starts").succeeds()?, "started\nstarted")
+}

@@ -18,6 +18,7 @@ mod deletion;
 mod deployment_configs;
 mod deployments;
 mod dockerfiles;
+mod durability;
 mod endpoints;
 mod eviction;
 mod extension;

@@ -19,6 +19,8 @@ use crate::server::Server;
 pub(crate) struct Caller {
     pub(crate) address: Option<IpAddr>,
     local: bool,
+    /// For a part that leads: its writes are made only while this holds.
+    pub(crate) term: Option<evenkeel_store::Guard>,
     /// The Node with which its certificate ends.
     pub(crate) node: Option<Binding>,
     /// With the time, in Unix seconds, at which its proof runs out.
@@ -32,6 +34,7 @@ impl Caller {
         Self {
             address: None,
             local: true,
+            term: None,
             node: None,
             known: Some((Arc::new(user), i64::MAX)),
             last_token: Mutex::default(),
@@ -43,12 +46,19 @@ impl Caller {
         let uid = node.as_ref().map(|node| node.uid.clone()).unwrap_or_default();
         let known = certificate
             .map(|peer| (Arc::new(User { uid, ..User::authenticated(peer.user, peer.groups) }), peer.expires));
-        Self { address: None, local: false, node, known, last_token: Mutex::default() }
+        Self { address: None, local: false, term: None, node, known, last_token: Mutex::default() }
     }
 
     /// Whether it is a part of the platform, in this process.
     pub(crate) fn is_local(&self) -> bool {
         self.local
+    }
+
+    /// Whether its certificate is an administrator's, as another server's is.
+    pub(crate) fn is_certified_administrator(&self) -> bool {
+        self.known
+            .as_ref()
+            .is_some_and(|(user, expires)| user.is_administrator() && Timestamp::now().as_second() <= *expires)
     }
 
     /// Credentials that are wrong are refused. Only a request without any is anonymous.

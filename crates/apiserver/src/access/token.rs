@@ -94,7 +94,8 @@ impl Token {
     }
 
     pub(crate) fn user(&self, server: &Server, audiences: &[&str], now: Timestamp) -> Result<Arc<User>, Refusal> {
-        if !(self.claims["nbf"].int() - LEEWAY.as_secs()..self.claims["exp"].int()).contains(&now.as_second()) {
+        // Its `nbf` is only when we made it, and is in the future once the clock has been set back.
+        if now.as_second() >= self.claims["exp"].int() {
             return Err(Refusal::Time);
         }
         if self.audiences(audiences).is_empty() {

@@ -3,7 +3,8 @@
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::security::ranges::{self, ANNOTATIONS, BLOCKS, USERS};
 use serde_json::Value;
-use tokio::sync::MutexGuard;
+
+use super::Turn;
 
 use crate::call::Call;
 use crate::failure::Failure;
@@ -11,8 +12,8 @@ use crate::failure::Failure;
 /// The blocks below this are for the namespaces that every cluster has.
 const FIRST_BLOCK: i64 = 65;
 
-/// Gives a namespace the annotations that it lacks. The guard must be held until it is stored.
-pub(super) async fn allocate<'c>(call: &'c Call, namespace: &mut Value) -> Result<Option<MutexGuard<'c, ()>>, Failure> {
+/// Gives a namespace the annotations that it lacks. The turn must be held until it is stored.
+pub(super) async fn allocate<'c>(call: &'c Call, namespace: &mut Value) -> Result<Option<Turn<'c>>, Failure> {
     let name = namespace["metadata"]["name"].text().to_owned();
     // A manifest that replaces the namespace must not part it from the owners of its files.
     let (mut source, mut guard) = (Value::Null, None);
@@ -20,7 +21,7 @@ pub(super) async fn allocate<'c>(call: &'c Call, namespace: &mut Value) -> Resul
         source = old["metadata"].unset("annotations");
     }
     if namespace["metadata"]["annotations"][USERS].is_null() && source[USERS].is_null() {
-        guard = Some(call.server.allocating.lock().await);
+        guard = Some(Turn::take(&call.server, &call.server.allocating, "allocation").await);
         let taken: Vec<_> = call.server.objects("namespaces", "")?.iter().flat_map(ranges::blocks_of).collect();
         // At random, so that a new namespace doesn't inherit the files of one that was just deleted.
         let start = fastrand::i64(FIRST_BLOCK..BLOCKS);

@@ -25,9 +25,11 @@ mod runtime_class;
 mod service;
 mod singleton;
 mod template_instance;
+mod turn;
 
 use serde_json::Value;
-use tokio::sync::MutexGuard;
+
+pub(crate) use self::turn::Turn;
 
 pub(crate) use certificate::name_requester;
 pub(crate) use dynamic::{Configuration, admit_request};
@@ -63,8 +65,8 @@ async fn complete(call: &Call, object: &mut Value, old: Option<&Value>) -> Resul
     if build::is_build_pod(call, object) { Ok(()) } else { constraints::complete(call, object, old) }
 }
 
-/// Gives a valid object its share of what is scarce. The guard must be held until it is stored.
-pub(crate) async fn allocate<'c>(call: &'c Call, object: &mut Value) -> Result<Option<MutexGuard<'c, ()>>, Failure> {
+/// Gives a valid object its share of what is scarce. The turn must be held until it is stored.
+pub(crate) async fn allocate<'c>(call: &'c Call, object: &mut Value) -> Result<Option<Turn<'c>>, Failure> {
     match (&*call.resource.collection, call.subresource) {
         ("services", None) => service::allocate(call, object).await,
         ("namespaces", None) => id_range::allocate(call, object).await,

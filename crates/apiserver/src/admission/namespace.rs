@@ -1,6 +1,7 @@
 //! Nothing is created in a namespace or under a definition that is absent or going. The cluster's own namespaces stay.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_store::Guard;
 use serde_json::Value;
 use tokio::sync::{RwLockReadGuard, RwLockWriteGuard};
 
@@ -30,13 +31,22 @@ pub(super) fn check_open(call: &Call, object: &Value) -> Result<(), Failure> {
     }
 }
 
-/// The guard must be held until the new object is stored.
+/// The lock must be held until the new object is stored. The guards do the same against other servers.
 pub(crate) async fn hold_namespace_open<'c>(
     call: &'c Call,
     object: &Value,
-) -> Result<RwLockReadGuard<'c, ()>, Failure> {
-    let guard = call.server.closing_namespace.read().await;
-    check_open(call, object).map(|()| guard)
+) -> Result<(RwLockReadGuard<'c, ()>, Vec<Guard>), Failure> {
+    let (lock, store) = (call.server.closing_namespace.read().await, &call.server.store);
+    let holders = [("namespaces", &*call.namespace), (definitions::COLLECTION, &*call.resource.collection)];
+    let guards = holders.into_iter().filter(|_| store.is_shared()).filter_map(|(collection, key)| {
+        Some(Guard::Unchanged {
+            revision: store.get(collection, key)?.revision,
+            collection: collection.into(),
+            key: key.into(),
+        })
+    });
+    let guards = guards.collect();
+    check_open(call, object).map(|()| (lock, guards))
 }
 
 /// For a namespace or a definition, the guard must be held until its deletion is stored.

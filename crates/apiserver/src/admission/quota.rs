@@ -1,14 +1,13 @@
 //! ResourceQuota. What is in use is counted from the stored objects, so a write that fails leaves no charge behind.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use evenkeel_kinds::Subresource;
 use evenkeel_kinds::core::quota::{self as rules, Charge};
 use evenkeel_kinds::json::Json;
 use evenkeel_schema::Quantity;
 use jiff::Timestamp;
 use serde_json::Value;
-use tokio::sync::MutexGuard;
+
+use super::Turn;
 
 use crate::call::Call;
 use crate::failure::Failure;
@@ -21,12 +20,12 @@ struct Demand<'q> {
     limit: Quantity,
 }
 
-/// Checks that the object fits its namespace's quotas. The guard must be held until it is stored.
+/// Checks that the object fits its namespace's quotas. The turn must be held until it is stored.
 pub(crate) async fn charge<'c>(
     call: &'c Call,
     object: &Value,
     old: Option<&Value>,
-) -> Result<Option<MutexGuard<'c, ()>>, Failure> {
+) -> Result<Option<Turn<'c>>, Failure> {
     let collection = &*call.resource.collection;
     let can_grow = old.is_none() || rules::is_itemized(collection);
     if call.namespace.is_empty() || !can_grow || !matches!(call.subresource, None | Some(Subresource::Resize)) {
@@ -62,10 +61,10 @@ pub(crate) async fn charge<'c>(
     Ok(guard)
 }
 
-async fn lock(call: &Call) -> MutexGuard<'_, ()> {
-    let (locks, mut hasher) = (&call.server.charging, DefaultHasher::new());
-    call.namespace.hash(&mut hasher);
-    locks[usize::from(hasher.finish().to_le_bytes()[0]) % locks.len()].lock().await
+async fn lock(call: &Call) -> Turn<'_> {
+    // Every version must choose alike.
+    let (locks, sum) = (&call.server.charging, call.namespace.bytes().map(usize::from).sum::<usize>());
+    Turn::take(&call.server, &locks[sum % locks.len()], &format!("quota-{}", sum % locks.len())).await
 }
 
 fn check_stated(call: &Call, quota: &Value, pod: &Value) -> Result<(), Failure> {

@@ -8,7 +8,8 @@ use evenkeel_kinds::check::{Fault, Problem};
 use evenkeel_kinds::json::Json;
 use evenkeel_store::Write;
 use serde_json::{Value, json};
-use tokio::sync::MutexGuard;
+
+use super::Turn;
 
 use crate::call::Call;
 use crate::failure::Failure;
@@ -33,9 +34,9 @@ fn as_port(value: &Value) -> Option<u32> {
     u32::try_from(value.as_u64()?).ok()
 }
 
-/// Gives a valid Service what it lacks, and checks what it asks for. The guard must be held until it is stored.
-pub(super) async fn allocate<'c>(call: &'c Call, service: &mut Value) -> Result<Option<MutexGuard<'c, ()>>, Failure> {
-    let (guard, config) = (call.server.allocating.lock().await, &call.server.config);
+/// Gives a valid Service what it lacks, and checks what it asks for. The turn must be held until it is stored.
+pub(super) async fn allocate<'c>(call: &'c Call, service: &mut Value) -> Result<Option<Turn<'c>>, Failure> {
+    let (guard, config) = (Turn::take(&call.server, &call.server.allocating, "allocation").await, &call.server.config);
     let range = config.service_range;
     let mut addresses =
         Pool::new(range.network().to_bits().saturating_add(1)..=range.broadcast().to_bits().saturating_sub(1));

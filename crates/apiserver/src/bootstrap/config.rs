@@ -5,6 +5,7 @@ use evenkeel_kinds::openshift::config::{self, DEFAULT_DOMAIN, GROUP, NAME, VERSI
 use evenkeel_kinds::openshift::image::registry;
 use evenkeel_kinds::openshift::{VERSION, oauth, security};
 use evenkeel_schema::{patch, time};
+use evenkeel_store::Place;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -39,10 +40,11 @@ pub(super) fn seed(server: &Server, seeds: &mut Seeds) -> Result<(), Failure> {
 
 fn facts(config: &Config, domain: &str) -> impl Iterator<Item = (&'static str, Value)> + use<> {
     let url = config.advertised.map(|address| format!("https://{address}"));
+    let topology = if matches!(config.store.place, Place::Etcd(_)) { "HighlyAvailable" } else { "SingleReplica" };
     let infrastructure = json!({
         "infrastructureName": "evenkeel", "platform": "None", "platformStatus": {"type": "None"},
         "apiServerURL": url, "apiServerInternalURI": url,
-        "controlPlaneTopology": "SingleReplica", "infrastructureTopology": "SingleReplica",
+        "controlPlaneTopology": topology, "infrastructureTopology": "SingleReplica",
     });
     let network = json!({
         "clusterNetwork": [{"cidr": config.pod_range.to_string(), "hostPrefix": config.node_prefix_len}],

@@ -1,20 +1,19 @@
 //! The objects that every cluster has. They are made, or mended, at each start.
 
 mod config;
-mod registry;
 mod roles;
 mod seed;
+mod services;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::security::ranges;
 use evenkeel_kinds::openshift::{connectivity, image, router, service_ca};
 use evenkeel_kinds::scheduling::{SYSTEM_CLASSES, USER_CRITICAL_CLASS};
-use futures::future::join_all;
-use http::Request;
+use futures::future::{OptionFuture, join_all};
 use http::header::CONTENT_TYPE;
+use http::{Request, StatusCode};
 use serde_json::{Value, json};
 
 pub(crate) use self::seed::Seeds;
@@ -40,6 +39,7 @@ const NAMESPACES: [&str; 10] = [
 /// An administrator sets this to `false` on a default role or binding to keep it as they left it.
 const AUTO_UPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
 
+const SEED_TRIES: u32 = 5;
 const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// An object, with the name of its collection.
@@ -54,7 +54,7 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
     // Each stage's objects are written together, so that they share a commit.
     for stage in [
         namespaces.iter().cloned().chain(classes).chain([ingress_class()]).collect(),
-        [api_service(server), vec![aggregation::trust(server)], changed_roles].concat(),
+        [services::of_api(server), vec![aggregation::trust(server)], changed_roles].concat(),
     ] {
         for unmended in
             join_all(stage.iter().map(|wanted| ensure(server, wanted))).await.into_iter().filter_map(Result::err)
@@ -72,9 +72,11 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
             tracing::warn!("the namespace {name} can't be given its user IDs: {cause}");
         }
     }
-    let services = [api_service(server), registry::objects(server)].concat();
-    for wanted in namespaces.into_iter().chain(services).chain([aggregation::trust(server)]) {
-        server.spawn(keep(server.clone(), wanted));
+    for wanted in namespaces.into_iter().chain([aggregation::trust(server)]) {
+        server.spawn(keep(server.clone(), move |_| Some(wanted.clone())));
+    }
+    for place in 0..services::MOST {
+        server.spawn(keep(server.clone(), move |server| services::all(server).into_iter().nth(place).flatten()));
     }
     Ok(())
 }
@@ -90,10 +92,18 @@ fn ingress_class() -> Wanted {
 
 /// Returns the roles that need mending.
 async fn seed(server: &Server) -> Result<Vec<Wanted>, Failure> {
-    let mut seeds = Seeds::default();
-    config::seed(server, &mut seeds)?;
-    let changed_roles = roles::seed(server, &mut seeds)?;
-    seeds.store(server).await.map(|()| changed_roles)
+    let mut tries = 1;
+    loop {
+        let mut seeds = Seeds::default();
+        config::seed(server, &mut seeds)?;
+        let changed_roles = roles::seed(server, &mut seeds)?;
+        // Another server may be starting too. And on a full disk, the server is needed to empty it.
+        match seeds.store_unless_overtaken(server).await {
+            Ok(false) if tries < SEED_TRIES => tries += 1,
+            Err(cause) if cause.code() != StatusCode::INSUFFICIENT_STORAGE => return Err(cause),
+            _ => return Ok(changed_roles),
+        }
+    }
 }
 
 /// The namespaces that were stored by a version without SecurityContextConstraints. Any write gives them their IDs.
@@ -105,54 +115,36 @@ fn without_ids(server: &Server) -> Result<Vec<String>, Failure> {
     Ok(lacking.map(|it| it["metadata"]["name"].text().to_owned()).collect())
 }
 
-/// Mends the object whenever it is changed or deleted, as `oc delete all --all` does to the `kubernetes` Service.
-async fn keep(server: Arc<Server>, wanted: Wanted) {
-    let (collection, metadata) = (wanted.0, &wanted.1["metadata"]);
-    let key = stored::key(metadata["namespace"].text(), metadata["name"].text());
+/// Mends an object whenever it is changed or deleted, as `oc delete all --all` does to the `kubernetes` Service, and
+/// whenever the servers change.
+async fn keep(server: Arc<Server>, wish: impl Fn(&Server) -> Option<Wanted>) {
+    let mut servers = server.servers.changes();
     loop {
-        let since = server.store.revision();
-        if let Err(cause) = ensure(&server, &wanted).await {
-            tracing::warn!("{cause}");
-        }
-        // A webhook can undo a write as well as refuse it.
-        match server.store.get(collection, &key).and_then(|entry| stored::decode(&entry).ok()) {
-            Some(existing) if patch_for(&existing, &wanted.1).is_none() => {
-                own::change(&server, collection, since, |changed| changed == key).await;
-            }
-            _ => tokio::time::sleep(RETRY_PAUSE).await,
+        servers.mark_unchanged();
+        let (since, wanted) = (server.store.revision(), wish(&server));
+        tokio::select! {
+            biased;
+            Some(()) = OptionFuture::from(wanted.as_ref().map(|wanted| hold(&server, wanted, since))) => {}
+            _ = servers.changed() => {}
         }
     }
 }
 
-/// The Service through which pods reach this server, and the range that its address is from.
-fn api_service(server: &Server) -> Vec<Wanted> {
-    let metadata = |labels| json!({"namespace": "default", "name": "kubernetes", "labels": labels});
-    let target_port = server.config.advertised.map_or(443, |address| address.port());
-    let service = json!({
-        "metadata": metadata(json!({"component": "apiserver", "provider": "kubernetes"})),
-        "spec": {
-            "type": "ClusterIP",
-            "clusterIP": server.config.service_range.hosts().next(),
-            "ports": [{"name": "https", "port": 443, "protocol": "TCP", "targetPort": target_port}],
-        },
-    });
-    let endpoints = |address: SocketAddr| {
-        let (ip, ports) = (address.ip(), json!([{"name": "https", "port": address.port(), "protocol": "TCP"}]));
-        let plain = json!({
-            "metadata": metadata(json!({"endpointslice.kubernetes.io/skip-mirror": "true"})),
-            "subsets": [{"addresses": [{"ip": ip}], "ports": ports}],
-        });
-        let slice = json!({
-            "metadata": metadata(json!({"kubernetes.io/service-name": "kubernetes"})),
-            "addressType": "IPv4", "endpoints": [{"addresses": [ip], "conditions": {"ready": true}}], "ports": ports,
-        });
-        [("endpoints", plain), ("endpointslices.discovery.k8s.io", slice)]
-    };
-    let range = json!({"metadata": {"name": "kubernetes"}, "spec": {"cidrs": [server.config.service_range.trunc().to_string()]}});
-    [("services", service), ("servicecidrs.networking.k8s.io", range)]
-        .into_iter()
-        .chain(server.config.advertised.into_iter().flat_map(endpoints))
-        .collect()
+/// Returns when the object is to be looked at again.
+async fn hold(server: &Arc<Server>, wanted: &Wanted, since: u64) {
+    let (collection, metadata) = (wanted.0, &wanted.1["metadata"]);
+    let key = stored::key(metadata["namespace"].text(), metadata["name"].text());
+    match ensure(server, wanted).await {
+        Ok(()) | Err(Unmended { cause: Failure::AlreadyExists(_), .. }) => {}
+        Err(cause) => tracing::warn!("{cause}"),
+    }
+    // A webhook can undo a write as well as refuse it.
+    match server.store.get(collection, &key).and_then(|entry| stored::decode(&entry).ok()) {
+        Some(existing) if patch_for(&existing, &wanted.1).is_none() => {
+            own::change(server, collection, since, |changed| changed == key).await
+        }
+        _ => tokio::time::sleep(RETRY_PAUSE).await,
+    }
 }
 
 async fn ensure(server: &Arc<Server>, (collection, object): &Wanted) -> Result<(), Unmended> {

@@ -37,11 +37,7 @@ impl Seeds {
         server.store.write_together(self.0).await.into_iter().try_fold(true, |all, outcome| match outcome {
             Ok(_) => Ok(all),
             Err(WriteError::Conflict) => Ok(false),
-            Err(cause) => Err(Failure::internal(cause)),
+            Err(cause) => Err(cause.into()),
         })
-    }
-
-    pub(crate) async fn store(self, server: &Server) -> Result<(), Failure> {
-        server.store.write_together(self.0).await.into_iter().try_for_each(|it| it.map(drop)).map_err(Failure::internal)
     }
 }

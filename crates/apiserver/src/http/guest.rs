@@ -15,6 +15,9 @@ pub trait Guest: Send + Sync + 'static {
     fn certificate(&self) -> Option<Arc<CertifiedKey>>;
 
     fn answer(&self, request: Request) -> BoxFuture<'static, Response>;
+
+    /// For the same guest of another server, which asks below [`GUEST_PATH`](crate::servers::GUEST_PATH).
+    fn answer_peer(&self, request: Request) -> BoxFuture<'static, Response>;
 }
 
 pub(super) struct Certificates {

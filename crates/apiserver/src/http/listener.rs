@@ -20,6 +20,7 @@ use super::guest::Certificates;
 use super::{Body, BoxError, Guest, Response, boxed};
 use crate::access::Caller;
 use crate::server::Server;
+use crate::servers::GUEST_PATH;
 use crate::{membership, route};
 
 /// Further connections wait in the socket's backlog.
@@ -77,7 +78,7 @@ async fn serve(
     socket2::SockRef::from(&socket).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(IDLE_TIME))?;
     let stream = tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(socket)).await??;
     let session = stream.get_ref().1;
-    let guest = guest.filter(|guest| session.server_name().is_some_and(|name| guest.is_named(name)));
+    let is_guests = guest.as_ref().zip(session.server_name()).is_some_and(|(guest, name)| guest.is_named(name));
     let mut caller = Caller::remote(session.peer_certificates().and_then(|chain| Peer::of(chain.first()?)));
     caller.address = Some(stream.get_ref().0.peer_addr()?.ip().to_canonical());
     if caller.node.is_some() {
@@ -94,8 +95,11 @@ async fn serve(
     let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
         used.store(true, Ordering::Relaxed);
         let answering = match &guest {
-            Some(guest) => guest.answer(request.map(boxed)).map(Ok).boxed(),
-            None => route::call(server.clone(), caller.clone(), request.map(boxed)),
+            Some(guest) if is_guests => guest.answer(request.map(boxed)).map(Ok).boxed(),
+            Some(guest) if request.uri().path().starts_with(GUEST_PATH) && caller.is_certified_administrator() => {
+                guest.answer_peer(request.map(boxed)).map(Ok).boxed()
+            }
+            _ => route::call(server.clone(), caller.clone(), request.map(boxed)),
         };
         holding(used.clone(), answering)
     });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use evenkeel_store::Guard;
 use futures::future::BoxFuture;
 
 use super::{BoxError, Response, boxed};
@@ -20,8 +21,10 @@ pub struct LocalService {
 }
 
 impl LocalService {
-    pub(crate) fn new(server: Arc<Server>, user: User) -> Self {
-        Self { server, caller: Arc::new(Caller::local(user)) }
+    pub(crate) fn new(server: Arc<Server>, user: User, term: Option<Guard>) -> Self {
+        let mut caller = Caller::local(user);
+        caller.term = term;
+        Self { server, caller: Arc::new(caller) }
     }
 }
 

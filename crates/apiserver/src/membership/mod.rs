@@ -2,8 +2,11 @@
 //!
 //! A node fetches the [`AUTHORITY`] and checks it against its token. Over a connection that it now trusts, it reads the
 //! [`SETTINGS`], and if those suit it, asks to [`JOIN`]. That creates its Node, and gives it certificates which hold for
-//! as long as that object does. With them it can [`RENEW`].
+//! as long as that object does. With them it can [`RENEW`] or, once they have expired, [`REVIVE`].
+//!
+//! A server asks to [`JOIN_AS_SERVER`] instead, and gets the cluster's own keys.
 
+pub(crate) mod recall;
 pub mod token;
 
 use std::net::{IpAddr, Ipv4Addr};
@@ -12,7 +15,7 @@ use std::sync::Arc;
 use evenkeel_kinds::check::names;
 use evenkeel_kinds::core::JOINED_WITH;
 use evenkeel_kinds::json::Json;
-use evenkeel_pki::{Authority, Binding, NodeSet};
+use evenkeel_pki::{Authority, Binding, NodeSet, Revival};
 use futures::future::BoxFuture;
 use http::request::Parts;
 use http::{Request, StatusCode};
@@ -34,6 +37,10 @@ pub const SETTINGS: &str = "/evenkeel/v1/settings";
 pub const JOIN: &str = "/evenkeel/v1/join";
 /// POST new public keys, as the node: a [`Grant`].
 pub const RENEW: &str = "/evenkeel/v1/renew";
+/// POST a [`Revival`]: a [`Grant`].
+pub const REVIVE: &str = "/evenkeel/v1/revive";
+/// POST a [`Candidate`]: an [`Inheritance`].
+pub const JOIN_AS_SERVER: &str = "/evenkeel/v1/join-as-server";
 /// The reason of the 401 that the certificates of a removed node get.
 pub const REMOVED: &str = "NodeRemoved";
 
@@ -64,12 +71,30 @@ pub struct Grant {
     pub certificates: NodeSet,
 }
 
+/// It shows the token's hash. With the token itself, the server that is asked could open what it only keeps.
+#[derive(Serialize, Deserialize)]
+pub struct Candidate {
+    pub token_id: String,
+    pub token_hash: String,
+    /// The name and the address of its node, if it is to run one.
+    pub node: Option<(String, Ipv4Addr)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Inheritance {
+    /// What the token's maker sealed with it.
+    pub sealed: Vec<u8>,
+    pub store_keys: evenkeel_store::Keys,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
     Authority,
     Settings,
     Join,
     Renew,
+    Revive,
+    JoinAsServer,
 }
 
 impl Step {
@@ -79,6 +104,8 @@ impl Step {
             ("POST", SETTINGS) => Some(Self::Settings),
             ("POST", JOIN) => Some(Self::Join),
             ("POST", RENEW) => Some(Self::Renew),
+            ("POST", REVIVE) => Some(Self::Revive),
+            ("POST", JOIN_AS_SERVER) => Some(Self::JoinAsServer),
             _ => None,
         }
     }
@@ -112,9 +139,26 @@ async fn take(server: &Arc<Server>, user: &User, step: Step, body: Body) -> Resu
             let refused = || refusal(403, "Forbidden", "only a node that has joined can renew its certificates");
             (node.ok_or_else(refused)?, read(body).await?)
         }
+        Step::Revive => {
+            let revival: Revival = read(body).await?;
+            let sender = revival.sender(&config.signer).filter(|peer| peer.user.starts_with("system:node:"));
+            let node = sender.and_then(|peer| peer.node).ok_or(Failure::Unauthorized)?;
+            require_member(server, &node)?;
+            (node, revival.keys)
+        }
+        Step::JoinAsServer => return Ok(respond::json(StatusCode::OK, &json!(bequeath(server, &read(body).await?)?))),
     };
     let certificates = config.signer.certify_node(&node, &keys).map_err(Failure::bad_request)?;
     Ok(respond::json(StatusCode::OK, &json!(Grant { settings: config.settings.clone(), certificates })))
+}
+
+fn bequeath(server: &Server, candidate: &Candidate) -> Result<Inheritance, Failure> {
+    let sealed = token::sealed(server, &candidate.token_id, &candidate.token_hash)?;
+    let nodes = server.objects("nodes", "")?;
+    match candidate.node.as_ref().and_then(|(name, address)| obstacle(&server.config.joining, &nodes, name, *address)) {
+        Some(why) => Err(refusal(409, "Conflict", &why)),
+        None => Ok(Inheritance { sealed, store_keys: server.store.keys().borrow().clone() }),
+    }
 }
 
 async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Failure> {

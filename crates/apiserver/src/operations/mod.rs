@@ -41,6 +41,11 @@ impl Operations {
     }
 }
 
+/// Whether a path is about this server alone, and so is answered even while the store is out of reach.
+pub(crate) fn is_own(path: &str) -> bool {
+    matches!(path.split('/').nth(1), Some("healthz" | "livez" | "readyz" | "metrics"))
+}
+
 /// `None` for a path that is none of this module's.
 pub(crate) async fn answer(server: &Server, request: &Parts, query: &Query) -> Option<Response> {
     let path = request.uri.path().trim_matches('/');

@@ -2,18 +2,14 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use evenkeel_pki::{Certificates, Verifier};
+use rustls::ClientConfig;
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use super::{Destination, Error};
 use crate::server::Server;
-
-type Certificates = Arc<[CertificateDer<'static>]>;
 
 static SYSTEM_AUTHORITIES: LazyLock<Certificates> =
     LazyLock::new(|| rustls_native_certs::load_native_certs().certs.into());
@@ -39,61 +35,7 @@ pub(crate) fn trusting_anybody() -> Result<ClientConfig, Error> {
 }
 
 fn trusting(trusted: Option<Certificates>) -> Result<ClientConfig, Error> {
-    let provider = aws_lc_rs::default_provider();
-    let verifier = Arc::new(Verifier { trusted, algorithms: provider.signature_verification_algorithms });
+    let (provider, verifier) = (aws_lc_rs::default_provider(), Arc::new(Verifier::trusting(trusted)));
     let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
     Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
-}
-
-/// rustls's own checks, but for two things that upstream allows: trusting anybody, where an APIService asks for that,
-/// and a server whose certificate is itself the trusted authority.
-#[derive(Debug)]
-struct Verifier {
-    trusted: Option<Certificates>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        own: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(trusted) = &self.trusted else { return Ok(ServerCertVerified::assertion()) };
-        let parsed = ParsedCertificate::try_from(own)?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted.iter().cloned());
-        match verify_server_cert_signed_by_trust_anchor(&parsed, &roots, chain, now, self.algorithms.all) {
-            // The dates are checked first, so an expired one doesn't get here.
-            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_) | CertificateError::UnknownIssuer))
-                if trusted.contains(own) => {}
-            outcome => outcome?,
-        }
-        verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, own, signed, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, own, signed, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

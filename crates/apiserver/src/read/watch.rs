@@ -155,6 +155,7 @@ impl Events {
         let goes_on = tokio::select! {
             biased;
             () = self.server.stopping.cancelled() => false,
+            () = self.server.store.out_of_touch() => false,
             () = sleep_until(self.deadline) => false,
             Some(changed) = OptionFuture::from(self.sight.as_deref_mut().map(Sight::changed)) => {
                 changed?;

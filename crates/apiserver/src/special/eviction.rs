@@ -2,7 +2,7 @@
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::policy::{self, Refusal};
-use evenkeel_store::{Write, WriteError};
+use evenkeel_store::Write;
 use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -62,11 +62,8 @@ async fn pay(call: &Call, pod: &Value, dry_run: bool, unreplaced: Option<&str>) 
         return Ok(Some(paid));
     }
     let (key, expected, value) = (entry.key.clone(), Some(entry.revision), stored::encode(budget)?);
-    match call.server.store.write(Write { collection: BUDGETS.into(), key, expected, value, delete: false }).await {
-        Ok(_) => Ok(Some(true)),
-        Err(WriteError::Conflict) => Ok(None),
-        Err(cause) => Err(Failure::internal(cause)),
-    }
+    let write = Write { collection: BUDGETS.into(), key, expected, value, delete: false };
+    Ok(write::store_guarded(call, write, Vec::new()).await?.map(|_| true))
 }
 
 /// `drain` and autoscalers look for this code, this cause and these words.

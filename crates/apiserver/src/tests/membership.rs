@@ -10,7 +10,7 @@ const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 
 async fn new_token(api: &Api, hours: i64) -> String {
     let new = JoinToken::generate(&api.server.0.config.joining.authority).unwrap();
-    api.create(SECRETS, token::record(&new, Timestamp::now() + SignedDuration::from_hours(hours))).await;
+    api.create(SECRETS, token::record(&new, Timestamp::now() + SignedDuration::from_hours(hours), None)).await;
     new.to_string()
 }
 

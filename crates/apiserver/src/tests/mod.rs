@@ -61,9 +61,24 @@ impl Api {
         // A restart keeps it, as a real one does.
         static AUTHORITY: std::sync::LazyLock<Authority> =
             std::sync::LazyLock::new(|| Authority::generate("test").unwrap());
+        static KEYS: std::sync::LazyLock<evenkeel_store::Keys> =
+            std::sync::LazyLock::new(|| evenkeel_store::Keys::generate().unwrap());
         let authority = &*AUTHORITY;
         let config = Config {
-            store: folder.path().join("store.db"),
+            store: evenkeel_store::Config {
+                place: evenkeel_store::Place::File(folder.path().join("store.db")),
+                identity: String::new(),
+                keys: KEYS.clone(),
+                secret: crate::SECRET_COLLECTIONS,
+                may_create: true,
+                set_aside: None,
+            },
+            own: crate::servers::Identity {
+                id: "one".into(),
+                name: "server".into(),
+                saved_key: tokio::sync::watch::channel(1).1,
+                tls: Arc::new(evenkeel_pki::client_config(authority.certificate(), None).unwrap()),
+            },
             audit_log: folder.path().join("audit.log"),
             signing_key: SigningKey::load(&SigningKey::generate().unwrap()).unwrap(),
             node_tls: Arc::new(evenkeel_pki::client_config(authority.certificate(), None).unwrap()),

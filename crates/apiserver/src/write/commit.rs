@@ -5,7 +5,7 @@ use std::sync::Arc;
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::{Context, Subresource};
 use evenkeel_schema::conform;
-use evenkeel_store::{Write, WriteError};
+use evenkeel_store::{Guard, Write, WriteError};
 use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -17,7 +17,7 @@ use crate::failure::Failure;
 use crate::http::Response;
 use crate::read::View;
 use crate::stored::{self, Entry};
-use crate::{admission, convert, definitions};
+use crate::{admission, convert, definitions, servers};
 
 /// An object at the size limit must still be able to go, which adds marks to it.
 const ROOM_FOR_DELETION: usize = 4 << 10;
@@ -141,8 +141,10 @@ pub(super) async fn commit_converted(
         return Ok((replaces.is_some() || store.get(&collection, &key).is_none()).then_some(Written::Object(object)));
     }
     let expected = replaces.map(|entry| entry.revision);
-    match store.write(Write { collection, key: key.into(), expected, value, delete: mode.delete }).await {
-        Ok(entry) => {
+    match store_guarded(call, Write { collection, key: key.into(), expected, value, delete: mode.delete }, mode.guards)
+        .await?
+    {
+        Some(entry) => {
             if mode.delete && &*call.resource.collection == "services" {
                 admission::delete_endpoints(&call.server, &entry.key).await;
             }
@@ -155,14 +157,32 @@ pub(super) async fn commit_converted(
             object["metadata"].set("resourceVersion", entry.revision.to_string());
             Ok(Some(Written::Object(object)))
         }
-        Err(WriteError::Conflict) => Ok(None),
-        Err(WriteError::Closed) => Err(Failure::Unavailable("the API server is stopping".into())),
-        Err(cause @ WriteError::Disk(_)) => Err(Failure::internal(cause)),
+        None => Ok(None),
     }
 }
 
-#[derive(Clone, Copy)]
+/// `None` if another write got in first: to the key, or to what one of `guards` is about.
+pub(crate) async fn store_guarded(
+    call: &Call,
+    write: Write,
+    mut guards: Vec<Guard>,
+) -> Result<Option<Arc<Entry>>, Failure> {
+    guards.extend(call.notes.term.clone());
+    match call.server.store.write_guarded(write, guards).await {
+        Ok(entry) => Ok(Some(entry)),
+        Err(WriteError::Overtaken)
+            if call.notes.term.as_ref().is_some_and(|term| !servers::holds(&call.server, term)) =>
+        {
+            Err(Failure::Unavailable("this server no longer leads".into()))
+        }
+        Err(WriteError::Conflict | WriteError::Overtaken) => Ok(None),
+        Err(cause) => Err(cause.into()),
+    }
+}
+
 pub(super) struct Mode {
     pub(super) dry_run: bool,
     pub(super) delete: bool,
+    /// What the locks that the caller holds come to among several servers.
+    pub(super) guards: Vec<Guard>,
 }

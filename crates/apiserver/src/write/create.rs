@@ -9,11 +9,12 @@ use serde_json::Value;
 use super::commit::{self, Mode};
 use super::ownership::Ownership;
 use super::{Options, Written, read_object};
-use crate::admission;
+use crate::admission::{self, Turn};
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::http::{Body, Response};
 use crate::read::View;
+use crate::stored;
 
 /// How often another name is generated when one is taken.
 const NAME_TRIES: usize = 8;
@@ -70,8 +71,26 @@ pub(super) async fn insert(call: &Call, options: &Options, mut object: Value) ->
     commit::prepare(call, &mut object, None)?;
     commit::validate(call, &object, None).await?;
     let converted = commit::converted(call, &object).await?;
-    let _charged = admission::charge(call, &object, None).await?;
-    let _allocation = admission::allocate(call, &mut object).await?;
-    let _open = admission::hold_namespace_open(call, &object).await?;
-    commit::commit_converted(call, object, converted, None, Mode { dry_run: options.dry_run, delete: false }).await
+    let (store, key) = (&call.server.store, stored::key(&call.namespace, object["metadata"]["name"].text()));
+    while store.is_shared() {
+        let written = place(call, options, object.clone(), converted.clone()).await?;
+        // Otherwise another server has taken an address or a quota's room first, and those are judged again.
+        if written.is_some() || store.get(&call.resource.collection, &key).is_some() {
+            return Ok(written);
+        }
+    }
+    place(call, options, object, converted).await
+}
+
+async fn place(
+    call: &Call,
+    options: &Options,
+    mut object: Value,
+    converted: Option<Value>,
+) -> Result<Option<Written>, Failure> {
+    let turns = [admission::charge(call, &object, None).await?, admission::allocate(call, &mut object).await?];
+    let (_open, mut guards) = admission::hold_namespace_open(call, &object).await?;
+    guards.extend(Turn::guards(&turns));
+    commit::commit_converted(call, object, converted, None, Mode { dry_run: options.dry_run, delete: false, guards })
+        .await
 }

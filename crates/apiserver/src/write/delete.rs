@@ -80,8 +80,13 @@ pub(crate) async fn delete_one(call: &Call, options: &Options, key: &str) -> Res
         }
         // A kind without grace periods shows no sign of a deletion that is over at once.
         let last = if gone && call.resource.rules.grace_period(&old, None).is_none() { old } else { marked };
-        if let Some(written) =
-            commit::commit(call, last, Some(&entry), Mode { dry_run: options.dry_run, delete: gone }).await?
+        if let Some(written) = commit::commit(
+            call,
+            last,
+            Some(&entry),
+            Mode { dry_run: options.dry_run, delete: gone, guards: Vec::new() },
+        )
+        .await?
         {
             return Ok((written, gone));
         }

@@ -13,7 +13,7 @@ mod ownership;
 mod update;
 
 pub(crate) use body::{check_address, check_type, read_bytes, read_object, read_up_to};
-pub(crate) use commit::Written;
+pub(crate) use commit::{Written, store_guarded};
 pub(crate) use create::{create, create_one};
 pub(crate) use delete::{Options as DeleteOptions, delete, delete_collection, delete_one};
 pub(crate) use edit::Edit;

@@ -64,12 +64,16 @@ pub(crate) async fn revise(
             object["metadata"].set("generation", old["metadata"]["generation"].int().saturating_add(1));
         }
         commit::validate(call, &object, Some(&old)).await?;
-        let _charged = admission::charge(call, &object, Some(&old)).await?;
-        let _allocation = admission::allocate(call, &mut object).await?;
+        let turns =
+            [admission::charge(call, &object, Some(&old)).await?, admission::allocate(call, &mut object).await?];
         if ownership::is_same_but_for_times(&object, &old) && convert::is_up_to_date(&call.resource, &entry) {
             return Ok(Written::Object(old));
         }
-        let mode = Mode { dry_run: options.dry_run, delete: is_released(call, &object) };
+        let mode = Mode {
+            dry_run: options.dry_run,
+            delete: is_released(call, &object),
+            guards: admission::Turn::guards(&turns),
+        };
         if let Some(written) = commit::commit(call, object, Some(&entry), mode).await? {
             return Ok(written);
         }

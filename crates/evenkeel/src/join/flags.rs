@@ -21,7 +21,8 @@ pub(crate) struct Flags {
     /// A file that holds the token, which keeps it out of `ps`
     #[arg(long, env = "EVENKEEL_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
-    #[arg(long, hide = true)]
+    /// Join as a further server, with a token from `evenkeel token --server`. It takes every flag of `up`
+    #[arg(long, env = "EVENKEEL_SERVER")]
     server: bool,
     #[command(flatten)]
     options: Options,
@@ -34,14 +35,15 @@ pub(crate) fn hide_servers_own(flag: clap::Arg) -> clap::Arg {
 pub(super) struct Wish {
     pub(super) url: Option<String>,
     pub(super) options: Options,
+    pub(super) is_server: bool,
 }
 
 impl Flags {
     /// Fills what is unset from `file`.
     pub(super) fn over(self, file: Options) -> Result<Wish> {
-        ensure!(!self.server, "--server is not supported: a cluster of this version has one server");
         let mut options = self.options.over(file);
-        if let Some(name) = options.servers_own() {
+        let is_server = self.server || options.server == Some(true);
+        if let Some(name) = options.servers_own().filter(|_| !is_server) {
             bail!("--{name} is for the server to set, not for a node that joins");
         }
         // These two are one choice.
@@ -52,11 +54,22 @@ impl Flags {
             options.token.is_none() || options.token_file.is_none(),
             "--token and --token-file can't be used together"
         );
-        Ok(Wish { url: self.url.or(options.url.take()).as_deref().map(origin).transpose()?, options })
+        Ok(Wish { url: self.url.or(options.url.take()).as_deref().map(origin).transpose()?, options, is_server })
     }
 }
 
 impl Wish {
+    /// What a first start needs.
+    pub(super) fn way_in(&self) -> Result<(&str, JoinToken)> {
+        let url =
+            self.url.as_deref().context("name the server, as in `evenkeel join https://HOST:6443 --token TOKEN`")?;
+        Ok((
+            url,
+            self.token()?
+                .context("joining needs --token or --token-file: `evenkeel token` prints one on the server")?,
+        ))
+    }
+
     pub(super) fn token(&self) -> Result<Option<JoinToken>> {
         let read =
             |path: &PathBuf| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));

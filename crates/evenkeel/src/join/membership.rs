@@ -1,24 +1,22 @@
 //! A node's side of joining, and what it keeps of that.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use evenkeel_apiserver::membership::{AUTHORITY, Application, Grant, JOIN, RENEW, SETTINGS};
+use evenkeel_apiserver::membership::{AUTHORITY, Application, Grant, JOIN, RENEW, REVIVE, SETTINGS};
 use evenkeel_cluster::Cluster;
-use evenkeel_pki::{Credential, JoinToken, NodeSet};
+use evenkeel_pki::{Credential, JoinToken, NodeSet, Revival};
 use http::header::CONTENT_TYPE;
 use ipnet::Ipv4Net;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{self, Access};
-use crate::data_dir::{DataDir, read_if_present, write_private};
+use crate::data_dir::{DataDir, read_json, write_json};
 use crate::options::Options;
 use crate::pki::{NodeKeys, Pki};
 use crate::plan::Plan;
-
-/// A node that has certificates holds its start back no longer than this for new ones.
-const RENEWAL_TIME: Duration = Duration::from_secs(5);
 
 /// What a server tells its nodes at each of their starts.
 #[derive(Serialize, Deserialize)]
@@ -57,12 +55,7 @@ pub(super) struct Invitation {
 
 impl Invitation {
     pub(super) async fn fetch(url: &str, token: JoinToken) -> Result<Self> {
-        let answer = access::anonymous(url, None)?.send(http::Request::get(AUTHORITY).body(Vec::new())?).await;
-        let authority = answer.map_err(|error| match error.code() {
-            Some(code) => anyhow!("{url} is not an Evenkeel server: it answered {code}"),
-            None => anyhow!("cannot reach {url}: {}", anyhow!(error).root_cause()),
-        })?;
-        ensure!(token.pins(&authority), "the token is for another cluster than the one at {url}, and was not sent");
+        let authority = pinned_authority(url, &token).await?;
         let settings = post(&access::anonymous(url, Some(&authority))?, SETTINGS, &token.to_string()).await?;
         Ok(Self { url: url.into(), authority, token, settings })
     }
@@ -77,7 +70,7 @@ impl Invitation {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Membership {
+pub(crate) struct Membership {
     pub(super) url: String,
     pub(super) authority: String,
     pub(super) settings: Settings,
@@ -86,41 +79,57 @@ pub(super) struct Membership {
 
 impl Membership {
     pub(super) fn read(dir: &DataDir) -> Result<Option<Self>> {
-        let parsed = read_if_present(&dir.membership())?.map(|text| serde_json::from_str(&text)).transpose();
-        parsed.with_context(|| format!("{} is damaged", dir.membership().display()))
+        read_json(&dir.membership())
     }
 
-    pub(super) fn write(&self, dir: &DataDir) -> Result<()> {
-        write_private(&dir.membership(), &serde_json::to_string_pretty(self)?)
+    pub(crate) fn write(&self, dir: &DataDir) -> Result<()> {
+        write_json(&dir.membership(), self)
     }
 
     /// Takes new keys, and the server's present settings.
-    pub(super) async fn renew(&mut self) -> Result<()> {
-        let (server, (private, public)) = (self.keys().machine.connect()?, NodeSet::generate()?);
-        let answer = tokio::time::timeout(RENEWAL_TIME, post(&server, RENEW, &public)).await;
-        let grant: Grant = answer.map_err(|_| evenkeel_cluster::Error::Timeout)??;
+    pub(crate) async fn renew(&mut self, others: &[SocketAddr], patience: Duration) -> Result<()> {
+        let (access, (private, public)) = (self.keys().knowing(others).machine, NodeSet::generate()?);
+        let asking = async {
+            match post(&access.connect()?, RENEW, &public).await {
+                // Whether the certificate has expired is for the server's clock to say.
+                Err(error) if !error.downcast_ref().is_some_and(super::removal::is_said_by) => {
+                    post(&access.anonymously()?, REVIVE, &Revival::new(&access.credential, public.clone())?).await
+                }
+                outcome => outcome,
+            }
+        };
+        let grant: Grant =
+            tokio::time::timeout(patience, asking).await.map_err(|_| evenkeel_cluster::Error::Timeout)??;
         (self.settings, self.credentials) = (serde_json::from_value(grant.settings)?, private.with(grant.certificates));
         Ok(())
     }
 
-    pub(super) fn check_unexpired(&self) -> Result<()> {
-        let end = evenkeel_pki::expiry(self.credentials.client.certificate.as_bytes());
-        ensure!(
-            end.is_some_and(|end| end > jiff::Timestamp::now().as_second()),
-            "this node's certificates have expired: delete its Node, `evenkeel reset --yes`, and join again"
-        );
-        Ok(())
-    }
-
-    pub(super) fn keys(&self) -> NodeKeys {
+    pub(crate) fn keys(&self) -> NodeKeys {
         let NodeSet { client, edge, serving } = self.credentials.clone();
-        let access = |credential| Access { server: self.url.clone(), authority: self.authority.clone(), credential };
+        let access = |credential| Access {
+            server: self.url.clone(),
+            others: Vec::new(),
+            authority: self.authority.clone(),
+            credential,
+        };
         let trusted_clients = self.settings.node_clients.clone();
         NodeKeys { machine: access(client), edge: access(edge), serving, trusted_clients }
     }
 }
 
-async fn post<T: DeserializeOwned>(server: &Cluster, path: &str, body: &impl Serialize) -> Result<T> {
+/// The authority of the server at `url`, if it is the one that the token was made for.
+pub(super) async fn pinned_authority(url: &str, token: &JoinToken) -> Result<String> {
+    let answer = access::anonymous(url, None)?.send(http::Request::get(AUTHORITY).body(Vec::new())?).await;
+    let authority = answer.map_err(|error| match error.code() {
+        Some(503) => anyhow!("the server at {url} can't serve: {error}"),
+        Some(code) => anyhow!("{url} is not an Evenkeel server: it answered {code}"),
+        None => anyhow!("cannot reach {url}: {}", anyhow!(error).root_cause()),
+    })?;
+    ensure!(token.pins(&authority), "the token is for another cluster than the one at {url}, and was not sent");
+    Ok(authority)
+}
+
+pub(super) async fn post<T: DeserializeOwned>(server: &Cluster, path: &str, body: &impl Serialize) -> Result<T> {
     let request = http::Request::post(path).header(CONTENT_TYPE, "application/json").body(serde_json::to_vec(body)?)?;
     serde_json::from_str(&server.send(request).await?).context("the server's answer can't be read")
 }

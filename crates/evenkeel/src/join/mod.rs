@@ -3,21 +3,26 @@
 mod flags;
 mod membership;
 pub(crate) mod removal;
+pub(crate) mod server;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use evenkeel_supervisor::{Lock, StopSignals, Supervisor, Timing};
 
 use self::flags::Wish;
 pub(crate) use self::flags::{Flags, TOKEN_VARIABLE, hide_servers_own};
-pub(crate) use self::membership::Settings;
-use self::membership::{Invitation, Membership};
+use self::membership::Invitation;
+pub(crate) use self::membership::{Membership, Settings};
 use crate::data_dir::{DataDir, Found};
 use crate::host::{self, Host};
 use crate::options::Options;
 use crate::pki::Pki;
 use crate::plan::{Fixed, Plan};
 use crate::process::{self, Sockets};
+use crate::upkeep::{self, Keeping};
 use crate::{block_on, one_line, say, up};
+
+/// A node that has certificates holds its start back no longer than this for new ones.
+const RENEWAL_TIME: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// A member of a cluster, all set to start.
 struct Worker {
@@ -31,6 +36,9 @@ struct Worker {
 
 pub(crate) fn run(dir: &DataDir, flags: Flags, file: Options) -> Result<()> {
     let wish = flags.over(file)?;
+    if wish.is_server {
+        return server::run(dir, wish);
+    }
     ensure!(host::is_root(), "a node needs root: use sudo");
     let found = dir.inspect()?;
     ensure!(!Pki::exists(&dir.pki()), "{dir} belongs to a server: choose another --data-dir");
@@ -44,9 +52,7 @@ pub(crate) fn run(dir: &DataDir, flags: Flags, file: Options) -> Result<()> {
 
 /// The server is asked for a place last, when nothing here can refuse any more.
 fn enter(dir: &DataDir, wish: &Wish, found: Found, lock: Option<Lock>) -> Result<(StopSignals, Worker)> {
-    let url = wish.url.as_deref().context("name the server, as in `evenkeel join https://HOST:6443 --token TOKEN`")?;
-    let token =
-        wish.token()?.context("joining needs --token or --token-file: `evenkeel token` prints one on the server")?;
+    let (url, token) = wish.way_in()?;
     let invitation = block_on(Invitation::fetch(url, token))?;
     let (plan, sockets) = prepare(dir, wish, &invitation.settings, None)?;
     let signals = StopSignals::catch()?;
@@ -71,14 +77,17 @@ fn resume(dir: &DataDir, wish: &Wish, lock: Lock, mut membership: Membership) ->
         );
     }
     membership.url = wish.url.clone().unwrap_or(membership.url);
-    let renewed = block_on(membership.renew());
+    let renewed = block_on(membership.renew(&upkeep::servers(dir), RENEWAL_TIME));
     match &renewed {
-        Ok(()) => removal::forget(dir).and_then(|()| membership.write(dir))?,
+        Ok(()) => {
+            removal::forget(dir)?;
+            // The last certificates still serve for the next start, and a full disk must not prevent this one.
+            membership.write(dir).unwrap_or_else(|error| tracing::warn!("{}", one_line(&error)));
+        }
         Err(error) if dir.removed().exists() || error.downcast_ref().is_some_and(removal::is_said_by) => {
             return Err(removal::leave(dir));
         }
         Err(error) => {
-            membership.check_unexpired()?;
             tracing::warn!("starting without the server at {}: {}", membership.url, error.root_cause());
         }
     }
@@ -101,9 +110,15 @@ fn supervise(dir: &DataDir, worker: Worker, signals: StopSignals) -> Result<()> 
     let Worker { lock, plan, sockets, membership, in_touch } = worker;
     host::claim_network(dir)?;
     host::warn_of_firewalls(&plan);
-    let processes = process::all(dir, &plan, None, &membership.keys(), sockets)?;
+    let processes = process::all(dir, &plan, None, &membership.keys().knowing(&upkeep::servers(dir)), sockets)?;
     let mut supervisor = Supervisor::new(&lock, signals, processes, Timing::default())?;
-    let (name, url) = (&plan.node_name, &membership.url);
+    let (name, url) = (&plan.node_name, membership.url.clone());
+    upkeep::start(
+        dir,
+        &plan,
+        Keeping::Worker { membership: Box::new(membership), is_fresh: in_touch },
+        supervisor.courier(),
+    )?;
     // The processes are ready only once they have heard from the server, which may stay away for any time.
     let outcome = match in_touch.then(|| supervisor.start()) {
         Some(Ok(Some(outcome))) => outcome,

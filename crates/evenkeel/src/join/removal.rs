@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use crate::data_dir::{self, DataDir};
 use crate::{down, up};
 
-pub(super) fn is_said_by(error: &Error) -> bool {
+pub(crate) fn is_said_by(error: &Error) -> bool {
     matches!(error, Error::Refused(status) if status.reason == REMOVED)
 }
 

@@ -4,54 +4,121 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use evenkeel_apiserver::{ApiServer, CONTROLLERS_USER, FrontProxy, membership};
+use evenkeel_apiserver::{ApiServer, CONTROLLERS_USER, FrontProxy, StartError, membership, servers};
 use evenkeel_cluster::{Cluster, Key, Typed};
 use evenkeel_evidence::health;
 use evenkeel_kinds::openshift::service_ca;
-use evenkeel_pki::{Authority, Clients, Credential, SigningKey, Usage, client_config, server_config};
+use evenkeel_pki::{Authority, Clients, Credential, Renewable, SigningKey, Usage};
 use evenkeel_supervisor::{Link, expose_folder};
 use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::runner::{self, LOOK_EVERY, LOOKS_UNTIL_STUCK, Parts};
-use super::{API, CONTROL_ID, Sockets, cores, registry};
+use super::{API, CONTROL_ID, Note, Role, Sockets, cores, leaders, registry};
 use crate::data_dir::DataDir;
 use crate::host;
 use crate::join::Settings;
 use crate::parts::Part;
 use crate::pki::Pki;
 use crate::plan::Plan;
-
-const STORE_FILE: &str = "cluster.db";
+use crate::storage::{self, Storage};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Orders {
     folder: PathBuf,
+    storage: Storage,
+    identity: String,
     authority: String,
-    serving: Credential,
-    node_client: Credential,
-    front_proxy: Credential,
+    own: Own<Credential>,
     front_proxy_authority: String,
     signer: Credential,
     signing_key: String,
     settings: Settings,
 }
 
+/// What it shows to its clients, to nodes, to aggregated API servers, and to the other servers.
+#[derive(Serialize, Deserialize)]
+struct Own<T> {
+    serving: T,
+    node_client: T,
+    front_proxy: T,
+    peer: T,
+}
+
+impl<T> Own<T> {
+    fn each(&self) -> [&T; 4] {
+        [&self.serving, &self.node_client, &self.front_proxy, &self.peer]
+    }
+}
+
 impl Orders {
-    pub(super) fn new(dir: &DataDir, plan: &Plan, pki: &Pki) -> Result<Self> {
+    pub(super) fn new(dir: &DataDir, plan: &Plan, pki: &Pki, storage: &Storage) -> Result<Self> {
+        let itself = Usage::Client { user: "system:apiserver", group: "system:masters" };
+        let own = Own {
+            serving: pki.api_server(plan)?,
+            node_client: pki.node_clients.issue(&itself)?,
+            front_proxy: pki.front_proxy.issue(&Usage::Client { user: FrontProxy::USER, group: "evenkeel" })?,
+            peer: pki.cluster.issue(&Usage::Client { user: "system:evenkeel:server", group: "system:masters" })?,
+        };
         Ok(Self {
             folder: dir.store(),
+            storage: storage.clone(),
+            identity: pki.cluster.fingerprint(),
             authority: pki.cluster.certificate().into(),
-            serving: pki.api_server(plan)?,
-            node_client: pki
-                .node_clients
-                .issue(&Usage::Client { user: "system:apiserver", group: "system:masters" })?,
-            front_proxy: pki.front_proxy.issue(&Usage::Client { user: FrontProxy::USER, group: "evenkeel" })?,
+            own,
             front_proxy_authority: pki.front_proxy.certificate().into(),
             signer: pki.signer.credential().clone(),
             signing_key: pki.signing_key.clone(),
             settings: Settings::of(plan, pki),
+        })
+    }
+
+    /// The authorities of users' and nodes' certificates.
+    fn trusted(&self) -> String {
+        [self.authority.as_str(), &self.signer.certificate].concat()
+    }
+
+    fn config(
+        &self,
+        plan: &Plan,
+        own: &Own<Renewable>,
+        store: evenkeel_store::Config,
+        saved_key: watch::Receiver<u32>,
+    ) -> Result<evenkeel_apiserver::Config> {
+        let tls = Arc::new(own.peer.client_config(&self.authority)?);
+        Ok(evenkeel_apiserver::Config {
+            store,
+            own: servers::Identity { id: self.storage.server_id.clone(), name: plan.node_name.clone(), saved_key, tls },
+            audit_log: self.folder.join("audit.log"),
+            signing_key: SigningKey::load(&self.signing_key)?,
+            node_tls: Arc::new(own.node_client.client_config(&self.trusted())?),
+            front_proxy: FrontProxy {
+                tls: own.front_proxy.client_config(&self.authority)?,
+                authority: self.front_proxy_authority.clone(),
+                user_authorities: self.trusted(),
+            },
+            joining: membership::Config {
+                authority: self.authority.clone(),
+                signer: Arc::new(Authority::load(self.signer.clone())?.issuing_for(plan.certificate_seconds)),
+                settings: serde_json::to_value(&self.settings)?,
+                // The proxy speaks under that name even where there is no node.
+                own_node: plan.fixed.node_name.clone().or_else(|| plan.uses_machine().then(|| plan.node_name.clone())),
+                most_nodes: 1 << (plan.fixed.node_prefix_len() - plan.fixed.pod_range.prefix_len()),
+            },
+            advertised: plan.advertised(),
+            pod_range: plan.fixed.pod_range,
+            node_prefix_len: plan.fixed.node_prefix_len(),
+            route_domain: plan.route_domain.clone(),
+            service_range: plan.fixed.service_range,
+            reserved_addresses: vec![plan.ranges().dns],
+            node_ports: evenkeel_network::NODE_PORTS,
+            patience: plan.patience,
+            parts: plan.operators(),
+            registry: plan
+                .has(Part::Registry)
+                .then(|| evenkeel_apiserver::Registry { https_port: plan.router().map(|[_, https]| https) }),
         })
     }
 }
@@ -62,49 +129,37 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
         orders.folder = expose_folder(&orders.folder, CONTROL_ID)?.into();
         link.drop_privilege(CONTROL_ID)?;
     }
-    let trusted = [orders.authority.as_str(), &orders.signer.certificate].concat();
-    let signer = Arc::new(Authority::load(orders.signer)?);
-    let config = evenkeel_apiserver::Config {
-        store: orders.folder.join(STORE_FILE),
-        audit_log: orders.folder.join("audit.log"),
-        signing_key: SigningKey::load(&orders.signing_key)?,
-        node_tls: Arc::new(client_config(&trusted, Some(&orders.node_client))?),
-        front_proxy: FrontProxy {
-            tls: client_config(&orders.authority, Some(&orders.front_proxy))?,
-            authority: orders.front_proxy_authority,
-            user_authorities: trusted.clone(),
-        },
-        joining: membership::Config {
-            authority: orders.authority.clone(),
-            signer: signer.clone(),
-            settings: serde_json::to_value(&orders.settings)?,
-            // The proxy speaks under that name even where there is no node.
-            own_node: plan.fixed.node_name.clone().or_else(|| plan.uses_machine().then(|| plan.node_name.clone())),
-            most_nodes: 1 << (plan.fixed.node_prefix_len() - plan.fixed.pod_range.prefix_len()),
-        },
-        advertised: plan.advertised(),
-        pod_range: plan.fixed.pod_range,
-        node_prefix_len: plan.fixed.node_prefix_len(),
-        route_domain: plan.route_domain.clone(),
-        service_range: plan.fixed.service_range,
-        reserved_addresses: vec![plan.ranges().dns],
-        node_ports: evenkeel_network::NODE_PORTS,
-        patience: plan.patience,
-        parts: plan.operators(),
-        registry: plan
-            .has(Part::Registry)
-            .then(|| evenkeel_apiserver::Registry { https_port: plan.router().map(|[_, https]| https) }),
-    };
-    let tls = server_config(&orders.serving, &Clients::Any(&trusted))?;
+    let [serving, node_client, front_proxy, peer] = orders.own.each().map(Renewable::new);
+    let own = Own { serving: serving?, node_client: node_client?, front_proxy: front_proxy?, peer: peer? };
+    let (saved_key, (store, for_etcd)) =
+        (watch::Sender::new(orders.storage.keys.newest()), orders.storage.config(&orders.folder, &orders.identity)?);
+    let config = orders.config(plan, &own, store, saved_key.subscribe())?;
+    let (tls, signer) = (own.serving.server_config(&Clients::Any(&orders.trusted()))?, config.joining.signer.clone());
     let listener: std::net::TcpListener = sockets.take(API)?;
     runner::block_on(link, workers, async |mut parts| {
-        let api = ApiServer::start(config).await?;
+        let api = ApiServer::start(config).await.map_err(|error| match error {
+            StartError::Store(error) => storage::explain(error),
+            other => other.into(),
+        })?;
         if plan.uses_machine() && api.has_worker(&plan.node_name) {
             api.stop().await;
             bail!("a worker has the name {}: set another --node-name", plan.node_name);
         }
+        let (keys, mut saved) = (api.store_keys(), orders.storage.keys.clone());
+        super::follow_orders(link, move |role| {
+            if let Some(Role::Control(new)) = role {
+                own.each().into_iter().zip(new.own.each()).try_for_each(|(shown, new)| shown.renew(new))?;
+                for_etcd
+                    .iter()
+                    .zip(new.storage.etcd.and_then(|it| it.credential))
+                    .try_for_each(|(shown, new)| shown.renew(&new))?;
+                saved = new.storage.keys;
+                saved_key.send_replace(saved.newest());
+            }
+            Ok(Some(keys.borrow().clone()).filter(|keys| *keys != saved).map(Note::StoreKeys))
+        });
         let cluster = Cluster::new(kube::Client::new(api.local(CONTROLLERS_USER), "default"));
-        let guest = plan.has(Part::Registry).then(|| registry::keep(&mut parts, plan, &cluster, &orders.folder));
+        let guest = plan.has(Part::Registry).then(|| registry::keep(&mut parts, plan, &api, &cluster, &orders.folder));
         let server = api.clone();
         parts.keep(health::API, move || {
             let (server, listener, tls, guest) = (server.clone(), listener.try_clone(), tls.clone(), guest.clone());
@@ -114,8 +169,18 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
             }
         });
         watch_store(&mut parts, &api);
-        keep_clients(&mut parts, plan, &cluster, orders.authority, signer);
-        let outcome = parts.run(&cluster, &plan.node_name, takes_pods(plan, &cluster)).await;
+        let lone = orders.storage.etcd.is_none().then(|| cluster.clone());
+        leaders::keep(
+            &mut parts,
+            plan,
+            leaders::Candidate { api: api.clone(), lone },
+            orders.authority.clone(),
+            signer,
+        );
+        let outcome = tokio::select! {
+            outcome = parts.run(&cluster, &plan.node_name, takes_pods(plan, &cluster)) => outcome,
+            why = api.failure() => Err(anyhow::anyhow!(why)),
+        };
         api.stop().await;
         outcome
     })
@@ -139,37 +204,6 @@ fn watch_store(parts: &mut Parts, api: &ApiServer) {
             Ok(())
         }
     });
-}
-
-fn keep_clients(parts: &mut Parts, plan: &Plan, cluster: &Cluster, root_ca_pem: String, signer: Arc<Authority>) {
-    let (pod_range, node_prefix_len) = (plan.fixed.pod_range, plan.fixed.node_prefix_len());
-    let arrivals = evenkeel_controllers::Arrivals::new(plan.patience);
-    let config = evenkeel_controllers::Config {
-        root_ca_pem,
-        signer,
-        pod_range,
-        node_prefix_len,
-        reserved_ports: plan.reserved_ports(),
-        arrivals,
-        node_grace: plan.node_grace(),
-        import_period: plan.import_period,
-    };
-    if plan.has(Part::Controllers) || plan.has(Part::Node) {
-        let (cluster, config) = (cluster.clone(), config.clone());
-        let allocate = move || evenkeel_controllers::allocate_pod_ranges(cluster.clone(), config.clone());
-        let part = if plan.has(Part::Controllers) { health::CONTROLLERS } else { health::API };
-        parts.keep(part, move || runner::endless(allocate()));
-    }
-    if plan.has(Part::Controllers) {
-        let cluster = cluster.clone();
-        parts.keep(health::CONTROLLERS, move || {
-            runner::endless(evenkeel_controllers::run(cluster.clone(), config.clone()))
-        });
-    }
-    if plan.has(Part::Scheduler) {
-        let cluster = cluster.clone();
-        parts.keep(health::SCHEDULER, move || runner::endless(evenkeel_scheduler::run(cluster.clone())));
-    }
 }
 
 /// A pod is refused until its service account exists, and a script may create one as soon as it has the kubeconfig.

@@ -49,7 +49,12 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
         false => None,
     };
     runner::block_on(link, workers(), async |mut parts| {
-        let cluster = orders.access.connect()?;
+        let line = orders.access.line()?;
+        let cluster = line.cluster(|| {});
+        super::follow_orders(link, move |role| match role {
+            Some(super::Role::Edge(new)) => new.access.take_over(&line).map(|()| None),
+            _ => Ok(None),
+        });
         let shared = cluster.clone();
         parts.keep(health::DNS, move || {
             let (cluster, config, udp, tcp) = (shared.clone(), config.clone(), udp.try_clone(), tcp.try_clone());

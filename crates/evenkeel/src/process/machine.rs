@@ -1,22 +1,25 @@
 //! The machine process: the node and the Service proxy. It runs as root.
 
-use std::net::TcpListener;
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
-use evenkeel_cluster::{Cluster, Gate};
+use evenkeel_cluster::{Cluster, Gate, Key};
 use evenkeel_evidence::health;
 use evenkeel_network::{dns, firewall, policy, proxy, resolved};
-use evenkeel_pki::{Clients, Credential, server_config};
+use evenkeel_pki::{Clients, Credential, Renewable};
 use evenkeel_supervisor::Link;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-use super::{NODE, Sockets, runner};
+use super::{NODE, Note, Role, Sockets, runner};
 use crate::access::Access;
 use crate::data_dir::DataDir;
 use crate::join::removal;
+use crate::line::Line;
 use crate::parts::Part;
 use crate::pki::NodeKeys;
 use crate::plan::Plan;
@@ -31,12 +34,14 @@ pub(super) struct Orders {
     access: Access,
     serving: Credential,
     trusted_clients: String,
+    /// Whether the node may ever have to turn to another address than its server's first.
+    may_move: bool,
 }
 
 impl Orders {
-    pub(super) fn new(dir: &DataDir, keys: &NodeKeys) -> Self {
+    pub(super) fn new(dir: &DataDir, keys: &NodeKeys, may_move: bool) -> Self {
         let (access, serving) = (keys.machine.clone(), keys.serving.clone());
-        Self { dir: dir.clone(), access, serving, trusted_clients: keys.trusted_clients.clone() }
+        Self { dir: dir.clone(), access, serving, trusted_clients: keys.trusted_clients.clone(), may_move }
     }
 }
 
@@ -44,7 +49,10 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
     runner::block_on(link, WORKERS, async |mut parts| {
         let doubted = Arc::new(Notify::new());
         let doubt = doubted.clone();
-        let cluster = orders.access.connect_telling(move || doubt.notify_one())?;
+        let (line, serving, recalled) =
+            (orders.access.line()?, Renewable::new(&orders.serving)?, watch::Sender::default());
+        let cluster = line.cluster(move || doubt.notify_one());
+        follow(link, orders, &cluster, (line, serving.clone()), recalled.subscribe());
         if !plan.has(Part::Api) {
             let (cluster, dir) = (cluster.clone(), orders.dir.clone());
             parts.keep(health::NODE, move || removal::watch(cluster.clone(), dir.clone(), doubted.clone()));
@@ -76,10 +84,11 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
         }
         let (registered, mut registering) = watch::channel(!plan.has(Part::Node));
         if plan.has(Part::Node) {
-            let tls = Arc::new(server_config(&orders.serving, &Clients::Certified(&orders.trusted_clients))?);
+            let tls = Arc::new(serving.server_config(&Clients::Certified(&orders.trusted_clients))?);
             let listener: TcpListener = sockets.take(NODE)?;
             let gate = plan.has(Part::Network).then(|| enforce_policies(&mut parts, &cluster, plan, &orders.dir));
-            let config = evenkeel_node::Config { proxy: programmed, gate, ..node_config(plan, orders, registered) };
+            let config =
+                evenkeel_node::Config { proxy: programmed, gate, recalled, ..node_config(plan, orders, registered) };
             if plan.has(Part::Network) {
                 let (cluster, config) = (cluster.clone(), config.clone());
                 parts.keep(health::CONNECTIVITY, move || {
@@ -103,6 +112,38 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
         };
         parts.run(&cluster, &plan.node_name, ready).await
     })
+}
+
+/// Takes up new certificates, and has the supervisor keep the servers' addresses.
+fn follow(
+    link: &Arc<Link>,
+    orders: &Orders,
+    cluster: &Cluster,
+    (line, serving): (Line, Renewable),
+    recalled: watch::Receiver<Option<SocketAddr>>,
+) {
+    let (slices, mut known) = (Arc::new(OnceLock::new()), orders.access.others.clone());
+    if orders.may_move {
+        let (slices, cluster) = (slices.clone(), cluster.clone());
+        tokio::spawn(async move { _ = slices.set(cluster.cache::<EndpointSlice>().await) });
+    }
+    super::follow_orders(link, move |role| {
+        if let Some(Role::Machine(new)) = role {
+            new.access.take_over(&line)?;
+            serving.renew(&new.serving)?;
+            known = new.access.others;
+        }
+        let listed = slices.get().and_then(|all| all.get(&Key::new("default", "kubernetes"))).map(|it| addresses(&it));
+        let wanted = BTreeSet::from_iter(
+            listed.filter(|it| !it.is_empty()).unwrap_or(known.clone()).into_iter().chain(*recalled.borrow()),
+        );
+        Ok(Some(Vec::from_iter(wanted)).filter(|wanted| *wanted != known).map(Note::Servers))
+    });
+}
+
+fn addresses(slice: &EndpointSlice) -> Vec<SocketAddr> {
+    let port = slice.ports.iter().flatten().find_map(|it| it.port?.try_into().ok());
+    slice.endpoints.iter().filter_map(|it| Some(SocketAddr::new(it.addresses.first()?.parse().ok()?, port?))).collect()
 }
 
 fn enforce_policies(parts: &mut runner::Parts, cluster: &Cluster, plan: &Plan, dir: &DataDir) -> Arc<dyn Gate> {

@@ -3,6 +3,7 @@
 mod control;
 mod edge;
 mod health;
+mod leaders;
 mod machine;
 mod registry;
 mod runner;
@@ -22,6 +23,7 @@ use crate::one_line;
 use crate::parts::Part;
 use crate::pki::{NodeKeys, Pki};
 use crate::plan::Plan;
+use crate::storage::Storage;
 
 const API: &str = "api";
 const NODE: &str = "node";
@@ -42,9 +44,16 @@ struct Orders {
 
 #[derive(Serialize, Deserialize)]
 enum Role {
-    Control(control::Orders),
+    Control(Box<control::Orders>),
     Machine(machine::Orders),
     Edge(edge::Orders),
+}
+
+/// What a child has learnt, and the supervisor must keep for the next start.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Note {
+    StoreKeys(evenkeel_store::Keys),
+    Servers(Vec<std::net::SocketAddr>),
 }
 
 /// Listening sockets, by name.
@@ -94,41 +103,79 @@ fn reserve_for_router(plan: &Plan, ports: [u16; 2]) -> Result<Vec<(String, Owned
     [HTTP, HTTPS].into_iter().zip(ports).map(reserve).collect()
 }
 
-/// The processes that the plan needs, in the order in which they start. Only a server has a `pki`.
+/// The name and the orders of each process that the plan needs, in the order in which they start.
+pub(crate) fn orders(
+    dir: &DataDir,
+    plan: &Plan,
+    server: Option<(&Pki, &Storage)>,
+    keys: &NodeKeys,
+) -> Result<Vec<(&'static str, serde_json::Value)>> {
+    roles(dir, plan, server, keys)?
+        .into_iter()
+        .map(|role| Ok((role.name(), serde_json::to_value(Orders { plan: plan.clone(), role })?)))
+        .collect()
+}
+
+fn roles(dir: &DataDir, plan: &Plan, server: Option<(&Pki, &Storage)>, keys: &NodeKeys) -> Result<Vec<Role>> {
+    let control = server.map(|(pki, storage)| control::Orders::new(dir, plan, pki, storage)).transpose()?;
+    let may_move = server.is_none_or(|(_, storage)| storage.etcd.is_some());
+    let others = [Role::Machine(machine::Orders::new(dir, keys, may_move)), Role::Edge(edge::Orders::new(dir, keys))];
+    Ok(control
+        .map(|it| Role::Control(Box::new(it)))
+        .into_iter()
+        .chain(others)
+        .filter(|role| role.chosen().iter().any(|part| plan.has(*part)))
+        .collect())
+}
+
 pub(crate) fn all(
     dir: &DataDir,
     plan: &Plan,
-    pki: Option<&Pki>,
+    server: Option<(&Pki, &Storage)>,
     keys: &NodeKeys,
     mut sockets: Sockets,
 ) -> Result<Vec<Process>> {
-    let mut processes = Vec::new();
-    let mut add = |name: &str, parts: &[Part], wanted: &[&str], role: Role| -> Result<()> {
-        let parts: Vec<_> = parts.iter().filter(|part| plan.has(**part)).map(Part::to_string).collect();
-        if !parts.is_empty() {
-            // Not the binary's path, where a package manager may since have put another version.
-            let mut command = Command::new("/proc/self/exe");
-            // By default glibc keeps up to eight heaps a core, and each holds on to freed memory.
-            command.arg0("evenkeel").args(["process", name]).env("MALLOC_ARENA_MAX", role.heaps().to_string());
-            command.env_remove(crate::join::TOKEN_VARIABLE);
-            let sockets = wanted.iter().filter_map(|name| sockets.0.remove_entry(*name)).collect();
-            let logs = role.parts().to_vec();
-            let orders = serde_json::to_value(Orders { plan: plan.clone(), role })?;
-            processes.push(Process { name: name.into(), parts, logs, command, orders, sockets });
-        }
-        Ok(())
+    let process = |role: Role| {
+        let (name, logs) = (role.name(), role.parts().to_vec());
+        let parts = role.chosen().iter().filter(|part| plan.has(**part)).map(Part::to_string).collect();
+        // Not the binary's path, where a package manager may since have put another version.
+        let mut command = Command::new("/proc/self/exe");
+        // By default glibc keeps up to eight heaps a core, and each holds on to freed memory.
+        command.arg0("evenkeel").args(["process", name]).env("MALLOC_ARENA_MAX", role.heaps().to_string());
+        command.env_remove(crate::join::TOKEN_VARIABLE);
+        let sockets = role.sockets().iter().filter_map(|name| sockets.0.remove_entry(*name)).collect();
+        let orders = serde_json::to_value(Orders { plan: plan.clone(), role })?;
+        Ok(Process { name: name.into(), parts, logs, command, orders, sockets })
     };
-    if let Some(pki) = pki {
-        let control = Role::Control(control::Orders::new(dir, plan, pki)?);
-        add("control", &crate::parts::CONTROL, &[API], control)?;
-    }
-    add("machine", &[Part::Node, Part::Network], &[NODE], Role::Machine(machine::Orders::new(dir, keys)))?;
-    let edge = Role::Edge(edge::Orders::new(dir, keys));
-    add("edge", &[Part::Network, Part::Router], &[DNS_UDP, DNS_TCP, HTTP, HTTPS], edge)?;
-    Ok(processes)
+    roles(dir, plan, server, keys)?.into_iter().map(process).collect()
 }
 
 impl Role {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Control(_) => "control",
+            Self::Machine(_) => "machine",
+            Self::Edge(_) => "edge",
+        }
+    }
+
+    /// The parts of which a plan must have one, for it to run.
+    fn chosen(&self) -> &'static [Part] {
+        match self {
+            Self::Control(_) => &crate::parts::CONTROL,
+            Self::Machine(_) => &[Part::Node, Part::Network],
+            Self::Edge(_) => &[Part::Network, Part::Router],
+        }
+    }
+
+    fn sockets(&self) -> &'static [&'static str] {
+        match self {
+            Self::Control(_) => &[API],
+            Self::Machine(_) => &[NODE],
+            Self::Edge(_) => &[DNS_UDP, DNS_TCP, HTTP, HTTPS],
+        }
+    }
+
     /// All that it can have a log and a ClusterOperator for, the main one first.
     fn parts(&self) -> &'static [&'static str] {
         use evenkeel_evidence::health::*;
@@ -148,6 +195,20 @@ impl Role {
     }
 }
 
+/// Runs `look` at each heartbeat, with any new orders, and sends the supervisor the note that it returns.
+fn follow_orders(link: &Arc<Link>, mut look: impl FnMut(Option<Role>) -> Result<Option<Note>> + Send + 'static) {
+    let link = link.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(Link::HEARTBEAT).await;
+            match look(link.new_orders::<Orders>().map(|it| it.role)) {
+                Ok(note) => note.into_iter().for_each(|note| link.note(serde_json::json!(note))),
+                Err(error) => link.failed(format!("its new orders can't be followed: {}", one_line(&error))),
+            }
+        }
+    });
+}
+
 fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
@@ -162,7 +223,7 @@ pub(crate) fn run() -> Result<ExitCode> {
         nix::sys::prctl::set_name(c"evenkeel")?;
         raise_file_limit()?;
         match role {
-            Role::Control(orders) => control::run(&link, &plan, orders, sockets),
+            Role::Control(orders) => control::run(&link, &plan, *orders, sockets),
             Role::Machine(orders) => machine::run(&link, &plan, &orders, sockets),
             Role::Edge(orders) => edge::run(&link, &plan, &orders, sockets),
         }

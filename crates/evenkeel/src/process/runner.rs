@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use evenkeel_cluster::{Cluster, Vitals};
 use evenkeel_supervisor::{Link, Timing};
+use futures::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -13,12 +14,17 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::health::{self, Board};
 use crate::one_line;
+use crate::upkeep::Clock;
 
 /// Blocking work, such as unpacking a layer, is safe to abandon.
 const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
 pub(super) const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// Together twice as long as a call to the API may take.
 pub(super) const LOOKS_UNTIL_STUCK: u32 = 12;
+
+/// These turn dates into waits: for a token's renewal, a CronJob or a certificate's end. A step makes all of those wrong.
+const DATED: [&str; 3] =
+    [evenkeel_evidence::health::CONTROLLERS, evenkeel_evidence::health::NODE, evenkeel_evidence::health::REGISTRY];
 
 /// The parts of one process.
 pub(super) struct Parts {
@@ -27,6 +33,8 @@ pub(super) struct Parts {
     pub(super) give_up: Arc<dyn Fn(String) + Send + Sync>,
     /// A task ends only if its part fails before the process has started.
     tasks: JoinSet<anyhow::Error>,
+    /// The clock has been set, or the machine has slept.
+    steps: watch::Sender<()>,
 }
 
 /// Runs `main` with a heartbeat, which comes from a worker thread and so stops if they are all stuck.
@@ -34,9 +42,12 @@ pub(super) fn block_on(link: &Arc<Link>, workers: usize, main: impl AsyncFnOnce(
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let (link, same) = (link.clone(), link.clone());
     let parts = Parts::new(Board::after(link.last_failure()), move |cause| same.failed(cause));
-    let mut board = parts.board.subscribe();
+    let (mut board, steps, mut clock) = (parts.board.subscribe(), parts.steps.clone(), Clock::now());
     runtime.spawn(async move {
         loop {
+            if clock.has_stepped() {
+                steps.send_replace(());
+            }
             link.alive(board.borrow_and_update().is_ready());
             if let Ok(Err(_)) = timeout(Link::HEARTBEAT, board.changed()).await {
                 // The parts are gone, and the process is finishing its requests.
@@ -57,7 +68,12 @@ pub(super) async fn endless(part: impl Future<Output = ()>) -> Result<()> {
 
 impl Parts {
     fn new(board: Board, give_up: impl Fn(String) + Send + Sync + 'static) -> Self {
-        Self { board: watch::Sender::new(board), give_up: Arc::new(give_up), tasks: JoinSet::new() }
+        Self {
+            board: watch::Sender::new(board),
+            give_up: Arc::new(give_up),
+            tasks: JoinSet::new(),
+            steps: watch::Sender::new(()),
+        }
     }
 
     /// Runs `start()` for `part`, and runs it again whenever it ends, panics or is stuck. A part may have several.
@@ -72,12 +88,16 @@ impl Parts {
         let (board, give_up, noted) = (self.board.clone(), self.give_up.clone(), self.board.clone());
         let mut slot = 0;
         board.send_modify(|board| slot = board.add(part));
+        let mut steps = DATED.contains(&part).then(|| self.steps.subscribe());
         let vitals = Vitals::new(part, move |cause| noted.send_modify(|board| board.restarted(part, cause)));
         self.tasks.spawn(vitals.clone().adopt(async move {
             let mut wait = Duration::ZERO;
             loop {
                 let began = Instant::now();
-                let error = see_through(start(), &vitals, &*give_up).await;
+                let Some(error) = see_through(start(), &vitals, &*give_up, &mut steps).await else {
+                    tracing::info!("the clock has been set, so the {part} part begins afresh");
+                    continue;
+                };
                 if board.borrow().would_stop_the_start(part) {
                     return error.context(part);
                 }
@@ -114,27 +134,43 @@ impl Parts {
 
 type Attempt = futures::future::BoxFuture<'static, Result<()>>;
 
-/// Returns why the attempt is over.
-async fn see_through(attempt: Attempt, vitals: &Vitals, give_up: &(dyn Fn(String) + Sync)) -> anyhow::Error {
+/// Returns why the attempt is over, unless that is a step of the clock.
+async fn see_through(
+    attempt: Attempt,
+    vitals: &Vitals,
+    give_up: &(dyn Fn(String) + Sync),
+    steps: &mut Option<watch::Receiver<()>>,
+) -> Option<anyhow::Error> {
     let mut task = JoinSet::new();
     task.spawn(vitals.adopt(attempt));
     let stuck = loop {
-        match timeout(LOOK_EVERY, task.join_next()).await {
-            Ok(Some(Ok(Err(error)))) => return error,
-            Ok(Some(Err(panic))) => return panic.into(),
-            Ok(_) => return anyhow!("it stopped"),
+        let outcome = tokio::select! {
+            outcome = timeout(LOOK_EVERY, task.join_next()) => outcome,
+            Some(Ok(())) = OptionFuture::from(steps.as_mut().map(watch::Receiver::changed)) => break None,
+        };
+        match outcome {
+            Ok(Some(Ok(Err(error)))) => return Some(error),
+            Ok(Some(Err(panic))) => return Some(panic.into()),
+            Ok(_) => return Some(anyhow!("it stopped")),
             Err(_) => {}
         }
         if let Some(work) = vitals.stuck(LOOKS_UNTIL_STUCK) {
-            break format!("it was stuck: its work on {work} had waited for {:?}", LOOK_EVERY * LOOKS_UNTIL_STUCK);
+            break Some(format!(
+                "it was stuck: its work on {work} had waited for {:?}",
+                LOOK_EVERY * LOOKS_UNTIL_STUCK
+            ));
         }
     };
     // A task that blocks its thread can't be cancelled, and a second must never run beside it.
     if timeout(LOOK_EVERY, task.shutdown()).await.is_err() {
-        give_up(format!("the {} part could not be stopped after {stuck}", vitals.name()));
+        give_up(format!(
+            "the {} part could not be stopped after {}",
+            vitals.name(),
+            stuck.as_deref().unwrap_or("the clock was set")
+        ));
         task.shutdown().await;
     }
-    anyhow!(stuck)
+    stuck.map(anyhow::Error::msg)
 }
 
 #[cfg(test)]

@@ -192,6 +192,11 @@ async fn route(context: &Shared, request: Request<Incoming>, sessions: &Sessions
             input::answer(&subject(namespace, pod, container).await?, request.into_body()).await
         }
         ["examination"] if !is_read => examination::answer(context, request.into_body()).await,
+        ["server", address] if !is_read => {
+            let invalid = |_| Refusal::Parameter { name: "address".into(), value: address.into() };
+            context.config.recalled.send_replace(Some(address.parse().map_err(invalid)?));
+            Ok(text(whole("ok".into())))
+        }
         _ if !is_read => Err(Refusal::Method),
         ["healthz"] => Ok(text(whole("ok".into()))),
         ["network", "rules"] => Ok(text(whole(network_state::rules(context.config.read_rules).await?))),

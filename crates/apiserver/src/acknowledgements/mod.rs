@@ -1,5 +1,7 @@
 //! Takes the nodes' reports of how far their routing has come, and answers those who wait for all of them.
 
+mod sharing;
+
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -36,6 +38,8 @@ pub(crate) struct Acknowledgements {
     state: Mutex<State>,
     /// The ledger's floor has moved, or a call has ended.
     progress: Notify,
+    /// There is something to tell the other servers.
+    news: Notify,
 }
 
 #[derive(Default)]
@@ -49,6 +53,7 @@ struct State {
     /// The changes that not all nodes have acknowledged, and when they were made.
     timed: VecDeque<(u64, Instant)>,
     durations: Histogram,
+    shared: sharing::Shared,
 }
 
 /// Holds back the stop of the pod at an address, for as long as it lives.
@@ -61,6 +66,9 @@ impl Drop for Calling<'_> {
             Some(count) if *count > 1 => *count -= 1,
             _ => {
                 state.calls.remove(&self.1);
+                if state.shared.end_call(self.1) {
+                    self.0.news.notify_one();
+                }
                 self.0.progress.notify_waiters();
             }
         }
@@ -99,7 +107,8 @@ impl Acknowledgements {
         let state = self.state.lock();
         let itself = address.is_some_and(|address| state.calls.contains_key(&address)).then_some(ITSELF);
         let routers = state.busy.iter().filter(|(_, busy)| address.is_some_and(|address| busy.contains(&address)));
-        let callers = itself.into_iter().chain(routers.map(|(router, _)| router.as_str()));
+        let elsewhere = address.into_iter().flat_map(|address| state.shared.callers(revision, address));
+        let callers = itself.into_iter().chain(routers.map(|(router, _)| router.as_str())).chain(elsewhere);
         let callers = callers.map(|caller| format!("{caller}, which has a request to the pod under way"));
         state.ledger.late(revision).take(MOST_NAMED).map(String::from).chain(callers).collect()
     }
@@ -125,6 +134,7 @@ impl State {
 
     fn forget(&mut self, reporter: &str) {
         self.ledger.forget(reporter);
+        self.shared.forget(reporter);
         self.busy.remove(reporter);
     }
 
@@ -141,6 +151,9 @@ impl State {
 pub(crate) fn start(server: &Arc<Server>) {
     server.spawn(follow_nodes(server.clone(), enrol_all(server)));
     server.spawn(time_changes(server.clone()));
+    if server.store.is_shared() {
+        server.spawn(sharing::run(server.clone()));
+    }
 }
 
 fn enrol_all(server: &Server) -> u64 {
@@ -216,7 +229,11 @@ pub(crate) async fn answer(server: &Server, user: &User, method: &Method, query:
         let reporter = user.node().map(String::from).or(edge::node_of(user).map(router_of)).ok_or_else(refusal)?;
         let busy = query.text("busy").split_terminator(',').map(str::parse).collect::<Result<_, _>>();
         let busy = busy.map_err(Failure::bad_request)?;
-        all.change(|state| state.report(&reporter, revision, busy));
+        all.change(|state| {
+            state.shared.hear(&reporter, revision);
+            state.report(&reporter, revision, busy);
+        });
+        all.news.notify_one();
     }
     tokio::select! {
         biased;
