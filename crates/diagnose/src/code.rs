@@ -54,7 +54,7 @@ codes! {
     Node: NodeNotReady NodeUnreachable,
     Rules: ConntrackFull PathBroken StaleRules,
     Dns: DnsDown,
-    Platform: PartFailing,
+    Platform: StoreFailing PartFailing,
     Admission: WebhookDeadlock,
     Node: NodePressure,
     Pod: PortsExhausted,

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use evenkeel_evidence::examination::{Look, Seen};
 use serde_json::Value;
 
+/// Comes before the reason, where one of the API's health checks fails.
+pub(crate) const FAILED_CHECK: &str = "internal server error: ";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Need {
     /// Each by its path.

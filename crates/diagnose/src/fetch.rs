@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use crate::Error;
-use crate::facts::{Fact, Facts, Need};
+use crate::facts::{FAILED_CHECK, Fact, Facts, Need};
 use crate::object::{Json, Object};
 use crate::text::{escaped, listed};
 
@@ -182,7 +182,8 @@ pub(crate) fn successful(answer: Result<Answer, String>) -> Result<Vec<u8>, Fact
         StatusCode::FORBIDDEN => Err(Fact::Forbidden),
         _ => {
             let refusal: Value = serde_json::from_slice(&body).unwrap_or_default();
-            Err(Fact::Failed(refusal["message"].as_str().map_or_else(|| status.to_string(), String::from)))
+            let of_check = str::from_utf8(&body).ok().filter(|text| text.starts_with(FAILED_CHECK));
+            Err(Fact::Failed(refusal["message"].as_str().or(of_check).map_or_else(|| status.to_string(), String::from)))
         }
     }
 }

@@ -54,6 +54,9 @@ pub(crate) struct Options {
     /// The domain of Routes' hosts [default: the last one set, or else apps.localhost]
     #[arg(long, env = "EVENKEEL_ROUTE_DOMAIN", value_name = "DOMAIN")]
     pub(crate) route_domain: Option<String>,
+    /// Further names and addresses for the API's certificate, such as a load balancer's
+    #[arg(long, env = "EVENKEEL_API_NAMES", value_name = "HOST,...", value_delimiter = ',')]
+    pub(crate) api_names: Option<Vec<String>>,
     /// The most pods on this node [default: 250]
     #[arg(long, env = "EVENKEEL_MAX_PODS", value_name = "COUNT")]
     pub(crate) max_pods: Option<u32>,
@@ -118,7 +121,7 @@ pub(crate) struct Options {
 }
 
 /// The settings that are the server's to choose, and that `join` refuses without `--server`.
-pub(crate) const SERVERS_OWN: [&str; 20] = [
+pub(crate) const SERVERS_OWN: [&str; 21] = [
     "demo",
     "only",
     "without",
@@ -126,6 +129,7 @@ pub(crate) const SERVERS_OWN: [&str; 20] = [
     "pod-range",
     "service-range",
     "route-domain",
+    "api-names",
     "node-grace-seconds",
     "acknowledge-seconds",
     "image-keep-seconds",
@@ -176,6 +180,7 @@ impl Options {
             https_port: self.https_port.or(file.https_port),
             pod_range: self.pod_range.or(file.pod_range),
             service_range: self.service_range.or(file.service_range),
+            api_names: self.api_names.or(file.api_names),
             route_domain: self.route_domain.or(file.route_domain),
             max_pods: self.max_pods.or(file.max_pods),
             eviction_hard: self.eviction_hard.or(file.eviction_hard),

@@ -111,7 +111,7 @@ impl Pki {
     pub(crate) fn api_server(&self, plan: &Plan) -> Result<Credential> {
         let service =
             ["", ".default", ".default.svc", ".default.svc.cluster.local"].map(|it| format!("kubernetes{it}"));
-        let mut names = [&machine_names(plan)[..], &service].concat();
+        let mut names = [&machine_names(plan)[..], &service, &plan.api_names].concat();
         names.extend(plan.fixed.service_range.hosts().next().map(|ip| ip.to_string()));
         Ok(self.cluster.issue(&Usage::Server(&names))?)
     }

@@ -53,6 +53,7 @@ pub(crate) struct Plan {
     /// Whether the user named the router or its ports. Otherwise it gives way to a program that has them.
     pub(crate) insists_on_router: bool,
     pub(crate) route_domain: Option<String>,
+    pub(crate) api_names: Vec<String>,
     pub(crate) max_pods: u32,
     pub(crate) thresholds: Thresholds,
     pub(crate) pressure_seconds: u32,
@@ -110,6 +111,7 @@ impl Plan {
             node_port: options.node_port.unwrap_or(10250),
             router_ports: [options.http_port.unwrap_or(80), options.https_port.unwrap_or(443)],
             insists_on_router: options.only.is_some() || options.http_port.or(options.https_port).is_some(),
+            api_names: options.api_names.clone().unwrap_or_default(),
             route_domain: options.route_domain.clone(),
             max_pods: options.max_pods.unwrap_or(fixed.addresses_for_pods().min(250)),
             parts,
@@ -155,6 +157,9 @@ impl Plan {
     fn check(&self, host: &Host) -> Result<()> {
         ensure!((2..=86_400).contains(&self.node_grace_seconds), "--node-grace-seconds must be from 2 to 86400");
         ensure!(self.certificate_seconds >= 20, "--certificate-seconds must be at least 20");
+        for name in self.api_names.iter().filter(|name| name.parse::<std::net::IpAddr>().is_err()) {
+            evenkeel_kinds::check::names::subdomain(name).map_err(|why| anyhow!("--api-names: {name:?} {why}"))?;
+        }
         self.route_domain.as_deref().map_or(Ok(()), config::domain).map_err(|why| anyhow!("--route-domain {why}"))?;
         let [http, https] = self.router_ports;
         ensure!(http != 0 && https != 0 && http != https, "--http-port and --https-port must differ, and can't be 0");
@@ -326,6 +331,7 @@ mod tests {
             ("service-range: 10.0.0.0/29", "/12 to a /28"),
             ("{node-ip: 127.0.0.1, pod-range: 192.0.2.0/24}", "address 192.0.2.7 is in the cluster's ranges"),
             ("eviction-hard: memory<1Gi", "must be one of memory.available"),
+            ("api-names: [192.0.2.9, 'a b']", "--api-names: \"a b\" must be"),
             ("route-domain: '*.example.com'", "--route-domain must be a lowercase"),
             ("https-port: 80", "must differ"),
             ("node-name: a_b", "can't name a node"),

@@ -12,6 +12,8 @@ use crate::target::Target;
 use crate::{block_on, say};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+/// A server that runs has the key within this.
+const PROMPT: Duration = Duration::from_secs(10);
 
 pub(crate) fn run(dir: &DataDir, named: bool, target: &Target) -> Result<()> {
     block_on(async {
@@ -25,7 +27,7 @@ pub(crate) fn run(dir: &DataDir, named: bool, target: &Target) -> Result<()> {
         loop {
             match ask(Method::GET).await? {
                 Standing { oldest, .. } if oldest >= new => break,
-                Standing { awaited, .. } if Instant::now() > deadline && !awaited.is_empty() => {
+                Standing { awaited, .. } if Instant::now() + PATIENCE > deadline + PROMPT && !awaited.is_empty() => {
                     bail!(
                         "the key number {new} is in use, but the old one stays until these servers have it too, or their Nodes are deleted: {}",
                         awaited.join(", ")

@@ -61,7 +61,15 @@ fn show_processes(status: &Status) {
 async fn operators(dir: &DataDir) -> Result<Vec<Value>> {
     let (api_version, plural) = (format!("{}/v1", config::GROUP), "clusteroperators".into());
     let kind = Kind { api_version, kind: "ClusterOperator".into(), plural, namespaced: false };
-    let api = Target::default().connect(dir, true).await?.api_for(kind);
+    let cluster = Target::default().connect(dir, true).await?;
+    let (api, api_client) = (cluster.api_for(kind), cluster.client());
+    // An operator can't say that the store takes no writes.
+    let asking = async { api_client.send(http::Request::get("/readyz/etcd").body(Vec::new().into())?).await?.into_body().collect_bytes().await.map_err(anyhow::Error::from) };
+    if let Ok(Ok(answer)) = tokio::time::timeout(API_PATIENCE, asking).await
+        && let Some(cause) = String::from_utf8_lossy(&answer).strip_prefix("internal server error: ")
+    {
+        say(format_args!("\nThe store takes no writes, so the operators may be out of date: {}", cause.trim()));
+    }
     let page =
         tokio::time::timeout(API_PATIENCE, api.list("", "", "")).await.ok().context("the API doesn't answer")??;
     Ok(page.items().map(serde_json::from_str).collect::<Result<_, _>>()?)

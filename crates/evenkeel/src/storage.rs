@@ -32,6 +32,9 @@ pub(crate) struct Storage {
     /// Only for one start.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) sets_aside: bool,
+    /// Likewise. An etcd that has served before may be slower to start than this machine.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) awaits_etcd: bool,
 }
 
 /// With the files' contents, so that further servers can be given it.
@@ -52,6 +55,7 @@ impl EtcdAccess {
         };
         let (authority, certificate, key) =
             (read(&options.etcd_ca)?, read(&options.etcd_cert)?, read(&options.etcd_key)?);
+        ensure!(authority.as_ref().is_none_or(|pem| pem.contains("BEGIN CERTIFICATE")), "--etcd-ca holds no certificate");
         ensure!(certificate.is_some() == key.is_some(), "--etcd-cert and --etcd-key go together");
         if options.etcd.is_none() && known.is_none() {
             ensure!(authority.is_none() && key.is_none(), "--etcd-ca, --etcd-cert and --etcd-key need --etcd");
@@ -103,7 +107,7 @@ impl EtcdAccess {
 
 impl Storage {
     pub(crate) fn new(keys: Keys, etcd: Option<EtcdAccess>, exists: bool) -> Result<Self> {
-        Ok(Self { server_id: secret::random()?, keys, etcd, exists, restored_node: None, sets_aside: false })
+        Ok(Self { server_id: secret::random()?, keys, etcd, exists, restored_node: None, sets_aside: false, awaits_etcd: false })
     }
 
     pub(crate) fn read(dir: &DataDir) -> Result<Option<Self>> {
@@ -111,7 +115,7 @@ impl Storage {
     }
 
     pub(crate) fn write(&self, dir: &DataDir) -> Result<()> {
-        write_json(&dir.storage(), &Self { sets_aside: false, ..self.clone() })
+        write_json(&dir.storage(), &Self { sets_aside: false, awaits_etcd: false, ..self.clone() })
     }
 
     /// A directory from before there was such a record has had a store if anything is left of that.
@@ -127,7 +131,9 @@ impl Storage {
             options.etcd.is_none() || storage.etcd.is_some() || !storage.exists,
             "the cluster in {dir} keeps its store in a file: to move it, run `evenkeel backup FILE`, then `evenkeel restore FILE --etcd URL --force`"
         );
-        storage.etcd = EtcdAccess::chosen(options, storage.etcd)?;
+        let chosen = EtcdAccess::chosen(options, storage.etcd.clone())?;
+        storage.awaits_etcd = storage.exists && chosen.as_ref().zip(storage.etcd).is_some_and(|(new, old)| new.urls == old.urls);
+        storage.etcd = chosen;
         Ok(storage)
     }
 
@@ -178,7 +184,7 @@ pub(crate) fn explain(error: OpenError) -> anyhow::Error {
         OpenError::Sqlite(_) | OpenError::Broken(_) | OpenError::Missing => {
             "put it back, or restore a backup with `evenkeel restore`"
         }
-        OpenError::NoKey(_) => "put pki/store.json back, or reset this server and join it again",
+        OpenError::NoKey(_) => "if the cluster was restored, or its key was changed without this server, reset it and join it again",
         OpenError::Foreign => "to add a server to that one, use `evenkeel join --server`",
         OpenError::Unfinished => "run `evenkeel restore` again",
         _ => return error.into(),

@@ -123,7 +123,10 @@ fn start<'a>(
     data_dir::remove(&dir.kubeconfig())?;
     dir.prepare(&plan.fixed)?;
     let pki = Pki::open(&dir.pki(), plan)?;
-    storage.write(dir)?;
+    // The keys must be on disk before they are used. But a new way to etcd replaces the old only once it has worked.
+    if !storage.exists || !dir.storage().exists() {
+        storage.write(dir)?;
+    }
     if plan.uses_machine() {
         host::claim_network(dir)?;
     }
@@ -131,10 +134,13 @@ fn start<'a>(
     let processes =
         process::all(dir, plan, Some((&pki, storage)), &pki.node(plan)?.knowing(&upkeep::servers(dir)), sockets)?;
     let mut supervisor = Supervisor::new(lock, signals, processes, Timing::default())?;
-    if supervisor.start()?.is_some() {
-        return Ok(None);
+    loop {
+        match supervisor.start() {
+            Err(evenkeel_supervisor::Error::Slow { .. }) if storage.awaits_etcd => {}
+            Ok(None) => return Ok(Some((supervisor, pki.administrator(dir, plan)?))),
+            stopped => return Ok(stopped.map(|_| None)?),
+        }
     }
-    Ok(Some((supervisor, pki.administrator(dir, plan)?)))
 }
 
 /// Takes back what this start made, and only that: containers that were running before it stay.

@@ -36,6 +36,19 @@ fn named(all: &[String]) -> String {
     all[..all.len() - more].join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
 }
 
+/// etcd and TLS tell these apart only in words.
+fn remedy(cause: &str) -> &'static str {
+    let known = [
+        ("space exceeded", "; run `etcdctl defrag` or raise its --quota-backend-bytes, then run `etcdctl alarm disarm`"),
+        ("too large", "; raise its --max-request-bytes"),
+        ("larger than max", "; raise its --max-request-bytes"),
+        ("invalid peer certificate", "; check --etcd-ca, and the names in etcd's certificate"),
+        ("Certificate", "; check --etcd-cert and --etcd-key"),
+        ("UnknownCA", "; check --etcd-cert and --etcd-key"),
+    ];
+    known.into_iter().find(|(words, _)| cause.contains(words)).map_or("", |(_, remedy)| remedy)
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum WriteError {
     #[error("the key is not at the expected revision")]
@@ -49,9 +62,9 @@ pub enum WriteError {
     #[error("the write could not be made durable: {0}")]
     Disk(#[source] Arc<rusqlite::Error>),
     /// A write that fails so may still have been made.
-    #[error("etcd can't be reached: {0}")]
+    #[error("etcd can't be reached: {0}{remedy}", remedy = remedy(.0))]
     Unreachable(String),
-    #[error("etcd refuses: {0}")]
+    #[error("etcd refuses: {0}{remedy}", remedy = remedy(.0))]
     Refused(String),
     #[error("the value can't be encrypted")]
     Cryptography,

@@ -7,11 +7,20 @@ use serde_json::Value;
 use super::{from, machine, node, pod};
 use crate::case::Case;
 use crate::cause::{Cause, Causes};
+use crate::facts::{FAILED_CHECK, Fact, Need};
 use crate::kinds::{CHECK, NODE, OPERATOR, POD};
 use crate::object::{Json, Object};
 use crate::question::Url;
 use crate::text::span;
 use crate::{Code, Stage, Standing};
+
+/// Asked directly, since without writes no object can tell of it.
+pub(super) fn of_store(case: &Case) -> Option<Cause> {
+    let Fact::Failed(answer) = case.fact(Need::Text("/readyz/etcd".into()))? else { return None };
+    let cause = Cause::named(Code::StoreFailing, OPERATOR.id(health::API), "", "The cluster's store takes no writes.");
+    let cause = cause.because(answer.strip_prefix(FAILED_CHECK)?.trim());
+    Some(cause.fixed_by("Make room or bring etcd back, then ask again", case.command("", "get --raw /readyz/etcd")))
+}
 
 pub(super) fn of_operator<'f>(case: &Case<'f>, part: &'f Value) -> Causes {
     case.once(OPERATOR, part, || {

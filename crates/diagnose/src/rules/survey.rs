@@ -15,6 +15,7 @@ pub(super) fn cluster(case: &Case, own: &str) -> Causes {
     case.is_wide.set(true);
     let mut causes =
         tally(case, Stage::Platform, "part", case.each(OPERATOR, ""), |part| platform::of_operator(case, part));
+    causes.extend(platform::of_store(case));
     causes.extend(tally(case, Stage::Node, "node", case.each(NODE, ""), |it| node::diagnose(case, it)));
     case.aside(|| {
         causes.extend(case.each(API_SERVICE, "").flat_map(|api| extension::of_api(case, api)));

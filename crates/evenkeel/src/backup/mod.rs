@@ -42,6 +42,7 @@ pub(crate) fn run(dir: &DataDir, flags: &Flags) -> Result<()> {
     ensure!(Pki::exists(&dir.pki()), "{dir} is a worker's: run this on a server");
     let (file, folder) =
         (&flags.file, flags.file.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new(".")));
+    ensure!(file != Path::new("-"), "a backup is read back before it counts, so it can't go to standard output");
     ensure!(file.symlink_metadata().ok().is_none_or(|it| it.is_file()), "{} is not a plain file", file.display());
     let unwritable = || format!("cannot write {}", file.display());
     let draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(folder).with_context(unwritable)?;
@@ -80,7 +81,10 @@ async fn objects(dir: &DataDir, writer: &mut Writer<'_>) -> Result<()> {
         }
         Ok::<_, anyhow::Error>(())
     };
-    if remote::status(dir.path())?.is_some() {
+    if let Some(status) = remote::status(dir.path())? {
+        if let Some(cause) = status.processes.first().filter(|it| !it.ready).and_then(|it| it.last_failure.as_ref()) {
+            anyhow::bail!("the server is failing: {cause}");
+        }
         let cluster = Target::default().connect(dir, true).await?;
         let asking = cluster.client().send(http::Request::post(snapshot::PATH).body(Vec::new().into())?);
         let (head, mut body) = timeout(PATIENCE, asking).await.context("the server doesn't answer")??.into_parts();

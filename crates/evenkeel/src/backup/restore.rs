@@ -21,6 +21,9 @@ use crate::{block_on, one_line, say, up};
 /// The lost cluster may have gone on after its backup. No cluster makes this many writes, at once and in each second.
 const LEAP: (Revision, Revision) = (1_000_000_000, 100_000);
 
+/// What a write to etcd has beyond its key and value.
+const WRITE_OVERHEAD: usize = 512;
+
 #[derive(clap::Args)]
 pub(crate) struct Flags {
     /// What `evenkeel backup` wrote
@@ -56,9 +59,7 @@ pub(crate) fn run(dir: &DataDir, flags: Flags, file: Options) -> Result<()> {
     let known = options.etcd.as_ref().and_then(|_| Storage::read(dir).ok()??.etcd);
     let mut storage = Storage::new(Keys::generate()?, EtcdAccess::chosen(&options, known)?, true)?;
     let etcd = storage.etcd.as_ref().map(EtcdAccess::connect).transpose()?.map(|it| it.0);
-    let used =
-        block_on(async { Ok(if let Some(etcd) = etcd { etcd.is_used().await?.then_some(etcd) } else { None }) })?;
-    ensure!(used.is_none() || force, "there is a cluster in that etcd already: --force replaces it, and keeps a copy");
+    let used = etcd.map(|etcd| block_on(inspect(etcd, &contents.records, force))).transpose()?.flatten();
 
     let _lock = if has_cluster { Lock::take(dir.path(), up::LOCK_PATIENCE)? } else { up::lock_new(dir)? };
     let own_node = dir.fixed().ok().flatten().and_then(|fixed| fixed.node_name);
@@ -77,11 +78,24 @@ pub(crate) fn run(dir: &DataDir, flags: Flags, file: Options) -> Result<()> {
         evenkeel_store::replace(&storage.config_in(dir)?, records, revision).await.map_err(storage::explain)
     })?;
     say(format_args!(
-        "Restored {count} objects and {blobs} of the registry's blobs, as of {:.0}. Start the cluster with `{}`.",
+        "Restored {count} objects and {blobs} of the registry's blobs, as of {:.0}. The store is now in {}. Start the cluster with `{}`.",
         manifest.time,
+        if storage.etcd.is_some() { "etcd" } else { "a file, and not in etcd" },
         up::command("up", dir)
     ));
     Ok(())
+}
+
+/// Refuses an etcd that the restore would fail in. Returns it if it holds a cluster.
+async fn inspect(etcd: Etcd, records: &[Record], force: bool) -> Result<Option<Etcd>> {
+    let is_used = etcd.is_used().await?;
+    ensure!(!is_used || force, "there is a cluster in that etcd already: --force replaces it, and keeps a copy");
+    ensure!(!is_used || !etcd.is_busy().await?, "a server is still using that etcd: stop every server first");
+    if let Some((collection, key, value)) = records.iter().max_by_key(|it| it.2.len()) {
+        let bytes = value.len() + key.len() + WRITE_OVERHEAD;
+        etcd.admits(bytes).await.with_context(|| format!("etcd would not take {collection} {key:?}, of {bytes} bytes"))?;
+    }
+    Ok(is_used.then_some(etcd))
 }
 
 /// Makes a data directory of what is about to be replaced. Returns the revision that it had reached, if that can be told.
@@ -92,7 +106,8 @@ async fn keep(dir: &DataDir, has_cluster: bool, mut used: Option<Etcd>) -> Resul
         let kept = DataDir::at(&dir.path().join("replaced").join(&stamp))?;
         let read = read_store(dir)
             .await
-            .inspect_err(|error| say(format_args!("The store that is replaced can't be read: {}.", one_line(error))));
+            .inspect_err(|error| say(format_args!("The store that is replaced can't be read: {}.", one_line(error).split("; ").next().unwrap_or_default())));
+        let what = if read.is_ok() { "The cluster that was here is" } else { "This machine's files of it are" };
         copy_files(dir, &kept).with_context(|| format!("cannot keep the cluster in {kept}"))?;
         if let Ok((storage, reached, records)) = read {
             revision = reached;
@@ -112,7 +127,7 @@ async fn keep(dir: &DataDir, has_cluster: bool, mut used: Option<Etcd>) -> Resul
                 used = used.filter(|etcd| !is_kept(etcd));
             }
         }
-        say(format_args!("The cluster that was here is kept in {kept}."));
+        say(format_args!("{what} kept in {kept}."));
     }
     if let Some(etcd) = used {
         let prefix = format!("/evenkeel-replaced/{stamp}/");

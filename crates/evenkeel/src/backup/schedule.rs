@@ -89,7 +89,7 @@ impl Schedule {
             .arg(self.dir.path())
             .args(self.with_registry.then_some("--registry"));
         let outcome = backup.arg("--").arg(self.folder.join(name)).stdin(Stdio::null()).output()?;
-        ensure!(outcome.status.success(), "{}", String::from_utf8_lossy(&outcome.stderr).trim());
+        ensure!(outcome.status.success(), "{}", String::from_utf8_lossy(&outcome.stderr).trim().trim_start_matches("evenkeel: "));
         made(&self.folder)?.iter().rev().skip(self.keep).try_for_each(|(_, path)| data_dir::remove(path))
     }
 }

@@ -9,6 +9,7 @@ use evenkeel_cluster::{Cluster, Key, Typed};
 use evenkeel_evidence::health;
 use evenkeel_kinds::openshift::service_ca;
 use evenkeel_pki::{Authority, Clients, Credential, Renewable, SigningKey, Usage};
+use evenkeel_store::{OpenError, Place, WriteError};
 use evenkeel_supervisor::{Link, expose_folder};
 use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 use serde::{Deserialize, Serialize};
@@ -137,6 +138,11 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
     let (tls, signer) = (own.serving.server_config(&Clients::Any(&orders.trusted()))?, config.joining.signer.clone());
     let listener: std::net::TcpListener = sockets.take(API)?;
     runner::block_on(link, workers, async |mut parts| {
+        if let (Place::Etcd(etcd), true) = (&config.store.place, orders.storage.awaits_etcd) {
+            while let Err(OpenError::Write(cause @ WriteError::Unreachable(_))) = etcd.is_used().await {
+                tracing::warn!("waiting, since {cause}");
+            }
+        }
         let api = ApiServer::start(config).await.map_err(|error| match error {
             StartError::Store(error) => storage::explain(error),
             other => other.into(),
@@ -198,7 +204,9 @@ fn watch_store(parts: &mut Parts, api: &ApiServer) {
                 let (outcome, ()) = tokio::join!(timeout(LOOK_EVERY, api.check_store()), sleep(LOOK_EVERY));
                 unanswered = if outcome.is_ok() { 0 } else { unanswered + 1 };
                 let failure = outcome.ok().and_then(Result::err).map(|cause| cause.to_string());
-                board.send_if_modified(|board| board.set_failure(slot, failure));
+                if board.send_if_modified(|board| board.set_failure(slot, failure.clone())) {
+                    failure.inspect(|cause| tracing::warn!("the store takes no writes: {cause}"));
+                }
             }
             give_up(format!("the store was stuck: it had finished no write for {:?}", LOOK_EVERY * unanswered));
             Ok(())

@@ -35,6 +35,7 @@ const TURNS: &str = "/evenkeel/t/";
 const FORMAT: u32 = 1;
 const RESTORING: &str = "restoring";
 const PATIENCE: Duration = Duration::from_secs(15);
+const SILENCE: Duration = Duration::from_millis(1500);
 const PAGE: i64 = 500;
 /// Within etcd's defaults of 128 operations and 1.5 MiB.
 const BATCH: (usize, usize) = (100, 1 << 20);
@@ -118,6 +119,19 @@ async fn ask<R: prost::Message + Default>(
 /// Whether anything of ours is there.
 pub(super) async fn is_used(client: &Client) -> Result<bool, OpenError> {
     Ok(!ask::<Found>(client, wire::RANGE, &Range { limit: 1, ..Range::under(ALL) }).await?.pairs.is_empty())
+}
+
+pub(super) async fn is_busy(client: &Client) -> Result<bool, OpenError> {
+    let head = async || ask::<Found>(client, wire::RANGE, &Range::of(HEAD)).await.map(|it| it.pairs.first().map(|it| it.modified));
+    let before = head().await?;
+    tokio::time::sleep(SILENCE).await;
+    Ok(head().await? != before)
+}
+
+/// No key has the revision -1.
+pub(super) async fn admits(client: &Client, bytes: usize) -> Result<(), OpenError> {
+    let txn = Txn { compare: vec![Compare::modified_at(META, -1)], success: vec![Operation::put(HEAD, vec![0; bytes])] };
+    ask::<Verdict>(client, wire::TXN, &txn).await.map(drop)
 }
 
 pub(super) async fn load<D>(client: &Client, config: &Config) -> Result<(State<D>, Origin), OpenError> {

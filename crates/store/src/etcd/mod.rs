@@ -45,6 +45,16 @@ impl Etcd {
         layout::is_used(&Client::new(self)).await
     }
 
+    /// Whether a server is writing to it, as each does every second.
+    pub async fn is_busy(&self) -> Result<bool, OpenError> {
+        layout::is_busy(&Client::new(self)).await
+    }
+
+    /// Fails as a write of this many bytes would. It changes nothing.
+    pub async fn admits(&self, bytes: usize) -> Result<(), OpenError> {
+        layout::admits(&Client::new(self), bytes).await
+    }
+
     /// Removes the store, if it is the one of this identity.
     pub async fn remove(&self, config: &Config) -> Result<(), OpenError> {
         layout::remove(&Client::new(self), config).await

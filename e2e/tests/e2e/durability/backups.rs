@@ -8,10 +8,10 @@ use anyhow::{Result, ensure};
 use evenkeel_e2e::etcd::Etcd;
 use evenkeel_e2e::machine::Machine;
 use evenkeel_e2e::platform::{Api, DATA, Platform, evenkeel};
-use evenkeel_e2e::process::{Run, words};
+use evenkeel_e2e::process::{Run, Running, words};
 use evenkeel_e2e::worker::Worker;
 use evenkeel_e2e::{http, sandbox, wait};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{MAPS, map, revision, stored};
 use crate::cluster::{Cluster, SHELL, holds, isolated, same, with_evenkeel};
@@ -160,5 +160,36 @@ fn backups_come_by_themselves_and_a_restore_destroys_nothing() -> Result<()> {
         let elsewhere = format!("restore {copy} --data-dir {DATA}-other {}", etcd.flags);
         holds(&evenkeel(&elsewhere)?.fails()?, &["in that etcd already"])?;
         holds(&evenkeel(&format!("{elsewhere} --force"))?.succeeds()?, &["/evenkeel-replaced/"])
+    })
+}
+
+#[test]
+fn a_mistake_with_etcd_costs_no_cluster() -> Result<()> {
+    isolated(|| {
+        let (mut cluster, mut etcd) = (Cluster { platform: Platform::up("--only api")? }, Etcd::start(vec![Machine::server()])?);
+        let [small, large] = [sandbox::scratch("small")?, sandbox::scratch("large")?].map(|it| it.display().to_string());
+        evenkeel(&format!("backup {small}"))?.succeeds()?;
+        let container = json!({"name": "a", "image": "a", "args": ["a".repeat(2 << 20)]});
+        let template = json!({"metadata": {"name": "huge"}, "template": {"spec": {"containers": [container]}}});
+        Api::open(&cluster.platform.kubeconfig)?.call("POST", "/api/v1/namespaces/default/podtemplates", Some(&template))?;
+        cluster.platform.stop()?;
+        evenkeel(&format!("backup {large}"))?.succeeds()?;
+        let restore = |file: &str| evenkeel(&format!("restore {file} --force {}", etcd.flags));
+        holds(&restore(&large)?.fails()?, &["default/huge", "--max-request-bytes"])?;
+        ensure!(!fs::exists(format!("{DATA}/replaced"))?);
+
+        restore(&small)?.succeeds()?;
+        cluster.platform.resume("--only api --api-names api.example.org")?;
+        cluster.run("oc get namespaces --tls-server-name=api.example.org")?;
+        holds(&restore(&format!("{small} --data-dir {DATA}-other"))?.fails()?, &["stop every server"])?;
+        cluster.platform.stop()?;
+
+        // A wrong address isn't remembered, and the right one is waited for.
+        evenkeel("up --only api --etcd https://192.0.2.2:1")?.fails()?;
+        etcd.members[0].1.kill()?;
+        let mut server = Running::server("up", &mut evenkeel("up --only api")?)?;
+        server.prints("waiting, since etcd can't be reached")?;
+        etcd.restart(0)?;
+        server.prints("is ready").map(drop)
     })
 }

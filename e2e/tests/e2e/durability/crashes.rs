@@ -141,6 +141,8 @@ fn a_full_disk_refuses_writes_and_loses_neither_pods_nor_imported_images() -> Re
         holds(&cluster.refused("oc create configmap new")?, &["disk is full"])?;
         (0..20).try_for_each(|number| cluster.run(&format!("oc delete configmap old-{number}")).map(drop))?;
         cluster.await_output("oc get co api", &["disk is full"])?;
+        holds(&evenkeel("why")?.outcome()?.stdout, &["store-failing", "disk is full"])?;
+        holds(&evenkeel("status")?.outcome()?.stdout, &["The store takes no writes"])?;
         same(http::get(&address)?, &*pod)?;
 
         fs::remove_file(format!("{DATA}/filler"))?;
