@@ -86,7 +86,7 @@ impl Load {
     }
 
     /// Each thread has a `client`, which makes the request of a number.
-    fn repeat<C>(machine: &Machine, rate: u32, client: impl Fn() -> C + Sync) -> Result<Self>
+    pub fn repeat<C>(machine: &Machine, rate: u32, client: impl Fn() -> C + Sync) -> Result<Self>
     where
         C: FnMut(u32) -> Result<()> + Send + 'static,
     {

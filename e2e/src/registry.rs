@@ -43,10 +43,12 @@ pub fn start_with(address: &str, mut settings: Value) -> Result<Running> {
     settings["version"] = json!("0.1");
     settings["log"] = json!({"level": "error", "accesslog": {"disabled": true}});
     settings["http"]["addr"] = json!(address);
-    settings["storage"] = json!({
-        "filesystem": {"rootdirectory": storage()?},
-        "maintenance": {"readonly": {"enabled": true}, "uploadpurging": {"enabled": false}},
-    });
+    if settings["storage"].is_null() {
+        settings["storage"] = json!({
+            "filesystem": {"rootdirectory": storage()?},
+            "maintenance": {"readonly": {"enabled": true}, "uploadpurging": {"enabled": false}},
+        });
+    }
     let file = sandbox::scratch(&format!("registry-{address}.yml"))?;
     fs::write(&file, settings.to_string())?;
     let registry = Running::server("registry", Command::new("docker-registry").arg("serve").arg(file))?;

@@ -39,7 +39,7 @@ impl Visitor {
         stream.read_exact(&mut answer)?;
         let is_right = head.starts_with("HTTP/1.1 200 ") && answer.ends_with(body.as_bytes());
         ensure!(is_right, "the answer to a {method} was {:?}", String::from_utf8_lossy(&answer).trim());
-        if keep {
+        if keep && !head.contains("\r\nconnection: close\r\n") {
             self.kept = Some(stream);
         }
         Ok(())

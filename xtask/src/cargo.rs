@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 /// The flags that build only what the end-to-end tests need.
-pub(crate) const E2E: &[&str] = &["--bin", "evenkeel", "--test", "e2e"];
+pub(crate) const E2E: &[&str] = &["--bin", "evenkeel", "--example", "test-release", "--test", "e2e"];
 
 /// The flags that build the optimized binary.
 pub(crate) const RELEASE: &[&str] = &["--release", "--bin", "evenkeel"];

@@ -11,8 +11,20 @@ use crate::cargo::{self, Executable};
 use crate::privilege::Root;
 use crate::{parity, tools};
 
-const E2E_PROGRAMS: &[&str] =
-    &["oc", "kubectl", "dbus-daemon", "etcd", "git", "iptables-nft", "nft", "openssl", "script", "strace"];
+const E2E_PROGRAMS: &[&str] = &[
+    "oc",
+    "kubectl",
+    "dbus-daemon",
+    "etcd",
+    "git",
+    "iptables-nft",
+    "nft",
+    "openssl",
+    "pgrep",
+    "script",
+    "strace",
+    "strip",
+];
 
 /// Tests that read files from beside the checkout: the start of their names, and what they read.
 const SAMPLE_TESTS: &[(&str, &str)] = &[
@@ -78,7 +90,10 @@ pub(crate) fn run(filter: &str) -> Result<()> {
     if filter.is_empty() {
         runner.suite("examples in doc comments", Ok(cargo::command("test").args(["--doc", "--quiet"])))?;
     }
-    runner.parity(&cargo::platform(&built)?)?;
+    runner.parity(
+        &cargo::platform(&built)?,
+        if filter.is_empty() { &parity::BACKENDS[..1] } else { &parity::BACKENDS },
+    )?;
     runner.report.conclude(std::env::var("CI").is_ok_and(|value| value == "true"))
 }
 
@@ -92,7 +107,7 @@ pub(crate) fn against_upstream(filters: &[&str]) -> Result<()> {
 /// The tests that take too long for every run. They print their figures.
 pub(crate) fn long() -> Result<()> {
     ensure!(end_to_end(&[], &[], &["::long_", "--ignored", "--nocapture"])?, "a long test failed");
-    Ok(())
+    run("parity::etcd::")
 }
 
 fn end_to_end(more_programs: &[&str], variables: &[&str], arguments: &[&str]) -> Result<bool> {
@@ -136,11 +151,11 @@ impl Runner<'_> {
         Ok(())
     }
 
-    fn parity(&mut self, binary: &Path) -> Result<()> {
+    fn parity(&mut self, binary: &Path, backends: &[&str]) -> Result<()> {
         for (suite, backend) in
-            parity::SUITES.iter().flat_map(|(suite, _)| parity::BACKENDS.map(|backend| (*suite, backend)))
+            parity::SUITES.iter().flat_map(|(suite, _)| backends.iter().map(|backend| (*suite, *backend)))
         {
-            let name = format!("parity::{suite}::{backend}");
+            let name = format!("parity::{backend}::{suite}");
             if !name.contains(self.filter) {
                 continue;
             }

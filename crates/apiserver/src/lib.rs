@@ -40,6 +40,7 @@ mod operators;
 mod outbound;
 mod own;
 mod read;
+pub mod releases;
 mod route;
 mod server;
 pub mod servers;

@@ -9,7 +9,7 @@ use evenkeel_evidence::health::{self, Health, PARTS, REPORT_EVERY, Report, SILEN
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::image::registry;
 use evenkeel_kinds::openshift::operator::COLLECTION;
-use evenkeel_kinds::openshift::{VERSION, config, connectivity, router, service_ca};
+use evenkeel_kinds::openshift::{config, connectivity, router, service_ca, version_with};
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -86,7 +86,7 @@ async fn publish(server: &Server, all_have_had_time: bool) -> Result<(), Failure
     let away: Vec<_> = servers::away(server).into_iter().filter(|name| nodes.contains_key(name)).collect();
     let mut seeds = Seeds::default();
     for part in PARTS {
-        let stand_in = |state| Health { part: part.into(), state, last_restart: None };
+        let stand_in = |state| Health { part: part.into(), state, last_restart: None, version: None };
         let mut instances = BTreeMap::new();
         instances.extend(away.iter().filter(|_| part == health::API).map(|name| (&**name, stand_in(State::Silent))));
         for (node, health) in reports.iter().filter(|(_, health)| health.part == part) {
@@ -120,7 +120,7 @@ async fn publish(server: &Server, all_have_had_time: bool) -> Result<(), Failure
 fn heard(server: &Server, nodes: &BTreeMap<String, Value>) -> Vec<(String, Health)> {
     let mut reports = server.operators.reports.lock();
     reports.retain(|(_, node), (_, heard)| nodes.contains_key(node) || heard.elapsed() <= SILENCE);
-    let silent = |part: &str| Health { part: part.into(), state: State::Silent, last_restart: None };
+    let silent = |part: &str| Health { part: part.into(), state: State::Silent, last_restart: None, version: None };
     reports
         .iter()
         .map(|((part, node), (health, heard))| {
@@ -150,8 +150,14 @@ fn operator(
         json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata})
     });
     let status = &mut object["status"];
-    let versions = [("operator", VERSION), ("evenkeel", env!("CARGO_PKG_VERSION"))];
-    status.set("versions", Vec::from(versions.map(|(name, version)| json!({"name": name, "version": version}))));
+    // It changes once the part has the same version everywhere.
+    let mut versions = instances.iter().filter_map(|(_, health)| health.version.as_ref());
+    if let Some(own) = versions.next().filter(|first| versions.all(|it| it == *first)) {
+        status.set(
+            "versions",
+            json!([{"name": "operator", "version": version_with(own)}, {"name": "evenkeel", "version": own}]),
+        );
+    }
     status.set("relatedObjects", related(part));
     for it in health::conditions(instances) {
         own::set_condition(status, own::condition(it.name, it.holds, it.reason, &it.message));

@@ -21,8 +21,8 @@ use crate::http::{Body, Query, Request, Response, Target, respond};
 use crate::operations::{self, Exchange};
 use crate::server::Server;
 use crate::{
-    acknowledgements, aggregation, discovery, examination, images, keys, login, membership, operators, read, servers,
-    snapshot, special, write,
+    acknowledgements, aggregation, discovery, examination, images, keys, login, membership, operators, read, releases,
+    servers, snapshot, special, write,
 };
 
 /// The longest that a request may take until its answer begins. Watches and streams go on after that.
@@ -105,6 +105,9 @@ async fn answer(
                 return Box::pin(acknowledgements::answer(&server, &user, method, &query)).await;
             }
             (snapshot::PATH, &Method::POST) => return snapshot::answer(&server),
+            (path, &Method::GET) if let Some(rest) = path.strip_prefix(releases::PATH) => {
+                return releases::answer(&server, rest).boxed().await;
+            }
             (keys::PATH, method) => return Box::pin(keys::answer(&server, method)).await,
             (health::PATH, &Method::POST) => return Box::pin(operators::answer(&server, &user, body)).await,
             (evenkeel_evidence::examination::PATH, &Method::POST) => {

@@ -43,6 +43,8 @@ pub const SECRET_COLLECTIONS: &[&str] = &[
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 
 pub struct Config {
+    /// Of Evenkeel.
+    pub version: &'static str,
     pub store: evenkeel_store::Config,
     pub own: servers::Identity,
     /// Older parts of the log are kept beside it.
@@ -126,11 +128,21 @@ pub(crate) struct Server {
     pub(crate) closing_namespace: tokio::sync::RwLock<()>,
     /// Whether the objects that every cluster has are in place.
     pub(crate) started: AtomicBool,
+    /// Ends watches and the server's own work.
     pub(crate) stopping: CancellationToken,
+    /// Ends streams too. A server that makes way for another leaves those alone.
+    pub(crate) cutting: CancellationToken,
+    /// With their streams.
     pub(crate) connections: TaskTracker,
+    /// The requests that may yet need the store, and the connections that may yet bring one.
+    pub(crate) answering: TaskTracker,
 }
 
 impl Server {
+    pub(crate) fn is_making_way(&self) -> bool {
+        self.stopping.is_cancelled() && !self.cutting.is_cancelled()
+    }
+
     /// Runs `task` until the server stops.
     pub(crate) fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
         tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
@@ -143,6 +155,7 @@ pub struct ApiServer(pub(crate) Arc<Server>);
 impl ApiServer {
     /// Opens the store, and makes sure of the objects that every cluster has.
     pub async fn start(config: Config) -> Result<Self, StartError> {
+        let cutting = CancellationToken::new();
         let server = Arc::new(Server {
             store: Store::open(config.store.clone()).await?,
             operations: Operations::new(&config.audit_log),
@@ -162,8 +175,10 @@ impl ApiServer {
             charging: Default::default(),
             closing_namespace: tokio::sync::RwLock::default(),
             started: AtomicBool::new(false),
-            stopping: CancellationToken::new(),
+            stopping: cutting.child_token(),
+            cutting,
             connections: TaskTracker::new(),
+            answering: TaskTracker::new(),
         });
         definitions::load(&server);
         servers::start(&server).await.map_err(OpenError::from)?;
@@ -219,10 +234,27 @@ impl ApiServer {
         LocalService::new(self.0.clone(), User::administrator(user), None)
     }
 
+    /// For another process that serves the same socket from now on: fails no request, and releases the store as soon as the
+    /// last is answered. Logs, downloads and streams go on; see [`Self::streams_ended`].
+    pub async fn make_way(&self) {
+        self.0.stopping.cancel();
+        self.0.answering.close();
+        if tokio::time::timeout(DRAIN_TIME, self.0.answering.wait()).await.is_err() {
+            tracing::warn!("{} requests were still unanswered when the API server made way", self.0.answering.len());
+        }
+        self.0.store.close().await;
+        self.0.operations.flush().await;
+    }
+
+    pub async fn streams_ended(&self) {
+        self.0.connections.close();
+        self.0.connections.wait().await;
+    }
+
     /// Stops accepting, ends watches, lets other requests finish, and releases the store.
     pub async fn stop(&self) {
         servers::leave(&self.0).await;
-        self.0.stopping.cancel();
+        self.0.cutting.cancel();
         self.0.connections.close();
         if tokio::time::timeout(DRAIN_TIME, self.0.connections.wait()).await.is_err() {
             tracing::warn!("{} connections were still busy when the API server stopped", self.0.connections.len());

@@ -86,6 +86,7 @@ codes! {
     Workload: JobFailed JobHeldOpen Suspended RolloutStalled NotReconciled AutoscalerFails,
     Rules: ConnectionFails,
     Platform: PartRestarted,
+    Platform: UpgradeRolledBack UpgradeRefused,
 }
 
 /// As `node-not-ready`. Scripts match on these, so a variant keeps its name.

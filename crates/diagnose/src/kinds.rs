@@ -53,6 +53,7 @@ pub(crate) const IMAGE_STREAM: Kind = kind("ImageStream", "/apis/image.openshift
 pub(crate) const IMAGE_TAG: Kind = kind("ImageStreamTag", "/apis/image.openshift.io/v1", "imagestreamtags");
 pub(crate) const PROJECT: Kind = global("Project", "/apis/project.openshift.io/v1", "projects");
 pub(crate) const OPERATOR: Kind = global("ClusterOperator", "/apis/config.openshift.io/v1", "clusteroperators");
+pub(crate) const VERSION: Kind = global("ClusterVersion", "/apis/config.openshift.io/v1", "clusterversions");
 pub(crate) const CHECK: Kind = kind("PodNetworkConnectivityCheck", CHECKS, "podnetworkconnectivitychecks");
 
 /// Those that make pods, without an owner of their own.
@@ -89,6 +90,7 @@ pub(crate) const SUBJECTS: &[(Kind, &str)] = &[
     (IMAGE_STREAM, "is"),
     (IMAGE_TAG, "istag"),
     (OPERATOR, "co"),
+    (VERSION, ""),
     (CHECK, ""),
 ];
 

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use evenkeel_supervisor::Lock;
 
+use crate::build::{Build, OLDEST_FORMAT};
 use crate::plan::Fixed;
 
 pub(crate) const DEFAULT: &str = "/var/lib/evenkeel";
-const FORMAT: u64 = 1;
 const FORMAT_FILE: &str = "format";
 const FIXED_FILE: &str = "cluster.json";
 /// Belongs to the file system, when the directory is a disk of its own.
@@ -94,6 +94,10 @@ impl DataDir {
         self.0.join("manifests")
     }
 
+    pub(crate) fn releases(&self) -> PathBuf {
+        self.0.join("releases")
+    }
+
     pub(crate) fn node(&self) -> PathBuf {
         self.0.join("node")
     }
@@ -110,14 +114,13 @@ impl DataDir {
         if names.iter().all(|name| HARMLESS.iter().any(|harmless| name == harmless)) {
             return Ok(Found::Empty);
         }
-        let format = fs::read_to_string(self.0.join(FORMAT_FILE)).ok().and_then(|text| text.trim().parse::<u64>().ok());
         // Anybody might have a file called `format`, and `reset` deletes what this accepts.
         let familiar = names.iter().any(|name| name == Lock::FILE || name == FIXED_FILE);
-        match format {
-            Some(FORMAT) if familiar => Ok(Found::Cluster),
-            Some(newer) if newer > FORMAT => {
+        match (self.format().ok(), Build::own().data_format) {
+            (Some(format), newest) if familiar && (OLDEST_FORMAT..=newest).contains(&format) => Ok(Found::Cluster),
+            (Some(newer), newest) if newer > newest => {
                 bail!(
-                    "{self} has format {newer}, which is newer than this Evenkeel reads ({FORMAT}): use a later version"
+                    "{self} has format {newer}, which is newer than this Evenkeel reads ({newest}): use a later version"
                 )
             }
             _ => bail!("{self} is not empty, and is not an Evenkeel data directory: choose another --data-dir"),
@@ -127,11 +130,27 @@ impl DataDir {
     /// Writes what every data directory has. The caller holds the lock.
     pub(crate) fn prepare(&self, fixed: &Fixed) -> Result<()> {
         if self.inspect()? != Found::Cluster {
-            write_private(&self.0.join(FORMAT_FILE), &format!("{FORMAT}\n"))?;
+            write_private(&self.0.join(FORMAT_FILE), &format!("{}\n", Build::own().data_format))?;
         }
         write_json(&self.0.join(FIXED_FILE), fixed)?;
         create_private(&self.store())?;
         create_private(&self.pki())
+    }
+
+    pub(crate) fn format(&self) -> Result<u64> {
+        fs::read_to_string(self.0.join(FORMAT_FILE))?
+            .trim()
+            .parse()
+            .with_context(|| format!("the format of {self} is damaged"))
+    }
+
+    pub(crate) fn set_format(&self, format: u64) -> Result<()> {
+        write_private(&self.0.join(FORMAT_FILE), &format!("{format}\n"))
+    }
+
+    /// From then on no earlier version opens the directory.
+    pub(crate) fn raise_format(&self, format: u64) -> Result<()> {
+        if self.format()? < format { self.set_format(format) } else { Ok(()) }
     }
 
     pub(crate) fn fixed(&self) -> Result<Option<Fixed>> {

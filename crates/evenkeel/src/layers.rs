@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each crate, with all that it may use of the others. A crate may name only those listed before it.
-const ALLOWED: [(&str, &str); 24] = [
+const ALLOWED: [(&str, &str); 25] = [
     // Data
     ("schema", ""),
     ("cel", "schema"),
@@ -31,12 +31,13 @@ const ALLOWED: [(&str, &str); 24] = [
     ("registry", "pki kinds cluster images"),
     ("builder", "kinds images runtime"),
     ("diagnose", "schema pki kinds placement acknowledge evidence cluster network"),
+    ("upgrade", "kinds evidence cluster images"),
     // Front
     ("supervisor", ""),
     (
         "evenkeel",
         "store pki kinds acknowledge evidence cluster images runtime apiserver controllers scheduler node network \
-         router registry builder diagnose supervisor",
+         router registry builder diagnose upgrade supervisor",
     ),
 ];
 

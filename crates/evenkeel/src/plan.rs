@@ -158,7 +158,7 @@ impl Plan {
         ensure!((2..=86_400).contains(&self.node_grace_seconds), "--node-grace-seconds must be from 2 to 86400");
         ensure!(self.certificate_seconds >= 20, "--certificate-seconds must be at least 20");
         for name in self.api_names.iter().filter(|name| name.parse::<std::net::IpAddr>().is_err()) {
-            evenkeel_kinds::check::names::subdomain(name).map_err(|why| anyhow!("--api-names: {name:?} {why}"))?;
+            names::subdomain(name).map_err(|why| anyhow!("--api-names: {name:?} {why}"))?;
         }
         self.route_domain.as_deref().map_or(Ok(()), config::domain).map_err(|why| anyhow!("--route-domain {why}"))?;
         let [http, https] = self.router_ports;

@@ -31,7 +31,11 @@ pub(crate) fn run(dir: &DataDir) -> Result<ExitCode> {
         }
         return Ok(ExitCode::FAILURE);
     };
-    say(format_args!("Evenkeel is running in {dir}, supervised by process {}.\n", status.pid));
+    say(format_args!(
+        "Evenkeel is running in {dir}, supervised by process {}. Its version is {}.\n",
+        status.pid,
+        crate::Build::own().version
+    ));
     show_processes(&status);
     // A worker has no administrator's credentials.
     if dir.kubeconfig().exists() {
@@ -64,7 +68,15 @@ async fn operators(dir: &DataDir) -> Result<Vec<Value>> {
     let cluster = Target::default().connect(dir, true).await?;
     let (api, api_client) = (cluster.api_for(kind), cluster.client());
     // An operator can't say that the store takes no writes.
-    let asking = async { api_client.send(http::Request::get("/readyz/etcd").body(Vec::new().into())?).await?.into_body().collect_bytes().await.map_err(anyhow::Error::from) };
+    let asking = async {
+        api_client
+            .send(http::Request::get("/readyz/etcd").body(Vec::new().into())?)
+            .await?
+            .into_body()
+            .collect_bytes()
+            .await
+            .map_err(anyhow::Error::from)
+    };
     if let Ok(Ok(answer)) = tokio::time::timeout(API_PATIENCE, asking).await
         && let Some(cause) = String::from_utf8_lossy(&answer).strip_prefix("internal server error: ")
     {

@@ -55,7 +55,10 @@ impl EtcdAccess {
         };
         let (authority, certificate, key) =
             (read(&options.etcd_ca)?, read(&options.etcd_cert)?, read(&options.etcd_key)?);
-        ensure!(authority.as_ref().is_none_or(|pem| pem.contains("BEGIN CERTIFICATE")), "--etcd-ca holds no certificate");
+        ensure!(
+            authority.as_ref().is_none_or(|pem| pem.contains("BEGIN CERTIFICATE")),
+            "--etcd-ca holds no certificate"
+        );
         ensure!(certificate.is_some() == key.is_some(), "--etcd-cert and --etcd-key go together");
         if options.etcd.is_none() && known.is_none() {
             ensure!(authority.is_none() && key.is_none(), "--etcd-ca, --etcd-cert and --etcd-key need --etcd");
@@ -107,7 +110,15 @@ impl EtcdAccess {
 
 impl Storage {
     pub(crate) fn new(keys: Keys, etcd: Option<EtcdAccess>, exists: bool) -> Result<Self> {
-        Ok(Self { server_id: secret::random()?, keys, etcd, exists, restored_node: None, sets_aside: false, awaits_etcd: false })
+        Ok(Self {
+            server_id: secret::random()?,
+            keys,
+            etcd,
+            exists,
+            restored_node: None,
+            sets_aside: false,
+            awaits_etcd: false,
+        })
     }
 
     pub(crate) fn read(dir: &DataDir) -> Result<Option<Self>> {
@@ -132,7 +143,8 @@ impl Storage {
             "the cluster in {dir} keeps its store in a file: to move it, run `evenkeel backup FILE`, then `evenkeel restore FILE --etcd URL --force`"
         );
         let chosen = EtcdAccess::chosen(options, storage.etcd.clone())?;
-        storage.awaits_etcd = storage.exists && chosen.as_ref().zip(storage.etcd).is_some_and(|(new, old)| new.urls == old.urls);
+        storage.awaits_etcd =
+            storage.exists && chosen.as_ref().zip(storage.etcd).is_some_and(|(new, old)| new.urls == old.urls);
         storage.etcd = chosen;
         Ok(storage)
     }
@@ -184,7 +196,9 @@ pub(crate) fn explain(error: OpenError) -> anyhow::Error {
         OpenError::Sqlite(_) | OpenError::Broken(_) | OpenError::Missing => {
             "put it back, or restore a backup with `evenkeel restore`"
         }
-        OpenError::NoKey(_) => "if the cluster was restored, or its key was changed without this server, reset it and join it again",
+        OpenError::NoKey(_) => {
+            "if the cluster was restored, or its key was changed without this server, reset it and join it again"
+        }
         OpenError::Foreign => "to add a server to that one, use `evenkeel join --server`",
         OpenError::Unfinished => "run `evenkeel restore` again",
         _ => return error.into(),

@@ -35,6 +35,7 @@ struct Bench {
 async fn start_server(folder: &TempDir, signer: &Arc<Authority>) -> ApiServer {
     let (authority, tls) = (signer.certificate().to_owned(), || client_config(signer.certificate(), None).unwrap());
     let config = evenkeel_apiserver::Config {
+        version: "0.0.0",
         store: Storage::new(Keys::generate().unwrap(), None, false).unwrap().config(folder.path(), "test").unwrap().0,
         own: servers::Identity {
             id: "1".into(),

@@ -7,7 +7,6 @@ use anyhow::{Context, Result, bail, ensure};
 use evenkeel_supervisor::{Lock, Outcome, StopSignals, Supervisor, Timing, remote};
 
 use crate::access::Access;
-use crate::backup::schedule;
 use crate::data_dir::{self, DataDir, Found};
 use crate::host::{self, Host};
 use crate::options::Options;
@@ -79,8 +78,7 @@ pub(crate) fn run(dir: &DataDir, mut options: Options, set_aside_damaged: bool) 
     };
     (storage.exists, storage.sets_aside) = (true, false);
     storage.write(dir)?;
-    upkeep::start(dir, &plan, Keeping::Server(Box::new((storage, options.clone()))), supervisor.courier())?;
-    schedule::start(dir, &options)?;
+    upkeep::start(dir, &plan, Keeping::Server(Box::new((storage, options))), &mut supervisor, None)?;
     let demo_failure = Arc::new(OnceLock::new());
     greet(dir, &plan);
     if plan.demo {

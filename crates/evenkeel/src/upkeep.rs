@@ -3,20 +3,23 @@
 //! A thread of the supervisor notices, and gives the processes new orders. Only a new address or authority restarts them.
 
 use std::net::{SocketAddr, UdpSocket};
-use std::sync::mpsc::RecvTimeoutError;
+use std::sync::mpsc::{RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
-use evenkeel_supervisor::{Courier, remote};
+use evenkeel_supervisor::{Courier, Notes, Supervisor, remote};
 
+use crate::backup::schedule;
 use crate::data_dir::{self, DataDir, read_json, write_json};
 use crate::host::Host;
 use crate::join::{Membership, removal};
 use crate::options::Options;
+use crate::parts::Part;
 use crate::pki::Pki;
 use crate::plan::Plan;
 use crate::process::{self, Note};
 use crate::storage::{EtcdAccess, Storage};
+use crate::upgrade::{Record, agent};
 use crate::{block_on, one_line};
 
 const TICK: Duration = Duration::from_secs(2);
@@ -57,6 +60,9 @@ struct Keeper {
     plan: Plan,
     keeping: Keeping,
     courier: Courier,
+    notes: Notes,
+    /// Only a machine that can try a release out takes part in upgrades.
+    upgrades: Option<SyncSender<agent::Call>>,
     servers: Vec<SocketAddr>,
     /// A server's, as its processes have them.
     authorities: Option<Pki>,
@@ -70,7 +76,20 @@ pub(crate) fn servers(dir: &DataDir) -> Vec<SocketAddr> {
     read_json(&dir.servers()).ok().flatten().unwrap_or_default()
 }
 
-pub(crate) fn start(dir: &DataDir, plan: &Plan, keeping: Keeping, courier: Courier) -> Result<()> {
+/// With the threads for backups and upgrades. `inherited` comes from a supervisor that this one has replaced.
+pub(crate) fn start(
+    dir: &DataDir,
+    plan: &Plan,
+    keeping: Keeping,
+    supervisor: &mut Supervisor,
+    inherited: Option<Record>,
+) -> Result<()> {
+    let ((courier, notes), options) =
+        (supervisor.courier()?, if let Keeping::Server(server) = &keeping { Some(server.1.clone()) } else { None });
+    options.iter().try_for_each(|options| schedule::start(dir, options, courier.clone()))?;
+    let upgrades = (plan.has(Part::Node) && plan.has(Part::Network))
+        .then(|| agent::start(dir, plan, options, courier.clone(), inherited))
+        .transpose()?;
     let is_fresh = !matches!(keeping, Keeping::Worker { is_fresh: false, .. });
     let authorities = matches!(keeping, Keeping::Server(_)).then(|| Pki::open(&dir.pki(), plan)).transpose()?;
     // The first orders may allow what a later start must not: to create the store, or to set objects aside.
@@ -80,6 +99,8 @@ pub(crate) fn start(dir: &DataDir, plan: &Plan, keeping: Keeping, courier: Couri
         plan: plan.clone(),
         keeping,
         courier,
+        notes,
+        upgrades,
         servers: servers(dir),
         authorities,
         renew_at: Instant::now(),
@@ -101,7 +122,7 @@ impl Keeper {
         loop {
             // Each is tried whatever becomes of the others: a full disk must not keep certificates from being renewed.
             let told = self.tell();
-            let noted = match self.courier.note(TICK) {
+            let noted = match self.notes.recv_timeout(TICK) {
                 Ok(note) => self.keep(note),
                 Err(RecvTimeoutError::Timeout) => Ok(()),
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -134,8 +155,20 @@ impl Keeper {
                 self.owed.get_or_insert(false);
                 write_json(&self.dir.servers(), &self.servers)
             }
+            (Note::Upgrade(order), _) => self.call_agent(Some(*order)),
+            (Note::Imported, _) => self.call_agent(None),
             (Note::StoreKeys(_), _) => Ok(()),
         }
+    }
+
+    /// While it is busy, the queue may fill. An order is repeated, and a later one makes it void.
+    fn call_agent(&self, order: Option<evenkeel_upgrade::state::Order>) -> Result<()> {
+        let agent = self
+            .upgrades
+            .as_ref()
+            .context("without the parts node and network, this machine can be upgraded only by hand")?;
+        let _ = agent.try_send((order, self.plan.clone()));
+        Ok(())
     }
 
     fn follow_address(&mut self) {

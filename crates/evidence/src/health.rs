@@ -47,6 +47,9 @@ pub struct Health {
     pub part: String,
     pub state: State,
     pub last_restart: Option<Restart>,
+    /// Of Evenkeel.
+    #[serde(default)]
+    pub version: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,7 +139,7 @@ mod tests {
 
     #[test]
     fn conditions_follow_from_the_reports() {
-        let health = |state| Health { part: DNS.into(), state, last_restart: None };
+        let health = |state| Health { part: DNS.into(), state, last_restart: None, version: None };
         let restarted = |is_recent| Health {
             last_restart: Some(Restart { at: Timestamp::UNIX_EPOCH, cause: "it hung".into(), is_recent }),
             ..health(State::Working)

@@ -81,13 +81,13 @@ pub(crate) fn architecture() -> &'static str {
     }
 }
 
-pub(crate) fn system_info(kubernetes_version: &str) -> NodeSystemInfo {
+pub(crate) fn system_info(version: &str, kubernetes_version: &str) -> NodeSystemInfo {
     let release = read("/etc/os-release");
     let name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME=")).unwrap_or("Linux");
     NodeSystemInfo {
         architecture: architecture().into(),
         boot_id: read("/proc/sys/kernel/random/boot_id"),
-        container_runtime_version: concat!("evenkeel://", env!("CARGO_PKG_VERSION")).into(),
+        container_runtime_version: format!("evenkeel://{version}"),
         kernel_version: read("/proc/sys/kernel/osrelease"),
         kubelet_version: kubernetes_version.into(),
         machine_id: read("/etc/machine-id"),

@@ -63,6 +63,12 @@ pub struct Config {
     pub audit_dir: Option<PathBuf>,
     /// Where the supervisor keeps the log of each part.
     pub part_logs: Option<PathBuf>,
+    /// Where it keeps the releases that other machines may ask for.
+    pub releases: Option<PathBuf>,
+    /// The connections to the node's port. They can finish after [`run`] has been dropped.
+    pub connections: tokio_util::task::TaskTracker,
+    /// Of Evenkeel.
+    pub version: &'static str,
     pub max_pods: u32,
     /// What a pod must pass before it is connected.
     pub gate: Option<Arc<dyn Gate>>,
@@ -103,6 +109,9 @@ impl Config {
             resolv_conf: "/etc/resolv.conf".into(),
             audit_dir: None,
             part_logs: None,
+            releases: None,
+            connections: Default::default(),
+            version: env!("CARGO_PKG_VERSION"),
             max_pods: 250,
             gate: None,
             thresholds: Thresholds::default(),

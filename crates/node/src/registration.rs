@@ -158,7 +158,7 @@ fn status(context: &Context, port: u16, pressure: &Pressure, mut all: Option<Vec
         "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
         "features": {"supplementalGroupsPolicy": true},
         "runtimeHandlers": HANDLERS.map(|name| json!({"name": name, "features": {"recursiveReadOnlyMounts": true, "userNamespaces": false}})),
-        "nodeInfo": host::system_info(&config.kubernetes_version),
+        "nodeInfo": host::system_info(config.version, &config.kubernetes_version),
     })
 }
 

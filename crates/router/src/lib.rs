@@ -25,6 +25,7 @@ use k8s_openapi::api::core::v1::Node;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
 
 use crate::routing::{Follower, Table};
 
@@ -55,6 +56,7 @@ pub struct Router {
     worker: Option<String>,
     slots: Arc<Semaphore>,
     settled: watch::Sender<bool>,
+    making_way: CancellationToken,
 }
 
 impl Router {
@@ -62,7 +64,7 @@ impl Router {
     /// runs only while that Node has the label for it.
     pub fn new(sockets: [TcpListener; 2], worker: Option<String>) -> Self {
         let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS as usize));
-        Self { sockets, worker, slots, settled: watch::Sender::new(false) }
+        Self { sockets, worker, slots, settled: watch::Sender::new(false), making_way: CancellationToken::new() }
     }
 
     /// Runs until dropped. The sockets then go on listening, so that clients wait in them for the next run.
@@ -99,6 +101,13 @@ impl Router {
         let _ = tokio::time::timeout(DRAIN_TIME, self.slots.acquire_many(MOST_CONNECTIONS)).await;
     }
 
+    /// Leaves new connections to another process, and returns once its own have ended: each HTTP one with its next answer.
+    /// [`Self::run`] must go on meanwhile, so that their requests still follow the pods. The caller bounds the wait.
+    pub async fn make_way(&self) {
+        self.making_way.cancel();
+        let _ = self.slots.acquire_many(MOST_CONNECTIONS).await;
+    }
+
     async fn serve(&self, cluster: &Cluster) -> Result<Infallible, Error> {
         let [http, https] = &self.sockets;
         let (table, ports) = (Arc::<Table>::default(), [http.local_addr()?.port(), https.local_addr()?.port()]);
@@ -106,10 +115,15 @@ impl Router {
         let follower = Follower::open(cluster, table.clone(), ports, &routed).await?;
         let listeners = [listen(http)?, listen(https)?];
         self.settled.send_replace(true);
+        let accepting = async {
+            tokio::select! {
+                outcome = serving::run(listeners, table, &self.slots, self.making_way.clone()) => outcome,
+                never = acknowledgements::report_routed(cluster, routed.subscribe()) => match never {},
+            }
+        };
         tokio::select! {
-            outcome = serving::run(listeners, table, &self.slots) => outcome,
+            Some(outcome) = self.making_way.run_until_cancelled(accepting) => outcome,
             never = follower.keep() => match never {},
-            never = acknowledgements::report_routed(cluster, routed.subscribe()) => match never {},
         }
     }
 }

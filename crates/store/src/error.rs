@@ -39,7 +39,10 @@ fn named(all: &[String]) -> String {
 /// etcd and TLS tell these apart only in words.
 fn remedy(cause: &str) -> &'static str {
     let known = [
-        ("space exceeded", "; run `etcdctl defrag` or raise its --quota-backend-bytes, then run `etcdctl alarm disarm`"),
+        (
+            "space exceeded",
+            "; run `etcdctl defrag` or raise its --quota-backend-bytes, then run `etcdctl alarm disarm`",
+        ),
         ("too large", "; raise its --max-request-bytes"),
         ("larger than max", "; raise its --max-request-bytes"),
         ("invalid peer certificate", "; check --etcd-ca, and the names in etcd's certificate"),

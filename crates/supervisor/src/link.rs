@@ -1,10 +1,11 @@
 //! The child's side.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{self, Gid, Uid};
@@ -12,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Context, Error};
 use crate::supervisor::stop_signals;
-use crate::wire::{self, Report, Welcome};
+use crate::wire::{self, Order, Report, Welcome};
 
 const LINE_BYTES: usize = 4096;
 
@@ -22,6 +23,8 @@ pub struct Link {
     socket: OwnedFd,
     supervisor: u32,
     last_failure: Option<String>,
+    first_notice: Option<serde_json::Value>,
+    is_successor: bool,
     _lock: OwnedFd,
 }
 
@@ -34,16 +37,30 @@ pub struct Handover<T> {
 impl Link {
     /// How often a child should call [`Self::alive`].
     pub const HEARTBEAT: Duration = Duration::from_secs(2);
+    /// Tells a child that is ready that another is to take its place. It takes no more work, finishes what it has, and ends.
+    pub const MAKE_WAY: Signal = Signal::SIGUSR2;
+    /// For how long it may then go on with its streams, once it has [`Self::released`].
+    pub const LINGER: Duration = Duration::from_secs(30);
 
     /// Call it on the main thread. From then on this process dies with the supervisor, however that ends.
     pub fn attach<T: DeserializeOwned>() -> Result<(Self, Handover<T>), Error> {
-        let socket = std::io::stdin().as_fd().try_clone_to_owned().to("read standard input")?;
-        let Ok(Some((welcome, descriptors))) = wire::receive::<Welcome<T>>(&socket) else { return Err(Error::Orphan) };
-        unistd::dup2_stdin(File::open("/dev/null").to("open /dev/null")?).to("replace standard input")?;
+        let socket = wire::take_standard_input().to("read standard input")?;
+        let (welcome, descriptors) = match wire::receive::<Welcome<T>>(&socket) {
+            Ok(Some(message)) => message,
+            Err(cause) if cause.kind() == ErrorKind::InvalidData => return Err(cause).to("understand the supervisor"),
+            _ => return Err(Error::Orphan),
+        };
         stop_signals().thread_unblock().to("unblock signals")?;
         let mut descriptors = descriptors.into_iter();
-        let Welcome { supervisor, last_failure, orders, sockets } = welcome;
-        let link = Self { socket, supervisor, last_failure, _lock: descriptors.next().ok_or(Error::Orphan)? };
+        let Welcome { supervisor, last_failure, orders, sockets, notice: first_notice, is_successor } = welcome;
+        let link = Self {
+            socket,
+            supervisor,
+            last_failure,
+            first_notice,
+            is_successor,
+            _lock: descriptors.next().ok_or(Error::Orphan)?,
+        };
         link.die_with_supervisor()?;
         Ok((link, Handover { orders, sockets: sockets.into_iter().zip(descriptors).collect() }))
     }
@@ -80,9 +97,42 @@ impl Link {
         self.report(&Report::Note(note));
     }
 
-    /// The latest orders that have come since the last call. It never waits.
-    pub fn new_orders<T: DeserializeOwned>(&self) -> Option<T> {
-        std::iter::from_fn(|| wire::receive(&self.socket).ok()?).last().map(|(orders, _)| orders)
+    /// The latest notice from before this process began.
+    pub fn first_notice(&self) -> Option<&serde_json::Value> {
+        self.first_notice.as_ref()
+    }
+
+    /// The next that has come. It never waits; the link is readable when there is one.
+    pub fn order<T: DeserializeOwned>(&self) -> std::io::Result<Order<T>> {
+        wire::receive(&self.socket)?.map(|(order, _)| order).ok_or(ErrorKind::UnexpectedEof.into())
+    }
+
+    /// Whether it was started beside another, whose place it is to take.
+    pub fn is_successor(&self) -> bool {
+        self.is_successor
+    }
+
+    /// Blocks until any predecessor has let go of what only one can have. That one works until this call, so make it late.
+    /// The supervisor bounds the wait.
+    pub fn await_turn(&self) -> Result<(), Error> {
+        if !self.is_successor {
+            return Ok(());
+        }
+        self.report(&Report::AwaitsTurn);
+        loop {
+            match self.order::<serde::de::IgnoredAny>() {
+                Ok(Order::Turn) => return Ok(()),
+                Err(cause) if cause.kind() != ErrorKind::WouldBlock => {
+                    return Err(cause).to("wait for this process's turn");
+                }
+                _ => _ = poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], 1000_u16),
+            }
+        }
+    }
+
+    /// Says that a successor may have its turn. Ending says so too.
+    pub fn released(&self) {
+        self.report(&Report::Released);
     }
 
     /// Says why this process is about to end.
@@ -98,5 +148,11 @@ impl Link {
     fn die_with_supervisor(&self) -> Result<(), Error> {
         prctl::set_pdeathsig(Signal::SIGKILL).to("follow the supervisor")?;
         if std::os::unix::process::parent_id() == self.supervisor { Ok(()) } else { Err(Error::Orphan) }
+    }
+}
+
+impl AsFd for Link {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }

@@ -1,7 +1,7 @@
 //! One platform to a data directory.
 
 use std::fs::{File, TryLockError};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -48,6 +48,10 @@ impl Lock {
                 Err(TryLockError::WouldBlock) => std::thread::sleep(RETRY_EVERY),
             }
         }
+    }
+
+    pub(crate) fn inherited(dir: PathBuf, file: OwnedFd) -> Self {
+        Self { file: file.into(), dir }
     }
 
     pub(crate) fn dir(&self) -> &Path {

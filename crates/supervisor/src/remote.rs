@@ -2,8 +2,8 @@
 //! each is a [`Status`] in JSON.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -16,6 +16,8 @@ use crate::error::{Context, Error};
 const SOCKET: &str = "supervisor.sock";
 const STATUS: u8 = b'?';
 const STOP: u8 = b'.';
+/// Is followed by a line of JSON.
+const NOTE: u8 = b'!';
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 const REQUEST_TIME: Duration = Duration::from_secs(1);
 const MAX_ANSWER: u64 = 1 << 20;
@@ -41,19 +43,24 @@ pub struct ProcessStatus {
 
 /// `None` if no supervisor is running.
 pub fn status(dir: &Path) -> Result<Option<Status>, Error> {
-    ask(dir, STATUS)
+    ask(dir, &[STATUS])
 }
 
 /// Tells the supervisor, if there is one, to stop. It has done so when the lock is free.
 pub fn stop(dir: &Path) -> Result<(), Error> {
-    ask(dir, STOP).map(drop)
+    ask(dir, &[STOP]).map(drop)
 }
 
-fn ask(dir: &Path, request: u8) -> Result<Option<Status>, Error> {
+/// As a child's [note](crate::Link::note). Says whether there is a supervisor.
+pub fn note(dir: &Path, note: &serde_json::Value) -> Result<bool, Error> {
+    Ok(ask(dir, format!("{}{note}\n", char::from(NOTE)).as_bytes())?.is_some())
+}
+
+fn ask(dir: &Path, request: &[u8]) -> Result<Option<Status>, Error> {
     let exchange = || -> io::Result<Status> {
         let mut stream = at_socket(dir, UnixStream::connect)?;
         stream.set_read_timeout(Some(ANSWER_TIME))?;
-        stream.write_all(&[request])?;
+        stream.write_all(request)?;
         Ok(serde_json::from_reader(io::BufReader::new(stream.take(MAX_ANSWER)))?)
     };
     use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
@@ -75,6 +82,12 @@ fn at_socket<T>(dir: &Path, act: impl FnOnce(PathBuf) -> io::Result<T>) -> io::R
     act(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into())
 }
 
+pub(crate) enum Request {
+    Status,
+    Stop,
+    Note(serde_json::Value),
+}
+
 /// The supervisor's end.
 pub(crate) struct Desk {
     listener: UnixListener,
@@ -94,17 +107,28 @@ impl Desk {
         Ok(Self { listener: listen().to(format!("listen on {}", path.display()))?, path })
     }
 
-    /// Answers one caller, if one is waiting. True if it asked the supervisor to stop.
-    pub(crate) fn answer(&self, status: impl FnOnce() -> Status) -> bool {
-        let exchange = || -> io::Result<u8> {
+    pub(crate) fn inherited(dir: &Path, listener: OwnedFd) -> Self {
+        Self { listener: listener.into(), path: dir.join(SOCKET) }
+    }
+
+    /// Answers one caller, if one is waiting.
+    pub(crate) fn answer(&self, status: impl FnOnce() -> Status) -> Request {
+        let exchange = || -> io::Result<Request> {
             let (mut stream, mut request) = (self.listener.accept()?.0, [0]);
             stream.set_read_timeout(Some(REQUEST_TIME))?;
             stream.set_write_timeout(Some(REQUEST_TIME))?;
             stream.read_exact(&mut request)?;
-            stream.write_all(&serde_json::to_vec(&status())?)?;
-            Ok(request[0])
+            let request = match request {
+                [STOP] => Request::Stop,
+                [NOTE] => {
+                    let line = io::BufReader::new((&stream).take(MAX_ANSWER)).lines().next().transpose()?;
+                    Request::Note(serde_json::from_str(&line.unwrap_or_default())?)
+                }
+                _ => Request::Status,
+            };
+            stream.write_all(&serde_json::to_vec(&status())?).map(|()| request)
         };
-        exchange().is_ok_and(|request| request == STOP)
+        exchange().unwrap_or(Request::Status)
     }
 }
 

@@ -9,9 +9,11 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::child::Child;
-use crate::courier::{self, Courier, Errand, Post};
+use crate::courier::{self, Courier, Errand, Notes, Post, Task};
 use crate::error::{Context, Error};
-use crate::remote::{Desk, Status};
+use crate::relief::Relief;
+use crate::remote::{Desk, Request, Status};
+use crate::succession::{self, Family};
 use crate::{Lock, Process, Timing};
 
 pub(crate) fn stop_signals() -> SigSet {
@@ -44,6 +46,9 @@ pub struct Supervisor<'a> {
     signals: StopSignals,
     desk: Desk,
     children: Vec<Child>,
+    relief: Option<Relief>,
+    /// Those that have been replaced, and are finishing their work.
+    retired: Vec<Child>,
     post: Post,
     timing: Timing,
 }
@@ -51,14 +56,43 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn new(lock: &'a Lock, signals: StopSignals, processes: Vec<Process>, timing: Timing) -> Result<Self, Error> {
         let children = processes.into_iter().map(|process| Child::new(process, timing)).collect();
-        Ok(Self { desk: Desk::open(lock.dir())?, lock, signals, children, post: courier::pair().1, timing })
+        Self::of(lock, signals, (Desk::open(lock.dir())?, children, Vec::new()), timing)
     }
 
-    /// Any earlier one is cut off.
-    pub fn courier(&mut self) -> Courier {
-        let (courier, post) = courier::pair();
+    /// Goes on where the program before this one has stopped. It needs no [`Self::start`].
+    pub fn adopt(
+        lock: &'a Lock,
+        signals: StopSignals,
+        processes: Vec<Process>,
+        timing: Timing,
+        family: Family,
+    ) -> Result<Self, Error> {
+        Self::of(lock, signals, family.settle(processes, timing), timing)
+    }
+
+    fn of(
+        lock: &'a Lock,
+        signals: StopSignals,
+        (desk, children, retired): (Desk, Vec<Child>, Vec<Child>),
+        timing: Timing,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            desk,
+            lock,
+            signals,
+            children,
+            relief: None,
+            retired,
+            post: courier::open().to("make a socket")?.2,
+            timing,
+        })
+    }
+
+    /// Any earlier one is cut off. Errands wait until [`Self::watch`].
+    pub fn courier(&mut self) -> Result<(Courier, Notes), Error> {
+        let (courier, notes, post) = courier::open().to("make a socket")?;
         self.post = post;
-        courier
+        Ok((courier, notes))
     }
 
     /// Starts every child, and returns `None` once all are ready. Until then, the end of any is an error.
@@ -74,7 +108,7 @@ impl<'a> Supervisor<'a> {
             if Instant::now() >= deadline {
                 return Err(Error::Slow { process: late.name().into(), waited: self.timing.start });
             }
-            if let Some(outcome) = self.wait(deadline)? {
+            if let Some(outcome) = self.wait(deadline, false)? {
                 return Ok(Some(outcome));
             }
         }
@@ -83,28 +117,68 @@ impl<'a> Supervisor<'a> {
     /// Keeps every child running until told to stop.
     pub fn watch(&mut self) -> Result<Outcome, Error> {
         loop {
-            if let Some(outcome) = self.wait(Instant::now() + self.timing.silence / 4)? {
+            let due = self.relief.as_ref().map_or(Instant::now() + self.timing.silence / 4, Relief::due);
+            if let Some(outcome) = self.wait(due, true)? {
                 return Ok(outcome);
             }
-            for child in &mut self.children {
+            for child in self.children.iter_mut().chain(&mut self.retired) {
                 if let Some(cause) = child.advance(self.lock, &self.post).map(String::from) {
                     tracing::warn!("restarting the {} process: {cause}", child.name());
                 }
             }
-            while let Ok(Errand { process, orders, restart }) = self.post.errands.try_recv() {
-                if let Some(child) = self.children.iter_mut().find(|child| child.name() == process) {
-                    child.reorder(orders, restart);
+            self.retired.retain(|child| !child.is_gone());
+            if let Some(mut relief) = self.relief.take() {
+                match relief.advance(&mut self.children[relief.place], &mut self.retired, self.lock, &self.post) {
+                    Some(outcome) => relief.finish(outcome),
+                    None => self.relief = Some(relief),
                 }
-                // Nobody was listened to while that one stopped.
-                self.children.iter_mut().filter(|_| restart).for_each(Child::excuse);
+            }
+            while let Some(errand) = self.post.errand() {
+                self.run(errand);
             }
         }
     }
 
+    fn run(&mut self, errand: Errand) {
+        let (name, task) = match errand {
+            Errand::Child(name, task) => (name, task),
+            Errand::Succeed { heir, state, reply } => {
+                // The heir couldn't reap them.
+                self.children.iter_mut().chain(&mut self.retired).filter(|it| it.is_ending()).for_each(Child::stop);
+                let all = self.children.iter().chain(&self.retired);
+                let error = succession::become_heir(*heir, &state, self.lock, &self.desk, all);
+                self.children
+                    .iter_mut()
+                    .filter(|it| it.is_gone())
+                    .for_each(|it| *it = Child::new(it.spec().clone(), self.timing));
+                return drop(reply.try_send(Err(error.to_string())));
+            }
+        };
+        let Some((place, child)) = self.children.iter_mut().enumerate().find(|(_, child)| child.name() == name) else {
+            return;
+        };
+        match task {
+            Task::Notify(notice) => child.notify(notice),
+            Task::Reorder { orders, restart } => {
+                child.reorder(orders, restart);
+                // Nobody was listened to while that one stopped.
+                self.children.iter_mut().filter(|_| restart).for_each(Child::excuse);
+            }
+            Task::Replace(wish) if self.relief.is_some() => {
+                drop(wish.reply.try_send(Err("another is being replaced".into())))
+            }
+            Task::Replace(wish) if child.spec().program == wish.program => drop(wish.reply.try_send(Ok(()))),
+            Task::Replace(wish) => self.relief = Some(Relief::begin(place, child, wish)),
+        }
+    }
+
     /// Sleeps until there is something to do, and serves signals and callers.
-    fn wait(&mut self, latest: Instant) -> Result<Option<Outcome>, Error> {
-        let (links, times): (Vec<_>, Vec<_>) = self.children.iter().map(Child::awaits).unzip();
-        let watched = links.into_iter().flatten().chain([self.signals.0.as_fd(), self.desk.as_fd()]);
+    fn wait(&mut self, latest: Instant, takes_errands: bool) -> Result<Option<Outcome>, Error> {
+        let all = self.children.iter().chain(&self.retired).chain(self.relief.iter().flat_map(|it| &it.successor));
+        let (links, times): (Vec<_>, Vec<_>) = all.map(Child::awaits).unzip();
+        let own =
+            [self.signals.0.as_fd(), self.desk.as_fd()].into_iter().chain(takes_errands.then(|| self.post.as_fd()));
+        let watched = links.into_iter().flatten().chain(own);
         let mut watched: Vec<_> = watched.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
         let due = times.into_iter().fold(latest, Instant::min);
         // Rounded up, or the last millisecond would be spent spinning.
@@ -122,12 +196,17 @@ impl<'a> Supervisor<'a> {
         }
         let status =
             || Status { pid: std::process::id(), processes: self.children.iter().map(Child::status).collect() };
-        Ok(self.desk.answer(status).then_some(Outcome::Asked))
+        Ok(match self.desk.answer(status) {
+            Request::Stop => Some(Outcome::Asked),
+            Request::Note(note) => self.post.notes.try_send(note).ok().and(None),
+            Request::Status => None,
+        })
     }
 }
 
 impl Drop for Supervisor<'_> {
     fn drop(&mut self) {
-        self.children.iter_mut().rev().for_each(Child::stop);
+        let others = self.retired.iter_mut().chain(self.relief.iter_mut().flat_map(|it| &mut it.successor));
+        others.chain(self.children.iter_mut().rev()).for_each(Child::stop);
     }
 }

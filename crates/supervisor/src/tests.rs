@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::remote::{self, ProcessStatus};
@@ -10,11 +11,15 @@ use crate::{Error, Lock, Outcome, Process, StopSignals, Supervisor, Timing, sock
 const READY: &str = r#"printf '{"alive":{"ready":true}}' >&0"#;
 
 fn supervise<'a>(lock: &'a Lock, script: &str, timing: Timing) -> Supervisor<'a> {
-    let mut command = Command::new("sh");
-    // A socket that is closed with the welcome unread would lose the reports.
-    command.args(["-c", &format!("dd bs=64k count=1 >/dev/null 2>&1; {script}")]).current_dir(lock.dir());
-    let process =
-        Process { name: "test".into(), parts: vec![], logs: vec![], command, orders: ().into(), sockets: vec![] };
+    let (dir, script) = (lock.dir().to_owned(), script.to_owned());
+    let command = Arc::new(move |program: &Path| {
+        let mut command = Command::new("sh");
+        // A socket that is closed with the welcome unread would lose the reports.
+        command.args(["-c", &format!("dd bs=64k count=1 >/dev/null 2>&1; {script}")]).arg(program).current_dir(&dir);
+        command
+    });
+    let (name, program, sockets) = ("test".into(), "old".into(), Arc::default());
+    let process = Process { name, parts: vec![], logs: vec![], program, command, orders: ().into(), sockets };
     let timing = Timing { stop: Duration::from_millis(200), ..timing };
     Supervisor::new(lock, StopSignals::catch().unwrap(), vec![process], timing).unwrap()
 }
@@ -60,6 +65,41 @@ fn a_child_that_hangs_is_killed_and_restarted() {
     let timing = Timing { silence: Duration::from_millis(200), ..Timing::default() };
     let status = run_until("exec sleep 100", timing, |status| status.restarts > 0);
     assert_eq!(status.last_failure.as_deref(), Some("it showed no sign of life for 200ms"));
+}
+
+#[test]
+fn a_child_makes_way_only_for_a_successor_that_has_come_far_enough() {
+    let wait_for_turn =
+        r#"printf '"awaitsTurn"' >&0; dd bs=64k count=1 >/dev/null 2>&1; kill -0 $(cat old) 2>/dev/null && exit 9"#;
+    let script = format!(
+        "case $0 in old) echo $$ >old; {READY};; exits) exit 3;; hangs) ;;
+         beside) {READY};; after) {wait_for_turn}; {READY};; late) {wait_for_turn};; esac; exec sleep 100"
+    );
+    for (program, patience, insists, failure, is_replaced) in [
+        ("beside", 60_000, false, None, true),
+        ("after", 60_000, false, None, true),
+        ("exits", 60_000, false, Some("it ended with exit status: 3"), false),
+        ("hangs", 50, false, Some("it was not ready within 50ms"), false),
+        ("hangs", 50, true, Some("it was not ready within 50ms"), true),
+        ("late", 50, true, Some("it was not ready within 50ms"), true),
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        let lock = Lock::take(dir.path(), Duration::ZERO).unwrap();
+        let mut supervisor = supervise(&lock, &script, Timing::default());
+        let (courier, pid) =
+            (supervisor.courier().unwrap().0, || remote::status(dir.path()).unwrap().unwrap().processes[0].pid);
+        supervisor.start().unwrap();
+        let found = std::thread::scope(|scope| {
+            let asking = scope.spawn(|| {
+                let (before, outcome) =
+                    (pid(), courier.replace("test", program.as_ref(), Duration::from_millis(patience), insists));
+                (outcome.err(), pid() != before, remote::stop(dir.path()).unwrap())
+            });
+            supervisor.watch().unwrap();
+            asking.join().unwrap()
+        });
+        assert_eq!(found, (failure.map(String::from), is_replaced, ()), "{program}");
+    }
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! What a supervisor and its child say to each other: one JSON value a packet, on the child's standard input.
+//!
+//! During an upgrade the two are of different versions, so a message may gain only fields that have a default.
 
 use std::io::{self, IoSlice, IoSliceMut};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::sys::socket::{self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType};
 use serde::de::DeserializeOwned;
@@ -10,13 +12,25 @@ use serde::{Deserialize, Serialize};
 const MAX_PACKET: usize = 64 << 10;
 const MAX_DESCRIPTORS: usize = 32;
 
-/// The supervisor's first message, after which it sends only new orders. With it come the lock, and then the sockets.
+/// The supervisor's first message, after which each is an [`Order`]. With it come the lock, and then the sockets.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Welcome<T> {
     pub(crate) supervisor: u32,
     pub(crate) orders: T,
     pub(crate) sockets: Vec<String>,
     pub(crate) last_failure: Option<String>,
+    pub(crate) notice: Option<serde_json::Value>,
+    pub(crate) is_successor: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Order<T> {
+    New(T),
+    /// From [`Courier::notify`](crate::Courier::notify).
+    Notice(serde_json::Value),
+    /// The predecessor has made way.
+    Turn,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -26,10 +40,19 @@ pub(crate) enum Report {
     Failed { cause: String },
     Log { part: String, text: String },
     Note(serde_json::Value),
+    AwaitsTurn,
+    Released,
 }
 
 pub(crate) fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok(socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?)
+}
+
+/// Leaves `/dev/null` in its place, for the programs that this one runs.
+pub(crate) fn take_standard_input() -> io::Result<OwnedFd> {
+    let socket = io::stdin().as_fd().try_clone_to_owned()?;
+    nix::unistd::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    Ok(socket)
 }
 
 /// Never blocks.

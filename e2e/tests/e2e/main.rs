@@ -56,6 +56,7 @@ mod steady_routes;
 mod storage;
 mod streams;
 mod templates;
+mod upgrades;
 mod volumes;
 mod why;
 mod workloads;

@@ -26,7 +26,7 @@ const OTHER_PACKAGES: [&str; 3] = [
 const OPENSHIFT: &str = "github.com/openshift/api/";
 
 /// The folders of openshift/api that are read, and the kinds that are taken from each.
-const OPENSHIFT_KINDS: [(&str, &str); 12] = [
+const OPENSHIFT_KINDS: [(&str, &str); 13] = [
     ("apps/v1", "DeploymentConfig DeploymentConfigRollback DeploymentLog DeploymentRequest"),
     (
         "authorization/v1",
@@ -45,6 +45,7 @@ const OPENSHIFT_KINDS: [(&str, &str); 12] = [
         "Image ImageStream ImageStreamImage ImageStreamImport ImageStreamLayers ImageStreamMapping ImageStreamTag \
          ImageTag",
     ),
+    ("machineconfiguration/v1", "MachineConfig MachineConfigPool"),
     ("oauth/v1", "OAuthAccessToken OAuthAuthorizeToken OAuthClient OAuthClientAuthorization"),
     ("operatorcontrolplane/v1alpha1", "PodNetworkConnectivityCheck"),
     ("project/v1", "Project ProjectRequest"),

@@ -77,6 +77,7 @@ pub(crate) async fn allocate<'c>(call: &'c Call, object: &mut Value) -> Result<O
 /// Runs last, on an object that is valid in itself.
 pub(crate) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<(), Failure> {
     node_restriction::check(call, object, old)?;
+    singleton::check_author(call)?;
     certificate::check(call, object, old)?;
     limit_range::check(call, object, old)?;
     claim_resize::check(call, object, old)?;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Remote;
 use crate::access::User;
 use crate::failure::Failure;
-use crate::http::{Body, Response, relay};
+use crate::http::{Body, Query, Response, relay};
 use crate::outbound::{self, Destination};
 use crate::server::{FrontProxy, Server};
 use crate::write;
@@ -58,7 +58,8 @@ pub(crate) async fn forward(
     if percent_decode_str(path).decode_utf8_lossy().split('/').any(|segment| segment == "..") {
         return Err(Failure::bad_request("a path may not have the segment \"..\""));
     }
-    let client = parts.extensions.remove();
+    let (client, is_watch) =
+        (parts.extensions.remove(), Query::parse(parts.uri.query().unwrap_or_default()).flag("watch"));
     // The body is held whole, so that it can be offered to another endpoint.
     let request =
         http::Request::builder().method(parts.method).uri(parts.uri.path_and_query().map_or("/", |it| it.as_str()));
@@ -72,7 +73,9 @@ pub(crate) async fn forward(
     if answer.status().is_redirection() && answer.headers().get_all(LOCATION).iter().any(leads_away) {
         return Err(unavailable(&"it answered with a redirect, which isn't passed on"));
     }
-    Ok(relay::until_stop(server, relay::answer(server, client, answer)))
+    // Its client can resume a watch, and nothing else.
+    let end = if is_watch { &server.stopping } else { &server.cutting };
+    Ok(relay::until(end, relay::answer(server, client, answer)))
 }
 
 pub(super) fn speak_for(user: &User, headers: &mut HeaderMap) -> Result<(), http::Error> {

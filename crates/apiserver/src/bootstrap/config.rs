@@ -3,7 +3,7 @@
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::config::{self, DEFAULT_DOMAIN, GROUP, NAME, VERSION_NAME};
 use evenkeel_kinds::openshift::image::registry;
-use evenkeel_kinds::openshift::{VERSION, oauth, security};
+use evenkeel_kinds::openshift::{oauth, security, version_with};
 use evenkeel_schema::{patch, time};
 use evenkeel_store::Place;
 use jiff::Timestamp;
@@ -21,7 +21,7 @@ pub(super) fn seed(server: &Server, seeds: &mut Seeds) -> Result<(), Failure> {
     let domain = server.config.route_domain.as_deref().or(stored_domain.as_str()).unwrap_or(DEFAULT_DOMAIN);
     let described = facts(&server.config, domain)
         .map(|(plural, facts)| (format!("{plural}.{GROUP}"), json!({"metadata": {"name": NAME}}), facts));
-    let version = (format!("clusterversions.{GROUP}"), first_version(), json!({}));
+    let version = (format!("clusterversions.{GROUP}"), first_version(&version_with(server.config.version)), json!({}));
     for (collection, first, facts) in constraints.chain(clients).chain(described).chain([version]) {
         let resource = server.catalog.collection(&collection).ok_or(Failure::NoSuchPath)?;
         let existing = server.object(&collection, "", first["metadata"]["name"].text())?;
@@ -64,15 +64,15 @@ fn facts(config: &Config, domain: &str) -> impl Iterator<Item = (&'static str, V
     .into_iter()
 }
 
-fn first_version() -> Value {
+fn first_version(version: &str) -> Value {
     let now = time::format(Timestamp::now());
-    let condition = |name: &str, status: &str| json!({"type": name, "status": status, "lastTransitionTime": now, "message": format!("Cluster version is {VERSION}")});
+    let condition = |name: &str, status: &str| json!({"type": name, "status": status, "lastTransitionTime": now, "message": format!("Cluster version is {version}")});
     json!({
         "metadata": {"name": VERSION_NAME},
         "spec": {"clusterID": uuid::Uuid::new_v4().to_string()},
         "status": {
-            "desired": {"version": VERSION}, "observedGeneration": 1,
-            "history": [{"state": "Completed", "version": VERSION, "startedTime": now, "completionTime": now}],
+            "desired": {"version": version}, "observedGeneration": 1,
+            "history": [{"state": "Completed", "version": version, "startedTime": now, "completionTime": now}],
             "conditions": [condition("Available", "True"), condition("Progressing", "False")],
         },
     })

@@ -20,6 +20,7 @@ const TEXTS: &[&str] = &[
     include_str!("project_roles.txt"),
     include_str!("route_roles.txt"),
     include_str!("template_roles.txt"),
+    include_str!("upgrade_roles.txt"),
 ];
 const READ: [&str; 3] = ["get", "list", "watch"];
 const WRITE: [&str; 5] = ["create", "delete", "deletecollection", "patch", "update"];

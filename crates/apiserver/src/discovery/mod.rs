@@ -45,7 +45,7 @@ pub(crate) async fn answer(server: &Server, request: &Parts) -> Result<Response,
             ));
         }
         [""] => Some(json!({"paths": PATHS})),
-        ["version"] => Some(version()),
+        ["version"] => Some(version(server.config.version)),
         [".well-known", "openid-configuration"] => Some(token::issuer_configuration(server)),
         ["openid", "v1", "jwks"] => {
             let keys = json!({"keys": [server.config.signing_key.public_jwk()]});
@@ -71,7 +71,7 @@ fn wants_aggregated(request: &Parts) -> bool {
     known.next().is_some_and(|media| media.parameter("as") == Some("APIGroupDiscoveryList"))
 }
 
-fn version() -> Value {
+fn version(own: &str) -> Value {
     let mut numbers = KUBERNETES_VERSION.trim_start_matches('v').split('.');
     let architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
@@ -80,7 +80,7 @@ fn version() -> Value {
     };
     json!({
         "major": numbers.next(), "minor": numbers.next(),
-        "gitVersion": format!("{KUBERNETES_VERSION}+evenkeel.{}", env!("CARGO_PKG_VERSION")),
+        "gitVersion": format!("{KUBERNETES_VERSION}+evenkeel.{own}"),
         "gitCommit": "", "gitTreeState": "", "buildDate": "", "goVersion": "",
         "compiler": "rustc", "platform": format!("linux/{architecture}"),
     })

@@ -8,6 +8,8 @@ use std::time::Duration;
 use evenkeel_pki::Peer;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use http::header::CONNECTION;
+use http::{HeaderValue, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -15,6 +17,8 @@ use hyper_util::server::conn::auto::Builder;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::guest::Certificates;
 use super::{Body, BoxError, Guest, Response, boxed};
@@ -31,6 +35,9 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const IDLE_TIME: Duration = Duration::from_secs(120);
 /// A node opens all its watches anew after a partition, so the old ones must give their seats back soon.
 const NODE_SILENCE: Duration = Duration::from_secs(30);
+/// A client can't tell whether a request on a connection that was closed under it has been acted on. So a server that makes
+/// way leaves a connection this long for one more request, or for its first, and says in that answer that it closes.
+const LAST_CALL: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(
@@ -48,7 +55,8 @@ pub(crate) async fn run(
         while let Ok(slot) = slots.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((socket, from)) => {
-                    let serving = serve(server.clone(), acceptor.clone(), socket, guest.clone());
+                    let serving =
+                        serve(server.clone(), acceptor.clone(), socket, guest.clone(), server.answering.token());
                     server.connections.spawn(async move {
                         if let Err(cause) = serving.await {
                             tracing::debug!("the connection from {from} ended: {cause}");
@@ -67,25 +75,34 @@ pub(crate) async fn run(
     server.stopping.run_until_cancelled(accepting).await;
 }
 
+async fn greet(acceptor: TlsAcceptor, socket: TcpStream) -> Result<(TlsStream<TcpStream>, Caller), BoxError> {
+    socket.set_nodelay(true)?;
+    // A watch on a connection whose peer has vanished would otherwise stay until its time is up.
+    socket2::SockRef::from(&socket).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(IDLE_TIME))?;
+    let stream = tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(socket)).await??;
+    let (socket, session) = stream.get_ref();
+    let mut caller = Caller::remote(session.peer_certificates().and_then(|chain| Peer::of(chain.first()?)));
+    caller.address = Some(socket.peer_addr()?.ip().to_canonical());
+    if caller.node.is_some() {
+        let (socket, every) = (socket2::SockRef::from(socket), NODE_SILENCE / 3);
+        socket.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(every).with_interval(every))?;
+        socket.set_tcp_user_timeout(Some(NODE_SILENCE))?;
+    }
+    Ok((stream, caller))
+}
+
+/// `listening` is held for as long as the connection may bring a request.
 async fn serve(
     server: Arc<Server>,
     acceptor: TlsAcceptor,
     socket: TcpStream,
     guest: Option<Arc<dyn Guest>>,
+    listening: TaskTrackerToken,
 ) -> Result<(), BoxError> {
-    socket.set_nodelay(true)?;
-    // A watch on a connection whose peer has vanished would otherwise stay until its time is up.
-    socket2::SockRef::from(&socket).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(IDLE_TIME))?;
-    let stream = tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(socket)).await??;
+    let (stream, caller) = greet(acceptor, socket).await?;
     let session = stream.get_ref().1;
     let is_guests = guest.as_ref().zip(session.server_name()).is_some_and(|(guest, name)| guest.is_named(name));
-    let mut caller = Caller::remote(session.peer_certificates().and_then(|chain| Peer::of(chain.first()?)));
-    caller.address = Some(stream.get_ref().0.peer_addr()?.ip().to_canonical());
-    if caller.node.is_some() {
-        let (socket, every) = (socket2::SockRef::from(stream.get_ref().0), NODE_SILENCE / 3);
-        socket.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(every).with_interval(every))?;
-        socket.set_tcp_user_timeout(Some(NODE_SILENCE))?;
-    }
+    let (is_http2, is_new) = (session.alpn_protocol() == Some(b"h2"), AtomicBool::new(true));
     let caller = Arc::new(caller);
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);
@@ -94,6 +111,7 @@ async fn serve(
     let used = Arc::new(AtomicBool::new(false));
     let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
         used.store(true, Ordering::Relaxed);
+        is_new.store(false, Ordering::Relaxed);
         let answering = match &guest {
             Some(guest) if is_guests => guest.answer(request.map(boxed)).map(Ok).boxed(),
             Some(guest) if request.uri().path().starts_with(GUEST_PATH) && caller.is_certified_administrator() => {
@@ -101,7 +119,7 @@ async fn serve(
             }
             _ => route::call(server.clone(), caller.clone(), request.map(boxed)),
         };
-        holding(used.clone(), answering)
+        holding(used.clone(), server.clone(), is_http2, answering)
     });
     let mut connection = std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
     let idle = async {
@@ -115,19 +133,35 @@ async fn serve(
     tokio::select! {
         outcome = &mut connection => return outcome,
         () = membership::removal(&server, caller.node.as_ref()) => return Err("its node was removed".into()),
-        _ = server.stopping.run_until_cancelled(idle) => connection.as_mut().graceful_shutdown(),
+        _ = server.stopping.run_until_cancelled(idle) => {}
     }
+    if server.is_making_way() {
+        let is_new = is_new.load(Ordering::Relaxed);
+        if is_http2 && !is_new {
+            connection.as_mut().graceful_shutdown();
+        }
+        if let Ok(outcome) = tokio::time::timeout(LAST_CALL[usize::from(is_new)], &mut connection).await {
+            return outcome;
+        }
+    }
+    connection.as_mut().graceful_shutdown();
+    drop(listening);
     tokio::time::timeout(IDLE_TIME, connection).await?
 }
 
 type Answering = BoxFuture<'static, Result<Response, Infallible>>;
 
 /// Keeps `held` alive until the answer's body has ended.
-fn holding(held: impl Send + 'static, answering: Answering) -> Answering {
+fn holding(held: impl Send + 'static, server: Arc<Server>, is_http2: bool, answering: Answering) -> Answering {
+    let unanswered = server.answering.token();
     Box::pin(async move {
         let inspect = move |_: &_| {
             let _ = &held;
         };
-        Ok(answering.await?.map(|body| Body::new(body.inspect_frame(inspect))))
+        let (mut answer, _) = (answering.await?, unanswered);
+        if !is_http2 && server.stopping.is_cancelled() && answer.status() != StatusCode::SWITCHING_PROTOCOLS {
+            answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(answer.map(|body| Body::new(body.inspect_frame(inspect))))
     })
 }

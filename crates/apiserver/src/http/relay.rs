@@ -65,12 +65,13 @@ pub(crate) fn answer(server: &Server, client: Option<OnUpgrade>, mut answer: htt
     if let Some(client) = client.filter(|_| answer.status() == StatusCode::SWITCHING_PROTOCOLS) {
         let (other, tunnel) = (hyper::upgrade::on(&mut answer), Tunnel::default());
         answer.extensions_mut().insert(tunnel.clone());
-        server.spawn(async move {
+        let relaying = async move {
             if let Some(Err(cause)) = tunnel.0.run_until_cancelled(join(client, other)).await {
                 tracing::debug!("a stream ended: {cause}");
             }
             tunnel.0.cancel();
-        });
+        };
+        server.connections.spawn(server.cutting.clone().run_until_cancelled_owned(relaying));
         return answer.map(boxed);
     }
     for name in HOP_BY_HOP {
@@ -80,9 +81,9 @@ pub(crate) fn answer(server: &Server, client: Option<OnUpgrade>, mut answer: htt
     answer.map(boxed)
 }
 
-/// Ends the body when the server stops, as if it were whole: right for a watch, and wrong for a download.
-pub(crate) fn until_stop(server: &Server, answer: Response) -> Response {
-    let stopping = server.stopping.clone().cancelled_owned();
+/// Ends the body with `end`, as if it were whole: right for a watch, and wrong for a download.
+pub(crate) fn until(end: &CancellationToken, answer: Response) -> Response {
+    let stopping = end.clone().cancelled_owned();
     answer.map(|body| boxed(StreamBody::new(BodyStream::new(body).take_until(stopping))))
 }
 

@@ -20,7 +20,7 @@ async fn run(server: &Server, check: &str) -> Result<(), String> {
             Ok(outcome) => outcome.map_err(|cause| cause.to_string()),
             Err(_) => Err(format!("the store has been busy with its writes for {STORE_PATIENCE:?}")),
         },
-        "shutdown" if server.stopping.is_cancelled() => Err("the API server is stopping".into()),
+        "shutdown" if server.cutting.is_cancelled() => Err("the API server is stopping".into()),
         _ => Ok(()),
     }
 }

@@ -39,7 +39,7 @@ pub(crate) async fn send(server: &Server, name: &str, request: Request) -> Resul
 }
 
 /// The same for a request without a body. The node's refusal becomes a Status.
-pub(super) async fn ask(
+pub(crate) async fn ask(
     server: &Server,
     name: &str,
     request: http::request::Builder,

@@ -65,6 +65,7 @@ impl Api {
             std::sync::LazyLock::new(|| evenkeel_store::Keys::generate().unwrap());
         let authority = &*AUTHORITY;
         let config = Config {
+            version: "0.0.0",
             store: evenkeel_store::Config {
                 place: evenkeel_store::Place::File(folder.path().join("store.db")),
                 identity: String::new(),

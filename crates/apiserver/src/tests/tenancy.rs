@@ -68,7 +68,14 @@ async fn the_configuration_describes_the_cluster_and_refuses_what_would_have_no_
         ("schedulers/cluster", json!({"profile": "NoScoring"}), 422),
         ("schedulers/cluster", json!({"defaultNodeSelector": "a"}), 422),
         ("schedulers/cluster", json!({"mastersSchedulable": false}), 422),
-        ("clusterversions/version", json!({"desiredUpdate": {"version": "9"}}), 422),
+        ("clusterversions/version", json!({"desiredUpdate": {"force": true}}), 422),
+        ("clusterversions/version", json!({"desiredUpdate": {"version": "9", "architecture": "Multi"}}), 422),
+        ("clusterversions/version", json!({"upstream": "https://example.org/graph"}), 422),
+        (
+            "clusterversions/version",
+            json!({"upstream": "example.org:5000/release", "desiredUpdate": {"version": "9"}}),
+            200,
+        ),
     ] {
         assert_eq!(
             api.ask(&format!("PATCH {CONFIG}/{path}"), &[MERGE], &json!({"spec": spec})).await.0,

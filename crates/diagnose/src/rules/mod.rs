@@ -63,6 +63,7 @@ fn of_object<'f>(case: &Case<'f>, kind: Kind, object: &'f Value) -> Causes {
         kinds::API_SERVICE => extension::of_api(case, object),
         kinds::VALIDATING | kinds::MUTATING => extension::of_webhooks(case, kind, object),
         kinds::OPERATOR => platform::of_operator(case, object),
+        kinds::VERSION => platform::of_version(case, object, true),
         kinds::CHECK => platform::of_check(case, object),
         kinds::SECRET => Vec::from_iter(certificate::of_secret(case, object)),
         kinds::CONFIG_MAP | kinds::VOLUME => Vec::new(),

@@ -8,7 +8,7 @@ use super::{from, machine, node, pod};
 use crate::case::Case;
 use crate::cause::{Cause, Causes};
 use crate::facts::{FAILED_CHECK, Fact, Need};
-use crate::kinds::{CHECK, NODE, OPERATOR, POD};
+use crate::kinds::{CHECK, NODE, OPERATOR, POD, VERSION};
 use crate::object::{Json, Object};
 use crate::question::Url;
 use crate::text::span;
@@ -61,6 +61,28 @@ pub(super) fn of_operator<'f>(case: &Case<'f>, part: &'f Value) -> Causes {
                 .fixed_by("See what it complains of", show),
         ]
     })
+}
+
+/// An upgrade that has failed leaves a cluster that works. So unless it `is_asked` about, it counts only for an hour.
+pub(super) fn of_version(case: &Case, version: &Value, is_asked: bool) -> Causes {
+    let (accepted, progress) = (version.condition("ReleaseAccepted"), version.condition("Progressing"));
+    if accepted["status"] != "False"
+        || accepted["reason"] == "Cancelled"
+        || !(is_asked || case.age(&accepted["lastTransitionTime"]) < 3600)
+    {
+        let standing = if version.is("Progressing") { Standing::Waiting } else { Standing::Working };
+        case.link(Stage::Platform, standing, progress["message"].text());
+        return Vec::new();
+    }
+    let (code, summary) = match accepted["reason"].text() {
+        "RolledBack" => (Code::UpgradeRolledBack, "An upgrade failed, and the cluster went back to its last release."),
+        "CatchUpFailed" => {
+            (Code::UpgradeRolledBack, "A machine that missed an upgrade can't catch up, and keeps its last release.")
+        }
+        _ => (Code::UpgradeRefused, "An upgrade has not begun, because its checks fail."),
+    };
+    let cause = Cause::new(code, VERSION, version, summary).because(accepted["message"].text());
+    vec![cause.fixed_by("Mend that or choose another release, and ask again", case.command("", "adm upgrade"))]
 }
 
 fn is_on(message: &str, node: &str) -> bool {

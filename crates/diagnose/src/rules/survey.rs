@@ -18,6 +18,9 @@ pub(super) fn cluster(case: &Case, own: &str) -> Causes {
     causes.extend(platform::of_store(case));
     causes.extend(tally(case, Stage::Node, "node", case.each(NODE, ""), |it| node::diagnose(case, it)));
     case.aside(|| {
+        causes.extend(
+            case.peek(VERSION, "").unwrap_or_default().iter().flat_map(|it| platform::of_version(case, it, false)),
+        );
         causes.extend(case.each(API_SERVICE, "").flat_map(|api| extension::of_api(case, api)));
         for kind in [VALIDATING, MUTATING] {
             causes.extend(case.each(kind, "").flat_map(|holder| extension::of_webhooks(case, kind, holder)));

@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::Build;
 use crate::pki::{self, Files};
 use crate::plan::Fixed;
 
@@ -31,8 +32,15 @@ pub(super) const MOST_BYTES: usize = 8 << 20;
 pub(super) struct Manifest {
     format: u32,
     version: String,
+    /// That of the data directory.
+    #[serde(default = "first_format")]
+    pub(super) data_format: u64,
     pub(super) time: Timestamp,
     pub(super) cluster: Fixed,
+}
+
+fn first_format() -> u64 {
+    1
 }
 
 /// Passes bytes on, and adds them to a hash.
@@ -58,13 +66,18 @@ pub(super) struct Writer<'f> {
 }
 
 impl<'f> Writer<'f> {
-    pub(super) fn begin(file: &'f File, cluster: Fixed) -> Result<Self> {
+    pub(super) fn begin(file: &'f File, cluster: Fixed, data_format: u64) -> Result<Self> {
         let mut writer = Self {
             archive: tar::Builder::new(GzEncoder::new(BufWriter::new(file), Compression::fast())),
             hash: Hash::new(&SHA256),
         };
-        let manifest =
-            Manifest { format: FORMAT, version: env!("CARGO_PKG_VERSION").into(), time: Timestamp::now(), cluster };
+        let manifest = Manifest {
+            format: FORMAT,
+            version: Build::own().version.into(),
+            data_format,
+            time: Timestamp::now(),
+            cluster,
+        };
         writer.add(MANIFEST, &serde_json::to_vec_pretty(&manifest)?)?;
         Ok(writer)
     }
@@ -139,7 +152,13 @@ fn unpack(file: impl io::BufRead, mut take_blob: impl FnMut(&Digest, &mut dyn Re
 fn parse_manifest(bytes: &[u8]) -> Result<Manifest> {
     let format = serde_json::from_slice::<serde_json::Value>(bytes)?["format"].as_u64().unwrap_or(0);
     ensure!(format == u64::from(FORMAT), "it has the format {format}, and this version reads {FORMAT}");
-    Ok(serde_json::from_slice(bytes)?)
+    let (manifest, newest): (Manifest, _) = (serde_json::from_slice(bytes)?, Build::own().data_format);
+    ensure!(
+        manifest.data_format <= newest,
+        "its data has the format {}, and this version reads up to {newest}",
+        manifest.data_format
+    );
+    Ok(manifest)
 }
 
 /// As the API's snapshot has them.
@@ -167,7 +186,7 @@ mod tests {
             service_range: "10.1.0.0/16".parse().unwrap(),
             node_name: None,
         };
-        let mut writer = Writer::begin(file.as_file(), cluster).unwrap();
+        let mut writer = Writer::begin(file.as_file(), cluster, 1).unwrap();
         pki::FILES.iter().for_each(|name| writer.add(&format!("{PKI}/{name}"), b"key").unwrap());
         writer.add("objects/0", b"[7,1]\n[\"pods\",\"a\\n").unwrap();
         writer.add("objects/1", b"b\",{\"x\":1}]\n").unwrap();

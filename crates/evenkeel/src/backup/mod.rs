@@ -46,7 +46,8 @@ pub(crate) fn run(dir: &DataDir, flags: &Flags) -> Result<()> {
     ensure!(file.symlink_metadata().ok().is_none_or(|it| it.is_file()), "{} is not a plain file", file.display());
     let unwritable = || format!("cannot write {}", file.display());
     let draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(folder).with_context(unwritable)?;
-    let mut writer = Writer::begin(draft.as_file(), dir.fixed()?.context("the cluster has never started")?)?;
+    let mut writer =
+        Writer::begin(draft.as_file(), dir.fixed()?.context("the cluster has never started")?, dir.format()?)?;
     Pki::export(&dir.pki())?
         .iter()
         .try_for_each(|(name, pem)| writer.add(&format!("{PKI}/{name}"), pem.as_bytes()))

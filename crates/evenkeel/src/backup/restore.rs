@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use evenkeel_images::Digest;
 use evenkeel_store::{Config, Etcd, Keys, Record, Revision};
 use evenkeel_supervisor::{Lock, remote};
+use evenkeel_upgrade::state;
 use jiff::Timestamp;
 
 use super::archive::{self, Contents};
@@ -64,9 +65,14 @@ pub(crate) fn run(dir: &DataDir, flags: Flags, file: Options) -> Result<()> {
     let _lock = if has_cluster { Lock::take(dir.path(), up::LOCK_PATIENCE)? } else { up::lock_new(dir)? };
     let own_node = dir.fixed().ok().flatten().and_then(|fixed| fixed.node_name);
     let replaced = block_on(keep(dir, has_cluster, used))?;
-    let Contents { manifest, pki, revision, records, blobs } = contents;
+    let Contents { manifest, pki, revision, mut records, blobs } = contents;
+    for (.., map) in records.iter_mut().filter(|it| &*it.0 == "configmaps" && it.1.split_once('/') == Some(state::MAP))
+    {
+        *map = state::at_rest(map).map_or_else(|| map.clone(), Into::into);
+    }
     storage.restored_node = manifest.cluster.node_name.clone();
     dir.prepare(&Fixed { node_name: own_node, ..manifest.cluster })?;
+    dir.set_format(manifest.data_format)?;
     storage.write(dir)?;
     Pki::import(&dir.pki(), &pki)?;
     if blobs > 0 {
@@ -93,7 +99,9 @@ async fn inspect(etcd: Etcd, records: &[Record], force: bool) -> Result<Option<E
     ensure!(!is_used || !etcd.is_busy().await?, "a server is still using that etcd: stop every server first");
     if let Some((collection, key, value)) = records.iter().max_by_key(|it| it.2.len()) {
         let bytes = value.len() + key.len() + WRITE_OVERHEAD;
-        etcd.admits(bytes).await.with_context(|| format!("etcd would not take {collection} {key:?}, of {bytes} bytes"))?;
+        etcd.admits(bytes)
+            .await
+            .with_context(|| format!("etcd would not take {collection} {key:?}, of {bytes} bytes"))?;
     }
     Ok(is_used.then_some(etcd))
 }
@@ -104,9 +112,12 @@ async fn keep(dir: &DataDir, has_cluster: bool, mut used: Option<Etcd>) -> Resul
     let mut revision = 0;
     if has_cluster {
         let kept = DataDir::at(&dir.path().join("replaced").join(&stamp))?;
-        let read = read_store(dir)
-            .await
-            .inspect_err(|error| say(format_args!("The store that is replaced can't be read: {}.", one_line(error).split("; ").next().unwrap_or_default())));
+        let read = read_store(dir).await.inspect_err(|error| {
+            say(format_args!(
+                "The store that is replaced can't be read: {}.",
+                one_line(error).split("; ").next().unwrap_or_default()
+            ))
+        });
         let what = if read.is_ok() { "The cluster that was here is" } else { "This machine's files of it are" };
         copy_files(dir, &kept).with_context(|| format!("cannot keep the cluster in {kept}"))?;
         if let Ok((storage, reached, records)) = read {

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use evenkeel_supervisor::Courier;
 use jiff::Timestamp;
 
 use crate::data_dir::{self, DataDir};
@@ -27,10 +28,15 @@ struct Schedule {
     with_registry: bool,
 }
 
-pub(crate) fn start(dir: &DataDir, options: &Options) -> Result<()> {
+pub(crate) fn folder(dir: &DataDir, options: &Options) -> PathBuf {
+    options.backup_dir.clone().unwrap_or_else(|| dir.path().join("backups"))
+}
+
+/// The control process is told of a failure, or null, for its ClusterOperator.
+pub(crate) fn start(dir: &DataDir, options: &Options, courier: Courier) -> Result<()> {
     let schedule = Schedule {
         dir: dir.clone(),
-        folder: options.backup_dir.clone().unwrap_or_else(|| dir.path().join("backups")),
+        folder: folder(dir, options),
         period: Duration::from_secs(options.backup_seconds.unwrap_or(DAY).into()),
         keep: options.backup_keep.map_or(7, |keep| keep.get().into()),
         with_registry: options.backup_registry.unwrap_or(false),
@@ -41,9 +47,10 @@ pub(crate) fn start(dir: &DataDir, options: &Options) -> Result<()> {
     let run = move || {
         loop {
             std::thread::sleep(schedule.period.min(LONGEST_PAUSE));
-            if let Err(error) = schedule.make_if_due() {
-                tracing::error!("the scheduled backup failed: {}", one_line(&error));
-            }
+            let failure =
+                schedule.make_if_due().err().map(|error| format!("the scheduled backup failed: {}", one_line(&error)));
+            failure.iter().for_each(|failure| tracing::error!("{failure}"));
+            courier.notify(crate::process::CONTROL, failure.into());
         }
     };
     std::thread::Builder::new().name("backups".into()).spawn(run).map(drop).context("cannot start a thread")
@@ -81,7 +88,7 @@ impl Schedule {
             all.last().map_or(1, |last| last.0 + 1),
             Timestamp::now().strftime("%Y%m%dT%H%M%SZ")
         );
-        let mut backup = Command::new("/proc/self/exe");
+        let mut backup = Command::new(crate::upgrade::OWN_PROGRAM);
         backup
             .arg0("evenkeel")
             .arg("backup")
@@ -89,7 +96,11 @@ impl Schedule {
             .arg(self.dir.path())
             .args(self.with_registry.then_some("--registry"));
         let outcome = backup.arg("--").arg(self.folder.join(name)).stdin(Stdio::null()).output()?;
-        ensure!(outcome.status.success(), "{}", String::from_utf8_lossy(&outcome.stderr).trim().trim_start_matches("evenkeel: "));
+        ensure!(
+            outcome.status.success(),
+            "{}",
+            String::from_utf8_lossy(&outcome.stderr).trim().trim_start_matches("evenkeel: ")
+        );
         made(&self.folder)?.iter().rev().skip(self.keep).try_for_each(|(_, path)| data_dir::remove(path))
     }
 }

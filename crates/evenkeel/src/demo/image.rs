@@ -8,16 +8,13 @@ use evenkeel_images::{ImageConfig, LocalFile};
 
 use crate::data_dir::DataDir;
 
-/// The domain is one that can never be a registry's.
-const IMAGE: &str = concat!("evenkeel.invalid/demo:", env!("CARGO_PKG_VERSION"));
 const BINARY: &str = "/evenkeel";
 
-/// Returns the image's name.
-pub(super) fn assemble(dir: &DataDir) -> Result<String> {
+pub(crate) fn assemble(dir: &DataDir, name: &str) -> Result<()> {
     let maps = std::fs::read_to_string("/proc/self/maps").context("cannot list this program's libraries")?;
     let (files, config) = contents(&maps);
-    crate::image::store(dir)?.assemble(&IMAGE.parse()?, &files, config)?;
-    Ok(IMAGE.into())
+    crate::image::store(dir)?.assemble(&name.parse()?, &files, config)?;
+    Ok(())
 }
 
 /// The map names the files behind the links that a loader looks for. So the loader is run by its own name, and told to

@@ -15,13 +15,15 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
+pub(crate) use self::image::assemble;
 pub(crate) use self::server::serve;
 use crate::access::Access;
 use crate::data_dir::DataDir;
 
 const NAMESPACE: &str = "default";
 const NAME: &str = "hello";
-const PORT: u16 = 8080;
+/// An upgrade's canary is this application too.
+const PORT: u16 = evenkeel_upgrade::state::CANARY_PORT;
 /// Tells our objects from a user's of the same name.
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const MANAGER: &str = "evenkeel-demo";
@@ -40,7 +42,9 @@ pub(crate) struct Sample {
 
 /// `router` is where that takes plain HTTP.
 pub(crate) fn deploy(dir: &DataDir, admin: &Access, router: Option<SocketAddr>) -> Result<Sample> {
-    let image = image::assemble(dir)?;
+    // The domain is one that can never be a registry's.
+    let image = format!("evenkeel.invalid/demo:{}", crate::Build::own().version);
+    assemble(dir, &image)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let cluster = admin.connect()?;
         let service: Service = ensure(&cluster.api::<Service>(), service()).await?.decode()?;

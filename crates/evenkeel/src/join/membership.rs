@@ -78,7 +78,7 @@ pub(crate) struct Membership {
 }
 
 impl Membership {
-    pub(super) fn read(dir: &DataDir) -> Result<Option<Self>> {
+    pub(crate) fn read(dir: &DataDir) -> Result<Option<Self>> {
         read_json(&dir.membership())
     }
 

@@ -117,7 +117,8 @@ fn supervise(dir: &DataDir, worker: Worker, signals: StopSignals) -> Result<()> 
         dir,
         &plan,
         Keeping::Worker { membership: Box::new(membership), is_fresh: in_touch },
-        supervisor.courier(),
+        &mut supervisor,
+        None,
     )?;
     // The processes are ready only once they have heard from the server, which may stay away for any time.
     let outcome = match in_touch.then(|| supervisor.start()) {

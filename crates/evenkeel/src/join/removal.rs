@@ -33,7 +33,7 @@ pub(crate) async fn watch(cluster: Cluster, dir: DataDir, doubted: Arc<Notify>) 
 }
 
 /// Stops the containers, and returns the error to end with.
-pub(super) fn leave(dir: &DataDir) -> anyhow::Error {
+pub(crate) fn leave(dir: &DataDir) -> anyhow::Error {
     match data_dir::write_private(&dir.removed(), "").and_then(|()| down::stop_workloads(dir)) {
         Ok(()) => anyhow!(explain(dir)),
         Err(error) => error.context("this node was removed from its cluster, but can't stop its containers"),

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::runner::{self, LOOK_EVERY, LOOKS_UNTIL_STUCK, Parts};
+use super::runner::{self, End, LOOK_EVERY, LOOKS_UNTIL_STUCK, Parts};
 use super::{API, CONTROL_ID, Note, Role, Sockets, cores, leaders, registry};
 use crate::data_dir::DataDir;
 use crate::host;
@@ -90,6 +90,7 @@ impl Orders {
     ) -> Result<evenkeel_apiserver::Config> {
         let tls = Arc::new(own.peer.client_config(&self.authority)?);
         Ok(evenkeel_apiserver::Config {
+            version: crate::Build::own().version,
             store,
             own: servers::Identity { id: self.storage.server_id.clone(), name: plan.node_name.clone(), saved_key, tls },
             audit_log: self.folder.join("audit.log"),
@@ -138,21 +139,10 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
     let (tls, signer) = (own.serving.server_config(&Clients::Any(&orders.trusted()))?, config.joining.signer.clone());
     let listener: std::net::TcpListener = sockets.take(API)?;
     runner::block_on(link, workers, async |mut parts| {
-        if let (Place::Etcd(etcd), true) = (&config.store.place, orders.storage.awaits_etcd) {
-            while let Err(OpenError::Write(cause @ WriteError::Unreachable(_))) = etcd.is_used().await {
-                tracing::warn!("waiting, since {cause}");
-            }
-        }
-        let api = ApiServer::start(config).await.map_err(|error| match error {
-            StartError::Store(error) => storage::explain(error),
-            other => other.into(),
-        })?;
-        if plan.uses_machine() && api.has_worker(&plan.node_name) {
-            api.stop().await;
-            bail!("a worker has the name {}: set another --node-name", plan.node_name);
-        }
+        link.await_turn()?;
+        let api = start(config, plan, orders.storage.awaits_etcd).await?;
         let (keys, mut saved) = (api.store_keys(), orders.storage.keys.clone());
-        super::follow_orders(link, move |role| {
+        let backup_failure = super::follow_orders(link, move |role| {
             if let Some(Role::Control(new)) = role {
                 own.each().into_iter().zip(new.own.each()).try_for_each(|(shown, new)| shown.renew(new))?;
                 for_etcd
@@ -163,7 +153,8 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
                 saved_key.send_replace(saved.newest());
             }
             Ok(Some(keys.borrow().clone()).filter(|keys| *keys != saved).map(Note::StoreKeys))
-        });
+        })?;
+        show_backups(&parts, backup_failure);
         let cluster = Cluster::new(kube::Client::new(api.local(CONTROLLERS_USER), "default"));
         let guest = plan.has(Part::Registry).then(|| registry::keep(&mut parts, plan, &api, &cluster, &orders.folder));
         let server = api.clone();
@@ -182,14 +173,49 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
             leaders::Candidate { api: api.clone(), lone },
             orders.authority.clone(),
             signer,
-        );
+        )?;
         let outcome = tokio::select! {
             outcome = parts.run(&cluster, &plan.node_name, takes_pods(plan, &cluster)) => outcome,
             why = api.failure() => Err(anyhow::anyhow!(why)),
         };
-        api.stop().await;
-        outcome
+        if let Ok(End::MakeWay) = outcome {
+            api.make_way().await;
+            link.released();
+            let _ = timeout(Link::LINGER, api.streams_ended()).await;
+        } else {
+            api.stop().await;
+        }
+        outcome.map(drop)
     })
+}
+
+async fn start(config: evenkeel_apiserver::Config, plan: &Plan, awaits_etcd: bool) -> Result<ApiServer> {
+    if let (Place::Etcd(etcd), true) = (&config.store.place, awaits_etcd) {
+        while let Err(OpenError::Write(cause @ WriteError::Unreachable(_))) = etcd.is_used().await {
+            tracing::warn!("waiting, since {cause}");
+        }
+    }
+    let api = ApiServer::start(config).await.map_err(|error| match error {
+        StartError::Store(error) => storage::explain(error),
+        other => other.into(),
+    })?;
+    if plan.uses_machine() && api.has_worker(&plan.node_name) {
+        api.stop().await;
+        bail!("a worker has the name {}: set another --node-name", plan.node_name);
+    }
+    Ok(api)
+}
+
+/// Otherwise a cluster that nobody looks after could go without a backup for years.
+fn show_backups(parts: &Parts, mut failure: watch::Receiver<serde_json::Value>) {
+    let (board, mut slot) = (parts.board.clone(), 0);
+    board.send_modify(|board| slot = board.add_remark(health::API));
+    failure.mark_changed();
+    tokio::spawn(async move {
+        while failure.changed().await.is_ok() {
+            board.send_if_modified(|board| board.set_failure(slot, failure.borrow().as_str().map(String::from)));
+        }
+    });
 }
 
 /// The store's writer is a thread, so only a new process cures one that is stuck. A full disk is no reason for that.

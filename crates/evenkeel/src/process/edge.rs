@@ -3,16 +3,20 @@
 use std::net::{TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use evenkeel_evidence::health;
 use evenkeel_network::dns;
 use evenkeel_router::Router;
 use evenkeel_supervisor::{Link, hand_over};
+use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::Service;
 use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
 
-use super::{DNS_TCP, DNS_UDP, EDGE_ID, HTTP, HTTPS, Sockets, cores, runner};
+use super::runner::{self, End};
+use super::{DNS_TCP, DNS_UDP, EDGE_ID, HTTP, HTTPS, Sockets, cores};
 use crate::access::Access;
 use crate::data_dir::{self, DataDir};
 use crate::parts::Part;
@@ -20,6 +24,10 @@ use crate::pki::NodeKeys;
 use crate::plan::Plan;
 
 const SAVED_NAMES: &str = "names";
+/// For how long a successor leaves all queries to its predecessor, if the API is slow to give it the names.
+const NAMES_PATIENCE: Duration = Duration::from_secs(10);
+/// For a predecessor's last queries, which it may have forwarded.
+const QUERY_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Orders {
@@ -54,22 +62,35 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
         super::follow_orders(link, move |role| match role {
             Some(super::Role::Edge(new)) => new.access.take_over(&line).map(|()| None),
             _ => Ok(None),
-        });
+        })?;
+        let _services =
+            if link.is_successor() { timeout(NAMES_PATIENCE, cluster.cache::<Service>()).await.ok() } else { None };
         let shared = cluster.clone();
         parts.keep(health::DNS, move || {
             let (cluster, config, udp, tcp) = (shared.clone(), config.clone(), udp.try_clone(), tcp.try_clone());
             async { match dns::run(cluster, config, SAVED_NAMES.into(), udp?, tcp?).await? {} }
         });
-        let names = async { drop(cluster.cache::<Service>().await) };
-        let Some(router) = router else { return parts.run(&cluster, &plan.node_name, names).await };
-        let (shared, own) = (cluster.clone(), router.clone());
-        parts.keep(health::ROUTER, move || {
-            let (cluster, router) = (shared.clone(), own.clone());
-            async move { match router.run(&cluster).await? {} }
-        });
-        let outcome = parts.run(&cluster, &plan.node_name, async { _ = tokio::join!(names, router.settled()) }).await;
-        router.drain().await;
-        outcome
+        if let Some(router) = router.clone() {
+            let cluster = cluster.clone();
+            parts.keep(health::ROUTER, move || {
+                let (cluster, router) = (cluster.clone(), router.clone());
+                async move { match router.run(&cluster).await? {} }
+            });
+        }
+        let ready = async {
+            _ = tokio::join!(cluster.cache::<Service>(), OptionFuture::from(router.as_ref().map(|it| it.settled())))
+        };
+        let outcome = parts.watch(&cluster, &plan.node_name, ready).await;
+        if let Ok(End::MakeWay) = outcome {
+            parts.stop(health::DNS);
+            link.released();
+            let finishing = OptionFuture::from(router.as_deref().map(Router::make_way));
+            let _ = tokio::join!(timeout(Link::LINGER, finishing), sleep(QUERY_TIME));
+        } else {
+            drop(parts);
+            OptionFuture::from(router.as_deref().map(Router::drain)).await;
+        }
+        outcome.map(drop)
     })
 }
 

@@ -104,6 +104,7 @@ impl Board {
             part: part.into(),
             state: failure.cloned().map_or(usual.clone(), State::Failing),
             last_restart: self.restarts.get(part).or(self.restart.as_ref()).map(Past::shown),
+            version: Some(crate::Build::own().version.into()),
         };
         failures.into_iter().map(health).collect()
     }

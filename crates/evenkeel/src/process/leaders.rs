@@ -20,7 +20,14 @@ pub(super) struct Candidate {
     pub(super) lone: Option<Cluster>,
 }
 
-pub(super) fn keep(parts: &mut Parts, plan: &Plan, candidate: Candidate, root_ca_pem: String, signer: Arc<Authority>) {
+pub(super) fn keep(
+    parts: &mut Parts,
+    plan: &Plan,
+    candidate: Candidate,
+    root_ca_pem: String,
+    signer: Arc<Authority>,
+) -> anyhow::Result<()> {
+    let own = crate::Build::own().installed()?;
     let (has_all, patience) = (plan.has(Part::Controllers), plan.patience);
     let config = Config {
         root_ca_pem,
@@ -42,15 +49,18 @@ pub(super) fn keep(parts: &mut Parts, plan: &Plan, candidate: Candidate, root_ca
             let config = Config { arrivals: Arrivals::new(patience), ..config.clone() };
             let others =
                 OptionFuture::from(has_all.then(|| evenkeel_controllers::run(cluster.clone(), config.clone())));
-            Box::pin(
-                async move { _ = tokio::join!(evenkeel_controllers::allocate_pod_ranges(cluster, config), others) },
-            )
+            let upgrades =
+                OptionFuture::from(has_all.then(|| evenkeel_upgrade::controller::run(cluster.clone(), own.clone())));
+            Box::pin(async move {
+                _ = tokio::join!(evenkeel_controllers::allocate_pod_ranges(cluster, config), others, upgrades)
+            })
         });
     }
     if plan.has(Part::Scheduler) {
         candidate
             .stand(parts, health::SCHEDULER, "kube-scheduler", |cluster| Box::pin(evenkeel_scheduler::run(cluster)));
     }
+    Ok(())
 }
 
 impl Candidate {

@@ -9,14 +9,19 @@ mod registry;
 mod runner;
 
 use std::collections::HashMap;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use evenkeel_supervisor::{Handover, Link, Process, raise_file_limit, sockets};
+use evenkeel_supervisor::{Handover, Link, Order, Process, raise_file_limit, sockets};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::Interest;
+use tokio::sync::watch;
 
 use crate::data_dir::DataDir;
 use crate::one_line;
@@ -24,6 +29,9 @@ use crate::parts::Part;
 use crate::pki::{NodeKeys, Pki};
 use crate::plan::Plan;
 use crate::storage::Storage;
+
+pub(crate) const CONTROL: &str = "control";
+pub(crate) const MACHINE: &str = "machine";
 
 const API: &str = "api";
 const NODE: &str = "node";
@@ -36,6 +44,7 @@ const DNS_TCP: &str = "dns-tcp";
 const CONTROL_ID: u32 = 65520;
 const EDGE_ID: u32 = 65521;
 
+/// During an upgrade the supervisor is of another version than its children. So these may gain only fields that have a default.
 #[derive(Serialize, Deserialize)]
 struct Orders {
     plan: Plan,
@@ -49,15 +58,24 @@ enum Role {
     Edge(edge::Orders),
 }
 
-/// What a child has learnt, and the supervisor must keep for the next start.
+/// What the supervisor must keep for the next start, or act on.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Note {
     StoreKeys(evenkeel_store::Keys),
     Servers(Vec<std::net::SocketAddr>),
+    Upgrade(Box<evenkeel_upgrade::state::Order>),
+    /// A release has been.
+    Imported,
 }
 
 /// Listening sockets, by name.
 pub(crate) struct Sockets(HashMap<String, OwnedFd>);
+
+impl From<HashMap<String, OwnedFd>> for Sockets {
+    fn from(all: HashMap<String, OwnedFd>) -> Self {
+        Self(all)
+    }
+}
 
 impl Sockets {
     /// Where the plan asks for any free port, it is told which one that is.
@@ -109,7 +127,7 @@ pub(crate) fn orders(
     plan: &Plan,
     server: Option<(&Pki, &Storage)>,
     keys: &NodeKeys,
-) -> Result<Vec<(&'static str, serde_json::Value)>> {
+) -> Result<Vec<(&'static str, Value)>> {
     roles(dir, plan, server, keys)?
         .into_iter()
         .map(|role| Ok((role.name(), serde_json::to_value(Orders { plan: plan.clone(), role })?)))
@@ -138,14 +156,25 @@ pub(crate) fn all(
     let process = |role: Role| {
         let (name, logs) = (role.name(), role.parts().to_vec());
         let parts = role.chosen().iter().filter(|part| plan.has(**part)).map(Part::to_string).collect();
-        // Not the binary's path, where a package manager may since have put another version.
-        let mut command = Command::new("/proc/self/exe");
-        // By default glibc keeps up to eight heaps a core, and each holds on to freed memory.
-        command.arg0("evenkeel").args(["process", name]).env("MALLOC_ARENA_MAX", role.heaps().to_string());
-        command.env_remove(crate::join::TOKEN_VARIABLE);
+        let heaps = role.heaps().to_string();
+        let command = Arc::new(move |program: &Path| {
+            let mut command = Command::new(program);
+            // By default glibc keeps up to eight heaps a core, and each holds on to freed memory.
+            command.arg0("evenkeel").args(["process", name]).env("MALLOC_ARENA_MAX", &heaps);
+            command.env_remove(crate::join::TOKEN_VARIABLE);
+            command
+        });
         let sockets = role.sockets().iter().filter_map(|name| sockets.0.remove_entry(*name)).collect();
         let orders = serde_json::to_value(Orders { plan: plan.clone(), role })?;
-        Ok(Process { name: name.into(), parts, logs, command, orders, sockets })
+        Ok(Process {
+            name: name.into(),
+            parts,
+            logs,
+            program: crate::upgrade::OWN_PROGRAM.into(),
+            command,
+            orders,
+            sockets,
+        })
     };
     roles(dir, plan, server, keys)?.into_iter().map(process).collect()
 }
@@ -153,8 +182,8 @@ pub(crate) fn all(
 impl Role {
     fn name(&self) -> &'static str {
         match self {
-            Self::Control(_) => "control",
-            Self::Machine(_) => "machine",
+            Self::Control(_) => CONTROL,
+            Self::Machine(_) => MACHINE,
             Self::Edge(_) => "edge",
         }
     }
@@ -195,18 +224,38 @@ impl Role {
     }
 }
 
-/// Runs `look` at each heartbeat, with any new orders, and sends the supervisor the note that it returns.
-fn follow_orders(link: &Arc<Link>, mut look: impl FnMut(Option<Role>) -> Result<Option<Note>> + Send + 'static) {
-    let link = link.clone();
+/// Runs `look` with any new orders, and at each heartbeat, and sends the supervisor the note that it returns. Returns the
+/// supervisor's latest notice, or null.
+fn follow_orders(
+    link: &Arc<Link>,
+    mut look: impl FnMut(Option<Role>) -> Result<Option<Note>> + Send + 'static,
+) -> Result<watch::Receiver<Value>> {
+    let (notices, latest) = watch::channel(link.first_notice().cloned().unwrap_or_default());
+    // Only to learn when the link is readable.
+    let (link, bell) = (link.clone(), UnixDatagram::from(link.as_fd().try_clone_to_owned()?));
+    let bell = bell.set_nonblocking(true).and_then(|()| tokio::net::UnixDatagram::from_std(bell))?;
     tokio::spawn(async move {
         loop {
-            tokio::time::sleep(Link::HEARTBEAT).await;
-            match look(link.new_orders::<Orders>().map(|it| it.role)) {
+            let order =
+                tokio::time::timeout(Link::HEARTBEAT, bell.async_io(Interest::READABLE, || link.order::<Orders>()))
+                    .await;
+            let role = match order {
+                Ok(Ok(Order::New(orders))) => Some(orders.role),
+                Ok(Ok(Order::Notice(notice))) => notices.send(notice).ok().and(None),
+                Ok(Err(error)) => {
+                    tracing::warn!("cannot understand the supervisor: {error}");
+                    tokio::time::sleep(Link::HEARTBEAT).await;
+                    None
+                }
+                Ok(Ok(Order::Turn)) | Err(_) => None,
+            };
+            match look(role) {
                 Ok(note) => note.into_iter().for_each(|note| link.note(serde_json::json!(note))),
                 Err(error) => link.failed(format!("its new orders can't be followed: {}", one_line(&error))),
             }
         }
     });
+    Ok(latest)
 }
 
 fn cores() -> usize {

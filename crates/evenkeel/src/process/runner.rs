@@ -9,7 +9,7 @@ use evenkeel_supervisor::{Link, Timing};
 use futures::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::health::{self, Board};
@@ -26,6 +26,14 @@ pub(super) const LOOKS_UNTIL_STUCK: u32 = 12;
 const DATED: [&str; 3] =
     [evenkeel_evidence::health::CONTROLLERS, evenkeel_evidence::health::NODE, evenkeel_evidence::health::REGISTRY];
 
+/// Why a process is to end.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum End {
+    Stop,
+    /// A successor takes over its sockets, and no client may notice.
+    MakeWay,
+}
+
 /// The parts of one process.
 pub(super) struct Parts {
     pub(super) board: watch::Sender<Board>,
@@ -33,6 +41,7 @@ pub(super) struct Parts {
     pub(super) give_up: Arc<dyn Fn(String) + Send + Sync>,
     /// A task ends only if its part fails before the process has started.
     tasks: JoinSet<anyhow::Error>,
+    handles: Vec<(&'static str, AbortHandle)>,
     /// The clock has been set, or the machine has slept.
     steps: watch::Sender<()>,
 }
@@ -72,6 +81,7 @@ impl Parts {
             board: watch::Sender::new(board),
             give_up: Arc::new(give_up),
             tasks: JoinSet::new(),
+            handles: Vec::new(),
             steps: watch::Sender::new(()),
         }
     }
@@ -90,7 +100,7 @@ impl Parts {
         board.send_modify(|board| slot = board.add(part));
         let mut steps = DATED.contains(&part).then(|| self.steps.subscribe());
         let vitals = Vitals::new(part, move |cause| noted.send_modify(|board| board.restarted(part, cause)));
-        self.tasks.spawn(vitals.clone().adopt(async move {
+        let handle = self.tasks.spawn(vitals.clone().adopt(async move {
             let mut wait = Duration::ZERO;
             loop {
                 let began = Instant::now();
@@ -110,25 +120,41 @@ impl Parts {
                 vitals.restarted(cause);
             }
         }));
+        self.handles.push((part, handle));
     }
 
-    /// Reports the process ready once `ready` has completed, and returns on SIGTERM with every part stopped. Meanwhile it
+    pub(super) fn stop(&self, part: &str) {
+        self.handles.iter().filter(|it| it.0 == part).for_each(|it| it.1.abort());
+    }
+
+    /// Reports the process ready once `ready` has completed, and returns when told to end, with every part stopped. Meanwhile it
     /// tells `cluster` how the parts of `node` are doing.
-    pub(super) async fn run(mut self, cluster: &Cluster, node: &str, ready: impl Future<Output = ()>) -> Result<()> {
-        let mut terminate = signal(SignalKind::terminate())?;
+    pub(super) async fn run(mut self, cluster: &Cluster, node: &str, ready: impl Future<Output = ()>) -> Result<End> {
+        let outcome = self.watch(cluster, node, ready).await;
+        self.tasks.shutdown().await;
+        outcome
+    }
+
+    /// The same, but the parts go on until this is dropped.
+    pub(super) async fn watch(
+        &mut self,
+        cluster: &Cluster,
+        node: &str,
+        ready: impl Future<Output = ()>,
+    ) -> Result<End> {
+        let (mut terminate, mut make_way) = (signal(SignalKind::terminate())?, signal((Link::MAKE_WAY as i32).into())?);
         let starting = async {
             ready.await;
             self.board.send_modify(Board::start);
             std::future::pending().await
         };
-        let outcome = tokio::select! {
+        tokio::select! {
             Some(failure) = self.tasks.join_next() => Err(failure.unwrap_or_else(Into::into)),
-            _ = terminate.recv() => Ok(()),
-            () = starting => Ok(()),
+            _ = terminate.recv() => Ok(End::Stop),
+            _ = make_way.recv() => Ok(End::MakeWay),
+            () = starting => Ok(End::Stop),
             never = health::report(cluster, node, self.board.subscribe()) => match never {},
-        };
-        self.tasks.shutdown().await;
-        outcome
+        }
     }
 }
 

@@ -137,7 +137,17 @@ impl Rules for ClusterVersion {
     }
 
     fn validate(&self, object: &At) {
-        only(&object.get("spec"), &["clusterID"]);
+        let (spec, update) = (object.get("spec"), object.get("spec.desiredUpdate"));
+        only(&spec, &["clusterID", "desiredUpdate", "upstream", "channel"]);
+        only(&update, &["version", "image", "force"]);
+        if update.is_object() && update["version"].is_blank() && update["image"].is_blank() {
+            update.invalid("must have a version or an image");
+        }
+        let is_repository = |text: &str| {
+            !text.contains("://") && !text.contains('@') && text.rsplit_once('/').is_some_and(|it| !it.1.contains(':'))
+        };
+        spec.get("upstream")
+            .check(|text| names::require(is_repository(text), "must be a repository of releases, as REGISTRY/NAME"));
     }
 
     fn validate_update(&self, object: &At, old: &Value) {

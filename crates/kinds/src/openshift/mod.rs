@@ -6,6 +6,7 @@ pub mod config;
 pub mod connectivity;
 pub mod deployment_config;
 pub mod image;
+pub mod machine;
 pub mod node_selector;
 pub mod oauth;
 pub mod operator;
@@ -25,6 +26,11 @@ use crate::Kind;
 /// The version of OpenShift whose API is served.
 pub const VERSION: &str = "4.21.0";
 
+/// A cluster's version. Programs compare it with OpenShift's, and they disregard what follows a plus.
+pub fn version_with(evenkeel: &str) -> String {
+    format!("{VERSION}+evenkeel.{}", evenkeel.replace('+', "."))
+}
+
 /// `config` is last, so that a bare `projects` or `ingresses` means the everyday kind of that name.
 pub(crate) fn kinds() -> Vec<Kind> {
     let groups = [
@@ -32,6 +38,7 @@ pub(crate) fn kinds() -> Vec<Kind> {
         authorization::kinds(),
         build::kinds(),
         image::kinds(),
+        machine::kinds(),
         oauth::kinds(),
         project::kinds(),
         route::kinds(),

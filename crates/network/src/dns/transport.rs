@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -26,7 +27,21 @@ pub(super) enum Transport {
     Tcp,
 }
 
-/// Dropping the future ends every query and connection in progress.
+/// Lets its tasks finish when it is dropped, since another process may be taking over.
+#[derive(Default)]
+struct Tasks {
+    running: JoinSet<Option<()>>,
+    is_dropped: Arc<AtomicBool>,
+}
+
+impl Drop for Tasks {
+    fn drop(&mut self) {
+        self.is_dropped.store(true, Relaxed);
+        self.running.detach_all();
+    }
+}
+
+/// Once the future is dropped, the queries that have come are still answered, and one more on each connection.
 pub(super) async fn serve(
     resolver: Arc<Resolver>,
     udp: std::net::UdpSocket,
@@ -38,14 +53,14 @@ pub(super) async fn serve(
 }
 
 async fn serve_udp(resolver: &Arc<Resolver>, socket: Arc<UdpSocket>) -> Infallible {
-    let (mut tasks, mut buffer) = (JoinSet::new(), vec![0; MAX_DATAGRAM.into()]);
+    let (mut tasks, mut buffer) = (Tasks::default(), vec![0; MAX_DATAGRAM.into()]);
     loop {
-        make_room(&mut tasks, MAX_QUERIES).await;
+        make_room(&mut tasks.running, MAX_QUERIES).await;
         match socket.recv_from(&mut buffer).await {
             Ok((length, client)) if resolver.serves(client.ip()) => {
                 let (resolver, socket, query) = (resolver.clone(), socket.clone(), buffer[..length].to_vec());
-                tasks.spawn(async move {
-                    socket.send_to(&resolver.answer(&query, Transport::Udp).await?, client).await.ok()
+                tasks.running.spawn(async move {
+                    socket.send_to(&resolver.answer(&query, Transport::Udp).await?, client).await.ok().map(drop)
                 });
             }
             Ok(_) => {}
@@ -55,12 +70,12 @@ async fn serve_udp(resolver: &Arc<Resolver>, socket: Arc<UdpSocket>) -> Infallib
 }
 
 async fn serve_tcp(resolver: &Arc<Resolver>, listener: TcpListener) -> Infallible {
-    let mut tasks = JoinSet::new();
+    let mut tasks = Tasks::default();
     loop {
-        make_room(&mut tasks, MAX_CONNECTIONS).await;
+        make_room(&mut tasks.running, MAX_CONNECTIONS).await;
         match listener.accept().await {
             Ok((stream, client)) if resolver.serves(client.ip()) => {
-                drop(tasks.spawn(converse(resolver.clone(), stream)))
+                drop(tasks.running.spawn(converse(resolver.clone(), stream, tasks.is_dropped.clone())))
             }
             Ok(_) => {}
             Err(error) => pause(error).await,
@@ -69,12 +84,15 @@ async fn serve_tcp(resolver: &Arc<Resolver>, listener: TcpListener) -> Infallibl
 }
 
 /// Ends when the client leaves, stalls or sends nonsense.
-async fn converse(resolver: Arc<Resolver>, mut stream: TcpStream) -> Option<Infallible> {
+async fn converse(resolver: Arc<Resolver>, mut stream: TcpStream, is_last: Arc<AtomicBool>) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     loop {
         let query = timeout(IDLE, read_framed(&mut stream)).await.ok()?.ok()?;
         let answer = resolver.answer(&query, Transport::Tcp).await?;
         timeout(IDLE, write_framed(&mut stream, &answer)).await.ok()?.ok()?;
+        if is_last.load(Relaxed) {
+            return None;
+        }
     }
 }
 

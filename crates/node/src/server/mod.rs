@@ -11,6 +11,7 @@ mod network_state;
 mod part_logs;
 mod ports;
 mod query;
+mod releases;
 mod session;
 mod usage;
 
@@ -32,8 +33,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use k8s_openapi::api::core::v1::{Container as ContainerSpec, ContainerStatus, Pod};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use usage::Meter;
 
@@ -45,6 +47,8 @@ use crate::context::Shared;
 use crate::pod::PodExt;
 
 const MAX_CONNECTIONS: usize = 1024;
+/// For the streams that are open when the node stops.
+const LINGER: Duration = Duration::from_secs(30);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A quiet stream, such as a followed log, would otherwise outlast a peer whose machine has vanished.
 const PROBES: TcpKeepalive =
@@ -139,17 +143,23 @@ pub(crate) async fn run(
 ) -> Result<(), Error> {
     let listener =
         listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)).map_err(Error::Listen)?;
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => _ = connections.spawn(serve(context.clone(), stream, tls.clone().into())),
-                // Most likely out of descriptors, which passes.
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-            },
-        }
+    let (slots, closing) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), CancellationToken::new());
+    let _closes = closing.clone().drop_guard();
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Most likely out of descriptors, which passes.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (serving, closing) = (serve(context.clone(), stream, tls.clone().into()), closing.clone());
+        context.config.connections.spawn(async move {
+            tokio::select! {
+                () = serving => drop(slot),
+                () = async { closing.cancelled().await; tokio::time::sleep(LINGER).await } => {}
+            }
+        });
     }
+    Ok(())
 }
 
 async fn serve(context: Shared, stream: TcpStream, tls: TlsAcceptor) {
@@ -201,6 +211,7 @@ async fn route(context: &Shared, request: Request<Incoming>, sessions: &Sessions
         ["healthz"] => Ok(text(whole("ok".into()))),
         ["network", "rules"] => Ok(text(whole(network_state::rules(context.config.read_rules).await?))),
         ["network", "routes"] => Ok(text(whole(network_state::routes()))),
+        ["releases", digest, file] => releases::answer(context, digest, file).await,
         ["usage"] => usage::answer(context).await,
         ["containerLogs", namespace, pod, container] => {
             logs::answer(&subject(namespace, pod, container).await?, &query, Upgrade::of(request, sessions)).await

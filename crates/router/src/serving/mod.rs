@@ -47,6 +47,7 @@ struct Front {
     /// For HTTP and HTTPS.
     ports: [u16; 2],
     closing: CancellationToken,
+    making_way: CancellationToken,
 }
 
 /// One client's connection.
@@ -62,10 +63,14 @@ struct Visit {
 }
 
 impl Front {
-    /// Completes once the router has stopped, and its connections have had their time to finish.
+    /// Completes once the router has stopped, and its connections have had their time to finish. One that makes way leaves
+    /// them to end with its process.
     async fn closed(&self) {
         self.closing.cancelled().await;
         sleep(DRAIN_TIME).await;
+        if self.making_way.is_cancelled() {
+            std::future::pending().await
+        }
     }
 }
 
@@ -74,6 +79,7 @@ pub(crate) async fn run(
     [http, https]: [TcpListener; 2],
     table: Arc<Table>,
     slots: &Arc<Semaphore>,
+    making_way: CancellationToken,
 ) -> Result<Infallible, Error> {
     let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
     let mut tls =
@@ -82,7 +88,7 @@ pub(crate) async fn run(
     tls.ticketer = aws_lc_rs::Ticketer::new()?;
     let (ports, closing) = ([http.local_addr()?.port(), https.local_addr()?.port()], CancellationToken::new());
     let _closes = closing.clone().drop_guard();
-    let front = Arc::new(Front { table, tls: Arc::new(tls), ports, closing });
+    let front = Arc::new(Front { table, tls: Arc::new(tls), ports, closing, making_way });
     tokio::select! {
         never = accept(&http, false, &front, slots) => Ok(never),
         never = accept(&https, true, &front, slots) => Ok(never),

@@ -99,7 +99,9 @@ impl Rig {
         let ((plain, http), (secure, https)) = (listener().await, listener().await);
         let keeper = Keeper::new(Arc::default(), [http.port(), https.port()]).unwrap();
         let table = keeper.table.clone();
-        tokio::spawn(async move { serving::run([plain, secure], table, &Arc::new(Semaphore::new(100))).await });
+        tokio::spawn(async move {
+            serving::run([plain, secure], table, &Arc::new(Semaphore::new(100)), Default::default()).await
+        });
         Self { keeper, http, https }
     }
 

@@ -122,7 +122,9 @@ pub(super) async fn is_used(client: &Client) -> Result<bool, OpenError> {
 }
 
 pub(super) async fn is_busy(client: &Client) -> Result<bool, OpenError> {
-    let head = async || ask::<Found>(client, wire::RANGE, &Range::of(HEAD)).await.map(|it| it.pairs.first().map(|it| it.modified));
+    let head = async || {
+        ask::<Found>(client, wire::RANGE, &Range::of(HEAD)).await.map(|it| it.pairs.first().map(|it| it.modified))
+    };
     let before = head().await?;
     tokio::time::sleep(SILENCE).await;
     Ok(head().await? != before)
@@ -130,7 +132,8 @@ pub(super) async fn is_busy(client: &Client) -> Result<bool, OpenError> {
 
 /// No key has the revision -1.
 pub(super) async fn admits(client: &Client, bytes: usize) -> Result<(), OpenError> {
-    let txn = Txn { compare: vec![Compare::modified_at(META, -1)], success: vec![Operation::put(HEAD, vec![0; bytes])] };
+    let txn =
+        Txn { compare: vec![Compare::modified_at(META, -1)], success: vec![Operation::put(HEAD, vec![0; bytes])] };
     ask::<Verdict>(client, wire::TXN, &txn).await.map(drop)
 }
 

@@ -166,12 +166,18 @@ fn backups_come_by_themselves_and_a_restore_destroys_nothing() -> Result<()> {
 #[test]
 fn a_mistake_with_etcd_costs_no_cluster() -> Result<()> {
     isolated(|| {
-        let (mut cluster, mut etcd) = (Cluster { platform: Platform::up("--only api")? }, Etcd::start(vec![Machine::server()])?);
-        let [small, large] = [sandbox::scratch("small")?, sandbox::scratch("large")?].map(|it| it.display().to_string());
+        let (mut cluster, mut etcd) =
+            (Cluster { platform: Platform::up("--only api")? }, Etcd::start(vec![Machine::server()])?);
+        let [small, large] =
+            [sandbox::scratch("small")?, sandbox::scratch("large")?].map(|it| it.display().to_string());
         evenkeel(&format!("backup {small}"))?.succeeds()?;
         let container = json!({"name": "a", "image": "a", "args": ["a".repeat(2 << 20)]});
         let template = json!({"metadata": {"name": "huge"}, "template": {"spec": {"containers": [container]}}});
-        Api::open(&cluster.platform.kubeconfig)?.call("POST", "/api/v1/namespaces/default/podtemplates", Some(&template))?;
+        Api::open(&cluster.platform.kubeconfig)?.call(
+            "POST",
+            "/api/v1/namespaces/default/podtemplates",
+            Some(&template),
+        )?;
         cluster.platform.stop()?;
         evenkeel(&format!("backup {large}"))?.succeeds()?;
         let restore = |file: &str| evenkeel(&format!("restore {file} --force {}", etcd.flags));

@@ -3,7 +3,7 @@
 mod backups;
 mod clients;
 mod crashes;
-mod servers;
+pub(crate) mod servers;
 mod time;
 
 use std::collections::BTreeMap;

@@ -28,7 +28,7 @@ struct Servers {
     flags: String,
 }
 
-pub(super) fn join(machine: &Machine, flags: &str) -> Result<Running> {
+pub(crate) fn join(machine: &Machine, flags: &str) -> Result<Running> {
     let token = evenkeel("token --server")?.succeeds()?;
     let line = format!("join {SERVER} --server --token {token} --node-name {} {flags}", machine.name);
     let mut running = Running::server(&machine.name, &mut machine.evenkeel(&line)?)?;

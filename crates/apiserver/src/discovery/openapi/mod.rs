@@ -90,7 +90,7 @@ fn hash(server: &Server, resources: &Resources) -> String {
     });
     let mut hasher = DefaultHasher::new();
     // The key tells this cluster's revisions from those of an earlier one at the same address.
-    (env!("CARGO_PKG_VERSION"), *PROGRAM, server.config.signing_key.id()).hash(&mut hasher);
+    (server.config.version, *PROGRAM, server.config.signing_key.id()).hash(&mut hasher);
     for resource in resources {
         let defined = resource.custom.as_ref().map(|custom| custom.since);
         (&resource.api_version, &resource.plural, &resource.kind, defined).hash(&mut hasher);

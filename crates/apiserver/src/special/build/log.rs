@@ -40,7 +40,7 @@ pub(super) async fn read(call: &Call) -> Result<Response, Failure> {
         let answer = answer.unwrap_or_else(|why| respond::bytes(StatusCode::OK, respond::TEXT, format!("{why}\n")));
         answer.into_body().into_data_stream().map_ok(Vec::from).map_err(Failure::Internal)
     });
-    Ok(relay::until_stop(&server, respond::stream(respond::TEXT, chunks.into_stream().flatten())))
+    Ok(relay::until(&server.cutting, respond::stream(respond::TEXT, chunks.into_stream().flatten())))
 }
 
 fn previous(build: &Value) -> Result<String, Failure> {
