@@ -144,6 +144,9 @@ impl Runner<'_> {
             let format = if needs == Needs::Sandbox { "--format=pretty" } else { "--format=terse" };
             if let Ok(command) = &mut command {
                 command.args((needs == Needs::Etcd).then_some(&executable.path));
+                // These spend a good part of their time waiting.
+                let threads = std::thread::available_parallelism().map_or(1, usize::from) * 3 / 2;
+                command.args((needs == Needs::Sandbox).then(|| format!("--test-threads={threads}")));
                 command.current_dir(&executable.folder).args([format, "--exact"]).args(&tests);
             }
             self.suite(&format!("{package}{label}"), command.as_mut().map_err(|reason| anyhow!("{reason:#}")))?;

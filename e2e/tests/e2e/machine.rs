@@ -50,8 +50,34 @@ fn containers_outlive_the_service() -> Result<()> {
 
 #[test]
 #[ignore = "`cargo xtask vm` runs it"]
+fn the_service_is_upgraded_in_place() -> Result<()> {
+    let (cluster, id) = (connect()?, || words("systemctl show --property=MainPID --value evenkeel").succeeds());
+    let (before, binary) = (id()?, platform::binary()?.display().to_string());
+    for line in [
+        "release keygen /root/key",
+        "release trust /root/key.pub",
+        &format!("release pack {binary} --key /root/key --to /root/release.tar"),
+        "image import /root/release.tar",
+    ] {
+        platform::evenkeel(line)?.succeeds()?;
+    }
+    cluster.run("oc adm upgrade --to-latest")?;
+    cluster.await_field("clusterversion/version", ".status.history[*].state", "Completed Completed")?;
+    same(id()?, before)?;
+    runs_the_release()?;
+    same(cluster.field("pods", ".items[*].status.containerStatuses[*].restartCount")?, "0 0")
+}
+
+fn runs_the_release() -> Result<()> {
+    let id = words("systemctl show --property=MainPID --value evenkeel").succeeds()?;
+    same(fs::read_link(format!("/proc/{id}/exe"))?.starts_with(format!("{DATA}/releases")), true)
+}
+
+#[test]
+#[ignore = "`cargo xtask vm` runs it"]
 fn pods_and_data_come_back_after_a_reboot() -> Result<()> {
     let cluster = connect()?;
+    runs_the_release()?;
     cluster.await_field("pods", ".items[*].status.containerStatuses[*].restartCount", "1 1")?;
     wait::until("the pod", || same(cluster.shell("keeper", "cat /data/starts").succeeds()?, "started\nstarted"))?;
     let address = format!("{}:80", cluster.field("service/web", ".spec.clusterIP")?);

@@ -4,6 +4,7 @@ mod round;
 mod router;
 mod table;
 mod traffic;
+mod upgrade;
 mod why;
 
 use std::path::Path;
@@ -29,13 +30,21 @@ pub(crate) fn run(options: &[&str]) -> Result<()> {
     let binary = cargo::platform(&cargo::build(cargo::RELEASE)?)?;
 
     let (mut ours, mut theirs) = (Samples::default(), Samples::default());
+    let (apart, compared): (Vec<_>, Vec<_>) = groups.iter().partition(|group| **group == upgrade::GROUP);
     for round in 1..=rounds {
-        for (subject, samples) in [("evenkeel", &mut ours), ("upstream", &mut theirs)] {
+        let measure = |subject: &str, groups: &[&str]| {
             eprintln!("round {round} of {rounds}: {subject}");
             let mut step = root.command(crate::this_program()?);
-            let output = step.arg(STEP).arg(&binary).arg(subject).args(&groups).stderr(Stdio::inherit()).output()?;
+            let output = step.arg(STEP).arg(&binary).arg(subject).args(groups).stderr(Stdio::inherit()).output()?;
             ensure!(output.status.success(), "measuring {subject} failed");
-            samples.add(&String::from_utf8(output.stdout)?)?;
+            Ok(String::from_utf8(output.stdout)?)
+        };
+        ours.add(&measure("evenkeel", &compared)?)?;
+        theirs.add(&measure("upstream", &compared)?)?;
+        if !apart.is_empty() {
+            let upgrade: table::Figures = serde_json::from_str(&measure("evenkeel", &apart)?)?;
+            ours.note(&table::UPGRADE, upgrade.get(table::UPGRADE.name).copied());
+            theirs.note(&table::UPGRADE, Some(f64::NAN));
         }
     }
     let (mut table, mut missed) = table::render(&ours, &theirs, "Upstream");

@@ -13,10 +13,12 @@ use evenkeel_e2e::{http, registry, sandbox, wait};
 use serde_json::{Value, json};
 
 use super::table::{self, Figures, Measure};
+use super::upgrade;
 use evenkeel_e2e::upstream;
 
 /// What a run can be limited to. Each needs a cluster, so the cold start is always measured.
-pub(super) const GROUPS: &[&str] = &["start", "idle", "pod", "pods", "why", "api", "rollout", "router", "routing"];
+pub(super) const GROUPS: &[&str] =
+    &["start", "idle", "pod", "pods", "why", "api", "rollout", "router", "routing", upgrade::GROUP];
 
 pub(super) const PODS: &str = "/api/v1/namespaces/default/pods";
 pub(super) const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
@@ -79,7 +81,7 @@ pub(super) fn measure(subject: Subject, groups: &[&str]) -> Result<Figures> {
     round.note(&table::COLD_START, began.elapsed().as_secs_f64());
 
     type Step = fn(&mut Round) -> Result<()>;
-    let steps: [(&str, Step); 8] = [
+    let steps: [(&str, Step); 9] = [
         ("idle", Round::idle),
         ("pod", Round::one_pod),
         ("pods", Round::many_pods),
@@ -88,6 +90,7 @@ pub(super) fn measure(subject: Subject, groups: &[&str]) -> Result<Figures> {
         ("rollout", Round::rollouts),
         ("router", Round::router),
         ("routing", Round::routing),
+        (upgrade::GROUP, Round::upgrade),
     ];
     for (group, step) in steps {
         if groups.contains(&group) {

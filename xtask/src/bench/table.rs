@@ -48,6 +48,7 @@ pub(super) const ROUTING: Measure =
 pub(super) const ROUTING_MANY: Measure =
     Measure { name: "Routing p99, 5,000 Services", unit: "ms", target: Some(Figure(50.0)) };
 pub(super) const ROUTING_GROWTH: Measure = Measure { name: "Its growth", unit: "times", target: Some(Figure(2.0)) };
+pub(super) const UPGRADE: Measure = Measure { name: "Upgrade of three nodes", unit: "s", target: Some(Figure(30.0)) };
 pub(super) const ROUTER_PLAIN: [Measure; 2] = [PLAIN_RATE, PLAIN_COST];
 pub(super) const ROUTER_TLS: [Measure; 2] = [TLS_RATE, TLS_COST];
 const PLAIN_RATE: Measure = Measure { name: "Plain requests", unit: "a second", target: Some(LeastRatio(0.8)) };
@@ -55,7 +56,7 @@ const PLAIN_COST: Measure = Measure { name: "CPU for a plain request", unit: "µ
 const TLS_RATE: Measure = Measure { name: "TLS requests", unit: "a second", target: Some(LeastRatio(0.8)) };
 const TLS_COST: Measure = Measure { name: "CPU for a TLS request", unit: "µs", target: None };
 
-const ROWS: [Measure; 23] = [
+const ROWS: [Measure; 24] = [
     COLD_START,
     IDLE_MEMORY,
     IDLE_CPU,
@@ -75,6 +76,7 @@ const ROWS: [Measure; 23] = [
     ROUTING,
     ROUTING_MANY,
     ROUTING_GROWTH,
+    UPGRADE,
     PLAIN_RATE,
     PLAIN_COST,
     TLS_RATE,
@@ -91,6 +93,11 @@ impl Samples {
             self.0.entry(name).or_default().push(figure);
         }
         Ok(())
+    }
+
+    /// Not a number leaves its cell empty.
+    pub(super) fn note(&mut self, measure: &Measure, figure: Option<f64>) {
+        self.0.entry(measure.name.into()).or_default().extend(figure);
     }
 
     pub(super) fn of_rival(&self) -> Self {

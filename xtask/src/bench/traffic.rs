@@ -25,7 +25,7 @@ const MANY_SERVICES: usize = 5000;
 
 impl Round {
     /// Returns its address.
-    fn expose(&self, name: &str, app: &str) -> Result<SocketAddr> {
+    pub(super) fn expose(&self, name: &str, app: &str) -> Result<SocketAddr> {
         let service = self.api.call("POST", SERVICES, Some(&backend::service(name, app)))?;
         Ok(format!("{}:80", service["spec"]["clusterIP"].as_str().context("no cluster IP")?).parse()?)
     }
