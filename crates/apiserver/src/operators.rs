@@ -9,7 +9,7 @@ use evenkeel_evidence::health::{self, Health, PARTS, REPORT_EVERY, Report, SILEN
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::image::registry;
 use evenkeel_kinds::openshift::operator::COLLECTION;
-use evenkeel_kinds::openshift::{config, connectivity, router, service_ca, version_with};
+use evenkeel_kinds::openshift::{config, connectivity, router, service_ca};
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -150,14 +150,16 @@ fn operator(
         json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata})
     });
     let status = &mut object["status"];
-    // It changes once the part has the same version everywhere.
-    let mut versions = instances.iter().filter_map(|(_, health)| health.version.as_ref());
-    if let Some(own) = versions.next().filter(|first| versions.all(|it| it == *first)) {
-        status.set(
-            "versions",
-            json!([{"name": "operator", "version": version_with(own)}, {"name": "evenkeel", "version": own}]),
-        );
-    }
+    // The first changes once an upgrade is complete, since `oc` takes it for that. The second, once the part has it everywhere.
+    let version = server.object(config::VERSIONS, "", config::VERSION_NAME)?.unwrap_or_default();
+    let mut versions = instances.iter().filter_map(|(_, health)| health.version.as_deref());
+    let own = versions
+        .next()
+        .filter(|first| versions.all(|it| it == *first))
+        .unwrap_or(status["versions"][1]["version"].text());
+    let versions =
+        json!([{"name": "operator", "version": config::completed(&version)}, {"name": "evenkeel", "version": own}]);
+    status.set("versions", versions);
     status.set("relatedObjects", related(part));
     for it in health::conditions(instances) {
         own::set_condition(status, own::condition(it.name, it.holds, it.reason, &it.message));

@@ -19,7 +19,7 @@ use serde_json::json;
 use crate::data_dir::DataDir;
 use crate::process::Note;
 use crate::target::Target;
-use crate::upgrade::{Shelf, trial};
+use crate::upgrade::{Shelf, launch, trial};
 use crate::{Build, block_on, say};
 
 const LISTING_TIME: Duration = Duration::from_secs(10);
@@ -40,6 +40,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         target: Target,
     },
+    /// While this machine's platform is stopped: have it start as the release before its last upgrade
+    Revert,
     /// Print this binary's manifest
     Describe,
 }
@@ -72,6 +74,11 @@ pub(crate) fn run(place: impl FnOnce() -> Result<(DataDir, bool)>, command: Comm
             let (key, (dir, named)) =
                 (PublicKey::parse(&read(&key)?).with_context(|| key.display().to_string())?, place()?);
             block_on(async { trust(&target.connect(&dir, named).await?, &key, revoke).await })
+        }
+        Command::Revert => {
+            let previous = launch::revert(&place()?.0)?;
+            say(format_args!("This machine will start as Evenkeel {}.", previous.version));
+            Ok(())
         }
         Command::Describe => Ok(serde_json::to_string_pretty(&Build::own().manifest()?).map(say)?),
     }

@@ -78,7 +78,7 @@ impl Child {
 
     /// One that this process started before it became another program.
     pub(crate) fn adopted(spec: Process, timing: Timing, pid: u32, link: OwnedFd, is_retired: bool) -> Self {
-        let run = Run { is_ready: true, ..Run::new(Pid::from_raw(pid.cast_signed()), link) };
+        let run = Run { is_ready: true, has_released: is_retired, ..Run::new(Pid::from_raw(pid.cast_signed()), link) };
         Self {
             state: State::Running(run),
             starts: 1,

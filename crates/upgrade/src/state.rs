@@ -98,6 +98,8 @@ pub struct Attempt {
     pub done: usize,
     /// How long the release took to open a copy of the data.
     pub opening_millis: u64,
+    /// It leads to the release before the current one. That is needed most when the cluster is unhealthy, so there is no gate.
+    pub is_way_back: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
@@ -132,6 +134,7 @@ pub struct Order {
     pub current: Release,
     pub source: String,
     pub opening_millis: u64,
+    pub is_way_back: bool,
     pub step: Step,
 }
 
@@ -157,6 +160,8 @@ pub struct Report {
     pub processes: Option<Digest>,
     /// The signed releases that it has on disk.
     pub held: Vec<Release>,
+    /// What it ran before.
+    pub previous: Option<Digest>,
     pub is_server: bool,
     /// With the attempt's id.
     pub outcome: Option<(String, Outcome)>,
@@ -211,6 +216,7 @@ impl State {
             current: self.current.clone(),
             source: String::new(),
             opening_millis: 0,
+            is_way_back: false,
             step,
         };
         let Some((attempt, place)) =
@@ -232,6 +238,7 @@ impl State {
             attempt: attempt.id.clone(),
             source: attempt.source.clone(),
             opening_millis: attempt.opening_millis,
+            is_way_back: attempt.is_way_back,
             step,
             ..idle
         }

@@ -21,7 +21,7 @@ pub(super) fn seed(server: &Server, seeds: &mut Seeds) -> Result<(), Failure> {
     let domain = server.config.route_domain.as_deref().or(stored_domain.as_str()).unwrap_or(DEFAULT_DOMAIN);
     let described = facts(&server.config, domain)
         .map(|(plural, facts)| (format!("{plural}.{GROUP}"), json!({"metadata": {"name": NAME}}), facts));
-    let version = (format!("clusterversions.{GROUP}"), first_version(&version_with(server.config.version)), json!({}));
+    let version = (config::VERSIONS.into(), first_version(&version_with(server.config.version)), json!({}));
     for (collection, first, facts) in constraints.chain(clients).chain(described).chain([version]) {
         let resource = server.catalog.collection(&collection).ok_or(Failure::NoSuchPath)?;
         let existing = server.object(&collection, "", first["metadata"]["name"].text())?;

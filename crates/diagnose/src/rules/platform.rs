@@ -82,7 +82,11 @@ pub(super) fn of_version(case: &Case, version: &Value, is_asked: bool) -> Causes
         _ => (Code::UpgradeRefused, "An upgrade has not begun, because its checks fail."),
     };
     let cause = Cause::new(code, VERSION, version, summary).because(accepted["message"].text());
-    vec![cause.fixed_by("Mend that or choose another release, and ask again", case.command("", "adm upgrade"))]
+    let advice = match accepted["reason"].text() {
+        "CatchUpFailed" => "Install the cluster's version on that machine and restart it there. This shows the version",
+        _ => "Mend that or choose another release, and ask again",
+    };
+    vec![cause.fixed_by(advice, case.command("", "adm upgrade"))]
 }
 
 fn is_on(message: &str, node: &str) -> bool {

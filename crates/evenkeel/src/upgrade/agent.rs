@@ -106,6 +106,7 @@ impl Agent {
             supervisor: self.own.clone(),
             processes: self.running.as_ref().map(|it| it.0.digest.clone()),
             held: self.shelf.all().into_iter().filter(|it| !it.is_installed()).collect(),
+            previous: self.record.previous.as_ref().map(|it| it.digest.clone()),
             is_server: self.options.is_some(),
             outcome: self.prepared.clone().or(self.record.failure.clone()),
         };
@@ -137,8 +138,13 @@ impl Agent {
     }
 
     fn advance(&mut self, order: &Order) -> Result<()> {
-        let preparation =
-            Preparation { dir: &self.dir, shelf: &self.shelf, own: &self.own, previous: self.record.previous.as_ref() };
+        let preparation = Preparation {
+            dir: &self.dir,
+            shelf: &self.shelf,
+            own: &self.own,
+            previous: self.record.previous.as_ref(),
+            is_way_back: order.is_way_back,
+        };
         if self.prepared.as_ref().is_none_or(|it| it.0 != order.attempt) {
             let (release, opening) = match &order.step {
                 Step::Examine(image) => preparation
@@ -152,7 +158,7 @@ impl Agent {
             self.prepared = Some((order.attempt.clone(), Outcome::Prepared { release, millis }));
         }
         let (Step::Try(release) | Step::Run(release) | Step::Finish(release)) = &order.step else { return Ok(()) };
-        if release.is(&self.own) {
+        if release.is(&self.own) && !self.record.is_provisional {
             return Ok(());
         }
         if !self.runs(release) {
@@ -172,7 +178,7 @@ impl Agent {
             Step::Try(_) if self.running.as_ref().is_some_and(|it| it.1.elapsed() > TRIAL_TIME) => {
                 bail!("the cluster did not confirm within {TRIAL_TIME:?} that it works")
             }
-            Step::Finish(_) => Err(self.succeed(release, Some(self.own.clone()), true)),
+            Step::Finish(_) if !release.is(&self.own) => Err(self.succeed(release, Some(self.own.clone()), true)),
             _ => Ok(()),
         }
     }

@@ -6,7 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use evenkeel_supervisor::Lock;
 use evenkeel_upgrade::state::Release;
 
 use super::shelf::{self, Record, Shelf};
@@ -51,6 +52,27 @@ pub(crate) fn pass_on(is_own: impl Fn(&str) -> bool) -> Result<()> {
             release.version
         )
     })
+}
+
+/// For a release that has broken the API itself: the next start runs the one before. Returns that.
+pub(crate) fn revert(dir: &DataDir) -> Result<Release> {
+    let shelf = Shelf::of(dir);
+    let record = shelf.record()?;
+    let previous = record.previous.clone().with_context(|| format!("{dir} has no earlier release"))?;
+    let (_lock, format) = (Lock::take(dir.path(), crate::up::LOCK_PATIENCE)?, dir.format()?);
+    ensure!(
+        format <= previous.data_format,
+        "the data has the format {format}, which Evenkeel {} can't read: restore a backup",
+        previous.version
+    );
+    let installed = if std::env::var_os(RELEASE).is_none() { shelf::fingerprint() } else { record.installed };
+    shelf.write(&Record {
+        current: Some(previous.clone()),
+        previous: record.current,
+        installed,
+        ..Record::default()
+    })?;
+    Ok(previous)
 }
 
 /// A binary that has been installed since the upgrade takes over, unless it is older.

@@ -30,7 +30,9 @@ pub(super) struct Preparation<'p> {
     pub(super) dir: &'p DataDir,
     pub(super) shelf: &'p Shelf,
     pub(super) own: &'p Release,
-    /// This machine has run it, so it needs no signature, and may be older.
+    /// The cluster has run it, so it may be older.
+    pub(super) is_way_back: bool,
+    /// This machine has run it, so it needs no signature either.
     pub(super) previous: Option<&'p Release>,
 }
 
@@ -81,7 +83,10 @@ impl Preparation<'_> {
         let fetch = async || {
             let cluster = self.connect().await?;
             if self.shelf.get(&release.digest).is_none() {
-                ensure!(!release.is_installed(), "this machine has never run it, and has no copy");
+                ensure!(
+                    !release.is_installed(),
+                    "this machine has never run it, and has no copy: install that binary here by hand"
+                );
                 self.download(&cluster, release, source).await?;
             }
             self.check(&cluster, release).await
@@ -106,7 +111,7 @@ impl Preparation<'_> {
 
     fn admit(&self, manifest: &Manifest) -> Result<()> {
         manifest.fits(self.dir.format()?)?;
-        Ok(manifest.follows(&self.own.version)?)
+        if self.is_way_back { Ok(()) } else { Ok(manifest.follows(&self.own.version)?) }
     }
 
     async fn pull(&self, cluster: &Cluster, name: &Reference) -> Result<Release> {

@@ -22,6 +22,7 @@ pub const NETWORKS: &str = "networks.config.openshift.io";
 pub const OAUTHS: &str = "oauths.config.openshift.io";
 pub const PROJECTS: &str = "projects.config.openshift.io";
 pub const SCHEDULERS: &str = "schedulers.config.openshift.io";
+pub const VERSIONS: &str = "clusterversions.config.openshift.io";
 
 pub const DEFAULT_DOMAIN: &str = "apps.localhost";
 
@@ -129,6 +130,15 @@ fn scheduler(spec: &At) {
     }
 }
 
+/// The version of the latest upgrade, or installation, that was completed.
+pub fn completed(version: &Value) -> &str {
+    version["status"]["history"]
+        .items()
+        .iter()
+        .find(|it| it["state"] == "Completed")
+        .map_or("", |it| it["version"].text())
+}
+
 struct ClusterVersion;
 
 impl Rules for ClusterVersion {
@@ -155,12 +165,8 @@ impl Rules for ClusterVersion {
     }
 
     fn columns(&self) -> Vec<Column> {
-        let completed = |object: &Value| {
-            let entry = object["status"]["history"].items().iter().find(|it| it["state"] == "Completed");
-            entry.map_or("", |it| it["version"].text()).to_owned()
-        };
         vec![
-            Column::text("Version", completed),
+            Column::text("Version", |it| completed(it).into()),
             Column::text("Available", |it| condition(it, "Available")["status"].text().into()),
             Column::text("Progressing", |it| condition(it, "Progressing")["status"].text().into()),
             Column::timed("Since", |it, now| since(&condition(it, "Progressing")["lastTransitionTime"], now)),

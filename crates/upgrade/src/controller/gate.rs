@@ -63,7 +63,10 @@ impl Trial {
     pub(super) async fn judge(&mut self, cluster: &Cluster, machines: &[Machine]) -> Verdict {
         let ready: Vec<_> = machines.iter().filter(|it| it.is_ready).map(|it| &*it.name).collect();
         let (finding, least) = match &self.question {
-            Question::Health => (health(cluster, &ready, &ready).await, Duration::ZERO),
+            Question::Health => (
+                health(cluster, &ready, &ready).await.and(admits_canary(cluster, ready.first().unwrap_or(&"")).await),
+                Duration::ZERO,
+            ),
             Question::Gate(node) => {
                 let asked = [node.as_str()];
                 match tokio::join!(health(cluster, &asked, &ready), canary(cluster, node, &self.name)) {
@@ -144,15 +147,38 @@ async fn ensure(cluster: &Cluster, kind: Kind, name: &str, mut object: Value) ->
     }
 }
 
+async fn make_namespace(cluster: &Cluster) -> Result<Value, Error> {
+    ensure(
+        cluster,
+        Kind::of::<Namespace>(),
+        NAMESPACE,
+        json!({"metadata": {"annotations": {"openshift.io/node-selector": ""}}}),
+    )
+    .await
+}
+
+/// What would refuse the canary, such as a webhook, must not be taken for a fault of the release.
+async fn admits_canary(cluster: &Cluster, node: &str) -> Result<(), Trouble> {
+    make_namespace(cluster).await?;
+    let pod = json!({"metadata": {"name": "canary", "labels": {"canary": "dry-run"}}, "spec": pod_on(node)});
+    let request = http::Request::post(format!("/api/v1/namespaces/{NAMESPACE}/pods?dryRun=All"))
+        .header("content-type", "application/json");
+    let outcome = async { cluster.send(request.body(pod.to_string().into())?).await }.await;
+    outcome.map(drop).map_err(|error| Trouble::Unproven(format!("no canary pod can be made in {NAMESPACE}: {error}")))
+}
+
 async fn canary(cluster: &Cluster, node: &str, name: &str) -> Result<(), Trouble> {
-    let (namespace, labels) =
-        (json!({"metadata": {"annotations": {"openshift.io/node-selector": ""}}}), json!({"canary": name}));
+    let labels = json!({"canary": name});
     let object = |spec: Value| json!({"metadata": {"labels": labels}, "spec": spec});
-    ensure(cluster, Kind::of::<Namespace>(), NAMESPACE, namespace).await?;
+    make_namespace(cluster).await?;
     ensure(cluster, Kind::of::<Service>(), name, object(json!({"selector": labels, "ports": [{"port": CANARY_PORT}]})))
         .await?;
     ensure(cluster, kind("route.openshift.io/v1", "Route", true), name, object(json!({"to": {"name": name}}))).await?;
     let pod = ensure(cluster, Kind::of::<Pod>(), name, object(pod_on(node))).await?;
+    if pod["status"]["reason"].text().starts_with("OutOf") {
+        tracing::info!("{node} has no room for a canary, so only its operators and connectivity checks count");
+        return Ok(());
+    }
     if condition(&pod, "Ready")["status"] != "True" {
         let (status, state) = (&pod["status"], &pod["status"]["containerStatuses"][0]["state"]);
         let said = [&state["waiting"]["message"], &state["waiting"]["reason"], &status["message"], &status["phase"]];

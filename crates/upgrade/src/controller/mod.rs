@@ -142,7 +142,11 @@ impl Controller<'_> {
             version["metadata"]["generation"].int(),
             serde_json::from_str::<State>(map["data"][KEY].text()).ok(),
         );
-        let setting = Setting { upstream: spec["upstream"].text().into(), channel: spec["channel"].text().into() };
+        let setting = Setting {
+            upstream: spec["upstream"].text().into(),
+            channel: spec["channel"].text().into(),
+            version: stored.as_ref().map(|it| it.current.version.clone()),
+        };
         self.setting.send_if_modified(|known| std::mem::replace(known, setting.clone()) != setting);
 
         let (before, machines) = (stored.clone().unwrap_or_else(|| State::new(self.own.clone())), self.machines());

@@ -57,7 +57,7 @@ fn fail(reason: &str, cause: impl Into<String>) -> Next {
 }
 
 pub(super) fn question(state: &State, machines: &[Machine]) -> Option<Question> {
-    let attempt = state.attempt.as_ref()?;
+    let attempt = state.attempt.as_ref().filter(|it| !it.is_way_back)?;
     let has_switched = |it: &&Machine| attempt.turn() == Some(&it.name) && it.report.runs(state.target());
     match attempt.phase {
         Phase::Waiting => Some(Question::Health),
@@ -121,8 +121,13 @@ fn ready<'s>(seen: &Seen<'s>) -> impl Iterator<Item = &'s Machine> + Clone + use
 }
 
 /// With no attempt under way: a request comes first, then a machine that is behind, then a binary that was swapped by hand.
-fn begin(mut state: State, seen: &Seen) -> State {
-    let attempt = |wish, image: String| Attempt {
+fn begin<'s>(mut state: State, seen: &Seen<'s>) -> State {
+    let is_previous = |image: &str| {
+        ready(seen)
+            .any(|it| it.report.is_server && it.report.previous.as_ref().is_some_and(|it| image.ends_with(it.hex())))
+    };
+    let attempt = |wish: Option<Wish>, image: String| Attempt {
+        is_way_back: wish.is_some() && is_previous(&image),
         id: seen.id.clone(),
         wish,
         image,
@@ -153,17 +158,23 @@ fn begin(mut state: State, seen: &Seen) -> State {
         let (own, has_missed) = (&it.report.supervisor, state.missed.contains(&it.name));
         (own.version < current.version || (has_missed && !own.is(&current))) && !state.given_up.contains(&it.name)
     };
-    let source = ready(seen).find(|it| it.report.held.iter().any(|held| held.is(&current)));
-    if let Some((late, source)) = ready(seen).find(is_behind).zip(source) {
+    let holds = |it: &&Machine| it.report.is_server && it.report.supervisor.is(&current) && !current.is_installed();
+    let source = |late: &'s Machine| {
+        Some(late)
+            .filter(|it| it.report.previous.as_ref() == Some(&current.digest) && state.missed.contains(&it.name))
+            .or(ready(seen).find(holds))
+    };
+    if let Some((late, source)) = ready(seen).filter(is_behind).find_map(|late| Some((late, source(late)?))) {
         let (source, machines) = (source.name.clone(), vec![late.name.clone()]);
         let attempt = Attempt { source, machines, phase: Phase::Preparing, ..attempt(None, current.image()) };
         return State { attempt: Some(Attempt { release: Some(current), ..attempt }), ..state };
     }
+    let agrees = |own: &Release, it: &Machine| {
+        let other = &it.report.supervisor;
+        it.report.is_settled() && other.version == own.version && (own.version != current.version || other.is(own))
+    };
     match ready(seen).next().filter(|first| first.report.is_server).map(|first| &first.report.supervisor) {
-        Some(own)
-            if own.version != current.version
-                && ready(seen).all(|it| it.report.is_settled() && it.report.supervisor.version == own.version) =>
-        {
+        Some(own) if !own.is(&current) && ready(seen).all(|it| agrees(own, it)) => {
             State { handled: state.handled.max(seen.generation), ..State::new(own.clone()) }
         }
         _ => state,
@@ -224,6 +235,11 @@ fn step(attempt: &mut Attempt, seen: &Seen) -> Next {
             ),
         },
         (Phase::Switching, None, _) => Next::Enter(Phase::Finishing),
+        (Phase::Switching, Some(it), _)
+            if attempt.is_way_back && release.as_ref().is_some_and(|release| it.report.runs(release)) =>
+        {
+            Next::Count
+        }
         (Phase::Switching, _, Some(Verdict::Passed)) => Next::Count,
         (Phase::Switching, Some(it), Some(Verdict::Failed(cause))) => {
             fail("GateFailed", format!("once {} ran it, {cause}", it.name))
@@ -240,6 +256,7 @@ fn step(attempt: &mut Attempt, seen: &Seen) -> Next {
 fn await_health(attempt: &mut Attempt, seen: &Seen) -> Next {
     let trouble = match (seen.obstacle, &seen.verdict) {
         (None, Some(Verdict::Passed)) => None,
+        (None, _) if attempt.is_way_back => None,
         (Some(cause), _) => Some(cause),
         (None, verdict) => Some(verdict.as_ref().map_or("its health is not known", Verdict::cause)),
     };
@@ -247,8 +264,14 @@ fn await_health(attempt: &mut Attempt, seen: &Seen) -> Next {
         return if seen.waited < HEALTH_TIME { Next::Stay } else { fail("ClusterNotHealthy", cause) };
     }
     let servers = ready(seen).filter(|it| it.report.is_server);
-    let holder =
-        servers.clone().find(|it| it.report.held.iter().any(|held| attempt.image.ends_with(&held.digest.to_string())));
+    let holder = servers.clone().find(|it| {
+        it.report
+            .held
+            .iter()
+            .map(|held| &held.digest)
+            .chain(&it.report.previous)
+            .any(|held| attempt.image.ends_with(held.hex()))
+    });
     attempt.source = holder.or(servers.clone().next()).map(|it| it.name.clone()).unwrap_or_default();
     attempt.machines = ready(seen).map(|it| it.name.clone()).collect();
     Next::Enter(Phase::Examining)

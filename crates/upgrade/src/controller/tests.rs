@@ -37,8 +37,14 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let machine = |(name, is_server): (&str, _)| {
-            let report =
-                Report { supervisor: old(), processes: Some(old().digest), held: Vec::new(), is_server, outcome: None };
+            let report = Report {
+                supervisor: old(),
+                processes: Some(old().digest),
+                held: Vec::new(),
+                previous: None,
+                is_server,
+                outcome: None,
+            };
             Machine { name: name.into(), is_ready: true, report }
         };
         let (machines, wish) = (
@@ -79,9 +85,14 @@ impl World {
     fn obey(&mut self, place: usize) {
         let Machine { name, report, .. } = &mut self.machines[place];
         let order = self.state.order(name);
-        if !matches!(order.step, Step::Rest | Step::Return) {
+        let release = match &order.step {
+            Step::Examine(image) => [old(), new()].into_iter().find(|it| it.image() == *image),
+            Step::Prepare(it) | Step::Try(it) | Step::Run(it) | Step::Finish(it) => Some(it.clone()),
+            Step::Rest | Step::Return => None,
+        };
+        if let Some(release) = release {
             (report.held, report.outcome) =
-                (vec![new()], Some((order.attempt, Outcome::Prepared { release: new(), millis: 0 })));
+                (vec![new()], Some((order.attempt, Outcome::Prepared { release, millis: 0 })));
         }
         match order.step {
             Step::Try(release) | Step::Run(release) => report.processes = Some(release.digest),
@@ -105,8 +116,11 @@ impl World {
             }
             let on_trial = self.machines.iter().filter(|it| matches!(self.state.order(&it.name).step, Step::Try(_)));
             assert!(on_trial.count() <= 1);
-            let is_rising =
-                self.state.attempt.as_ref().is_some_and(|it| it.phase == Phase::Switching && it.wish.is_some());
+            let is_rising = self
+                .state
+                .attempt
+                .as_ref()
+                .is_some_and(|it| it.phase == Phase::Switching && it.wish.is_some() && !it.is_way_back);
             assert!(
                 crashes
                     || !is_rising
@@ -212,4 +226,18 @@ fn a_swapped_binary_counts_once_every_machine_has_it() {
         world.decide(Duration::ZERO);
     }
     assert!(world.all_run(&swapped) && world.history() == ["Completed 0.2.0", "Completed 0.1.0"]);
+}
+
+#[test]
+fn the_way_back_needs_no_health_and_a_worker_that_missed_it_follows() {
+    let mut world = World::at_rest(4);
+    world.run(false);
+    world.machines.iter_mut().for_each(|it| it.report.previous = Some(old().digest));
+    (world.state.handled, world.wish) = (1, Some(Wish { version: String::new(), image: old().image() }));
+    (world.broken_on, world.machines[3].is_ready) = (Some("a".into()), false);
+    world.run(false);
+    assert_eq!((&world.state.current, &world.machines[3].report.supervisor), (&old(), &new()));
+    world.machines[3].is_ready = true;
+    world.run(false);
+    assert!(world.all_run(&old()));
 }

@@ -24,6 +24,8 @@ const MOST_TAGS: usize = 30;
 pub(super) struct Setting {
     pub(super) upstream: String,
     pub(super) channel: String,
+    /// The cluster's.
+    pub(super) version: Option<Version>,
 }
 
 /// Those that are signed by a trusted key, or the reason and the message of a condition.
@@ -38,10 +40,10 @@ pub(super) async fn follow(
     mut setting: watch::Receiver<Setting>,
     offers: &watch::Sender<Offers>,
 ) -> Infallible {
-    // A version's tag is read once, since registries ration manifests.
+    // Registries ration manifests, so a tag is read again only while it is an update, which may yet be mended.
     let mut known = BTreeMap::new();
     loop {
-        let Setting { upstream, channel } = setting.borrow_and_update().clone();
+        let Setting { upstream, channel, version } = setting.borrow_and_update().clone();
         let found = match upstream.is_empty() {
             true => unconfigured(),
             false => match list(cluster, &upstream, &mut known).await {
@@ -52,6 +54,10 @@ pub(super) async fn follow(
                 Err(error) => Err(("RemoteFailed", format!("The tags of {upstream} can't be read: {error}"))),
             },
         };
+        let is_update = |digest: &Digest| {
+            found.iter().flatten().any(|(it, _)| it.digest == *digest && Some(&it.version) > version.as_ref())
+        };
+        known.retain(|_, it: &mut Option<(Digest, Signed)>| it.as_ref().is_none_or(|(digest, _)| !is_update(digest)));
         offers.send_if_modified(|offers| std::mem::replace(offers, found.clone()) != found);
         if timeout(if upstream.is_empty() { Duration::MAX } else { LOOK_EVERY }, setting.changed()).await.is_ok() {
             known.clear();

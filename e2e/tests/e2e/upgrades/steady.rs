@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::traffic::{deploy, loses_nothing, open_stream};
 use super::*;
+use crate::cluster::{STAY, pod, with_spec};
 
 #[test]
 fn three_nodes_are_upgraded_under_load_and_can_go_back() -> Result<()> {
@@ -108,7 +109,8 @@ fn three_servers_on_etcd_are_upgraded_under_load() -> Result<()> {
 
 #[test]
 fn a_node_that_was_away_catches_up_and_a_swapped_binary_takes_over() -> Result<()> {
-    with_machines(2, "--node-grace-seconds 8", |cluster, workers| {
+    with_machines(2, "--node-grace-seconds 8 --max-pods 1", |cluster, workers| {
+        cluster.start(&with_spec(pod("filler", STAY, json!({})), json!({"nodeName": "node1"})))?;
         cluster.await_field("machineconfigpool/worker", ".status.readyMachineCount", "1")?;
         workers[0].stop()?;
         cluster.upgrade(&publish(&sound(&later(1)))?)?;
@@ -117,14 +119,22 @@ fn a_node_that_was_away_catches_up_and_a_swapped_binary_takes_over() -> Result<(
         cluster.await_version(&machines(workers), &later(1))?;
         cluster.outcome()?;
 
-        words(&format!("mv {}", build(&sound(&later(2)))?)).arg(platform::binary()?).succeeds()?;
+        // Without the API, and then forward again by hand.
+        holds(&evenkeel("release revert")?.fails()?, &["is in use"])?;
+        cluster.platform.stop()?;
+        workers[0].stop()?;
+        machines(workers).iter().try_for_each(|it| holds(&it.evenkeel("release revert")?.succeeds()?, &[OWN]))?;
+        cluster.platform.resume("")?;
+        workers[0].start("")?;
+        cluster.await_version(&machines(workers), OWN)?;
+        words(&format!("mv {}", build(&sound(&later(1)))?)).arg(platform::binary()?).succeeds()?;
         cluster.platform.stop()?;
         cluster.platform.resume("")?;
-        cluster.await_output("oc adm upgrade", &[&format!("node1 has {}", later(2))])?;
+        cluster.await_output("oc adm upgrade", &[&format!("node1 has {}", later(1))])?;
         cluster.serve("between", 2)?;
         workers[0].stop()?;
         workers[0].start("")?;
-        cluster.await_version(&machines(workers), &later(2))?;
+        cluster.await_version(&machines(workers), &later(1))?;
         same(cluster.field(VERSION, ".spec.desiredUpdate")?, "")
     })
 }
