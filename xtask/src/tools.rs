@@ -49,7 +49,11 @@ const CONDA: &[&str] = &[
     "python-kubernetes",
     "cni-plugins",
     "runc",
+    "pip",
 ];
+
+/// From PyPI, into the same environment.
+const PYPI: &[&str] = &["openbrokerapi==4.7.3"];
 
 /// What a sandbox with a registry of test images needs.
 pub(crate) const SANDBOX: &[&str] =
@@ -121,7 +125,7 @@ fn unpack_resolved(root: Option<Root>) -> Result<()> {
 
 fn conda(root: Option<Root>) -> Result<()> {
     let tools = evenkeel_e2e::tools();
-    let (prefix, wanted) = (tools.join("env"), CONDA.join("\n"));
+    let (prefix, wanted) = (tools.join("env"), [CONDA, PYPI].concat().join("\n"));
     // Written last, so an interrupted installation or a changed list starts over.
     let stamp = prefix.join("installed.txt");
     if std::fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
@@ -136,6 +140,11 @@ fn conda(root: Option<Root>) -> Result<()> {
     let mut create = Command::new(installer);
     create.args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]);
     ensure!(create.arg(&prefix).args(CONDA).status()?.success(), "{installer} failed");
+    let mut pip = Command::new(prefix.join("bin/python3"));
+    ensure!(
+        pip.args(["-m", "pip", "install", "--quiet", "--root-user-action=ignore"]).args(PYPI).status()?.success(),
+        "pip failed"
+    );
     Ok(std::fs::write(stamp, wanted)?)
 }
 

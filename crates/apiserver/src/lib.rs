@@ -49,7 +49,8 @@ mod special;
 mod stored;
 mod write;
 
-pub use http::{Guest, LocalService};
+pub use http::{Guest, Guests, LocalService};
+pub use outbound::{Errand, ErrandError};
 pub use server::{ApiServer, Config, FrontProxy, Registry, SECRET_COLLECTIONS, StartError};
 
 /// The version of Kubernetes whose API is served.

@@ -9,7 +9,7 @@ use evenkeel_evidence::health::{self, Health, PARTS, REPORT_EVERY, Report, SILEN
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::image::registry;
 use evenkeel_kinds::openshift::operator::COLLECTION;
-use evenkeel_kinds::openshift::{config, connectivity, router, service_ca};
+use evenkeel_kinds::openshift::{config, connectivity, hosted, router, service_ca};
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -180,6 +180,8 @@ fn related(part: &str) -> Vec<Value> {
         health::NETWORK => vec![object(config::GROUP, "networks", config::NAME), object("", "nodes", "")],
         health::ROUTER => vec![namespace(router::NAMESPACE)],
         health::REGISTRY => vec![namespace(registry::NAMESPACE)],
+        health::CATALOG => vec![object(evenkeel_kinds::service_catalog::GROUP, "clusterservicebrokers", "")],
+        health::TEMPLATE_BROKER => vec![namespace(hosted::TEMPLATE_BROKER.namespace)],
         health::CONNECTIVITY => {
             let mut checks = object(connectivity::GROUP, connectivity::PLURAL, "");
             checks.set("namespace", connectivity::NAMESPACE);

@@ -21,7 +21,7 @@ use crate::bootstrap;
 use crate::catalog::Catalog;
 use crate::definitions::{self, Definitions};
 use crate::discovery::Documents;
-use crate::http::{Guest, LocalService, listener};
+use crate::http::{Guests, LocalService, listener};
 use crate::images::{self, Imports};
 use crate::login::{Logins, inactivity};
 use crate::operations::Operations;
@@ -69,8 +69,10 @@ pub struct Config {
     pub node_ports: RangeInclusive<u16>,
     /// How long anybody waits for the nodes' acknowledgements. Zero switches them off.
     pub patience: Duration,
-    /// Set if the cluster's registry is a [`Guest`] of this server.
+    /// Set if the cluster's registry is a [`Guest`](crate::Guest) of this server.
     pub registry: Option<Registry>,
+    /// Its other guests.
+    pub sites: Vec<evenkeel_kinds::openshift::hosted::Site>,
     /// The parts that this server's machine runs, and that are missed if they don't report.
     pub parts: Vec<&'static str>,
 }
@@ -224,9 +226,9 @@ impl ApiServer {
         &self,
         listener: tokio::net::TcpListener,
         tls: rustls::ServerConfig,
-        guest: Option<Arc<dyn Guest>>,
+        guests: Guests,
     ) -> BoxFuture<'_, ()> {
-        Box::pin(listener::run(&self.0, listener, tls, guest))
+        Box::pin(listener::run(&self.0, listener, tls, guests))
     }
 
     /// A transport for a part in this process. Its requests are those of an administrator called `user`.

@@ -40,6 +40,7 @@ mod gate;
 mod index;
 mod listings;
 mod object;
+pub mod patch;
 mod queue;
 pub mod routes;
 #[cfg(test)]

@@ -28,7 +28,6 @@ mod namespace_deletion;
 mod nodes;
 mod note;
 mod ownership;
-mod patch;
 mod pod_cleanup;
 mod pods;
 mod quota;
@@ -49,6 +48,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_cluster::patch;
 use evenkeel_cluster::{Cluster, Vitals};
 use evenkeel_pki::Authority;
 use futures::FutureExt;

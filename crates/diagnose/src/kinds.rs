@@ -13,6 +13,7 @@ pub struct Kind {
 const APPS: &str = "/apis/apps/v1";
 const NETWORKING: &str = "/apis/networking.k8s.io/v1";
 const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
+const CATALOG: &str = "/apis/servicecatalog.k8s.io/v1beta1";
 const CHECKS: &str = "/apis/controlplane.operator.openshift.io/v1alpha1";
 
 pub(crate) const POD: Kind = kind("Pod", "/api/v1", "pods");
@@ -55,6 +56,14 @@ pub(crate) const PROJECT: Kind = global("Project", "/apis/project.openshift.io/v
 pub(crate) const OPERATOR: Kind = global("ClusterOperator", "/apis/config.openshift.io/v1", "clusteroperators");
 pub(crate) const VERSION: Kind = global("ClusterVersion", "/apis/config.openshift.io/v1", "clusterversions");
 pub(crate) const CHECK: Kind = kind("PodNetworkConnectivityCheck", CHECKS, "podnetworkconnectivitychecks");
+pub(crate) const CLUSTER_BROKER: Kind = global("ClusterServiceBroker", CATALOG, "clusterservicebrokers");
+pub(crate) const CLUSTER_CLASS: Kind = global("ClusterServiceClass", CATALOG, "clusterserviceclasses");
+pub(crate) const BROKER: Kind = kind("ServiceBroker", CATALOG, "servicebrokers");
+pub(crate) const CLASS: Kind = kind("ServiceClass", CATALOG, "serviceclasses");
+pub(crate) const INSTANCE: Kind = kind("ServiceInstance", CATALOG, "serviceinstances");
+pub(crate) const BINDING: Kind = kind("ServiceBinding", CATALOG, "servicebindings");
+pub(crate) const TEMPLATE_INSTANCE: Kind =
+    kind("TemplateInstance", "/apis/template.openshift.io/v1", "templateinstances");
 
 /// Those that make pods, without an owner of their own.
 pub(crate) const WORKLOADS: [Kind; 7] =
@@ -92,6 +101,11 @@ pub(crate) const SUBJECTS: &[(Kind, &str)] = &[
     (OPERATOR, "co"),
     (VERSION, ""),
     (CHECK, ""),
+    (CLUSTER_BROKER, ""),
+    (BROKER, ""),
+    (INSTANCE, ""),
+    (BINDING, ""),
+    (TEMPLATE_INSTANCE, ""),
 ];
 
 const fn kind(name: &'static str, root: &'static str, plural: &'static str) -> Kind {

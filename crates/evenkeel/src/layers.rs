@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each crate, with all that it may use of the others. A crate may name only those listed before it.
-const ALLOWED: [(&str, &str); 25] = [
+const ALLOWED: [(&str, &str); 26] = [
     // Data
     ("schema", ""),
     ("cel", "schema"),
@@ -29,6 +29,7 @@ const ALLOWED: [(&str, &str); 25] = [
     ("network", "evidence cluster netfilter"),
     ("router", "pki kinds acknowledge cluster"),
     ("registry", "pki kinds cluster images"),
+    ("catalog", "schema pki kinds cluster"),
     ("builder", "kinds images runtime"),
     ("diagnose", "schema pki kinds placement acknowledge evidence cluster network"),
     ("upgrade", "kinds evidence cluster images"),
@@ -37,7 +38,7 @@ const ALLOWED: [(&str, &str); 25] = [
     (
         "evenkeel",
         "store pki kinds acknowledge evidence cluster images runtime apiserver controllers scheduler node network \
-         router registry builder diagnose upgrade supervisor",
+         router registry catalog builder diagnose upgrade supervisor",
     ),
 ];
 

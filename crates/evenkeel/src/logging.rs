@@ -14,8 +14,10 @@ use tracing_subscriber::fmt::{self, MakeWriter};
 use tracing_subscriber::prelude::*;
 
 /// The code that belongs to one part, whichever task runs it. The first match counts.
-const OWNERS: [(&str, &str); 6] = [
+const OWNERS: [(&str, &str); 8] = [
     ("evenkeel_apiserver", health::API),
+    ("evenkeel_catalog::template_broker", health::TEMPLATE_BROKER),
+    ("evenkeel_catalog", health::CATALOG),
     ("evenkeel_controllers", health::CONTROLLERS),
     ("evenkeel_registry", health::REGISTRY),
     ("evenkeel_router", health::ROUTER),

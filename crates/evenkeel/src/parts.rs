@@ -16,19 +16,26 @@ pub(crate) enum Part {
     Network,
     Router,
     Registry,
-    // These names are reserved, so that a script which leaves them out means the same in every version.
-    #[value(hide = true)]
     Catalog,
+    // This name is reserved, so that a script which leaves it out means the same in every version.
     #[value(hide = true)]
     Console,
 }
 
 /// The parts that this version has.
-pub(crate) const BUILT: [Part; 7] =
-    [Part::Api, Part::Controllers, Part::Scheduler, Part::Node, Part::Network, Part::Router, Part::Registry];
+pub(crate) const BUILT: [Part; 8] = [
+    Part::Api,
+    Part::Controllers,
+    Part::Scheduler,
+    Part::Node,
+    Part::Network,
+    Part::Router,
+    Part::Registry,
+    Part::Catalog,
+];
 
 /// The parts that only a server runs.
-pub(crate) const CONTROL: [Part; 4] = [Part::Api, Part::Controllers, Part::Scheduler, Part::Registry];
+pub(crate) const CONTROL: [Part; 5] = [Part::Api, Part::Controllers, Part::Scheduler, Part::Registry, Part::Catalog];
 
 impl fmt::Display for Part {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -47,8 +54,10 @@ pub(crate) fn select(only: Option<&[Part]>, without: Option<&[Part]>) -> Result<
     if !parts.contains(&Part::Network) && parts.remove(&Part::Router) {
         ensure!(only.is_none(), "the router part needs the network part, to reach the pods");
     }
-    if !parts.contains(&Part::Controllers) && parts.remove(&Part::Registry) {
-        ensure!(only.is_none(), "the registry part needs the controllers part, which issues its certificate");
+    for guest in [Part::Registry, Part::Catalog] {
+        if !parts.contains(&Part::Controllers) && parts.remove(&guest) {
+            ensure!(only.is_none(), "the {guest} part needs the controllers part, which issues its certificate");
+        }
     }
     Ok(parts)
 }
@@ -64,10 +73,10 @@ mod tests {
             let shown = select(only, without).map_or_else(|error| error.to_string(), |parts| format!("{parts:?}"));
             assert!(shown.contains(expected), "{shown}");
         };
-        check(None, None, "{Api, Controllers, Scheduler, Node, Network, Router, Registry}");
-        check(None, Some(&[Network]), "{Api, Controllers, Scheduler, Node, Registry}");
+        check(None, None, "{Api, Controllers, Scheduler, Node, Network, Router, Registry, Catalog}");
+        check(None, Some(&[Network]), "{Api, Controllers, Scheduler, Node, Registry, Catalog}");
         check(Some(&[Node, Api, Api]), None, "{Api, Node}");
-        check(None, Some(&[Node, Router, Console]), "{Api, Controllers, Scheduler, Network, Registry}");
+        check(None, Some(&[Node, Router, Console]), "{Api, Controllers, Scheduler, Network, Registry, Catalog}");
         check(Some(&[Api, Router]), None, "needs the network part");
         check(Some(&[Api, Registry]), None, "needs the controllers part");
         check(Some(&[Api, Console]), None, "has no console part");

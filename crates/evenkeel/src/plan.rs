@@ -71,7 +71,7 @@ impl Plan {
         let demo = options.demo.unwrap_or(false);
         if let Some(part) = parts::BUILT
             .iter()
-            .find(|part| demo && ![Part::Router, Part::Registry].contains(part) && !parts.contains(part))
+            .find(|part| demo && ![Part::Router, Part::Registry, Part::Catalog].contains(part) && !parts.contains(part))
         {
             bail!("--demo needs the {part} part");
         }
@@ -181,6 +181,7 @@ impl Plan {
     pub(crate) fn operators(&self) -> Vec<&'static str> {
         let runs = |name: &&str| match *name {
             health::DNS => self.has(Part::Network),
+            health::TEMPLATE_BROKER => self.has(Part::Catalog),
             health::CONNECTIVITY => self.has(Part::Network) && self.has(Part::Node),
             name => self.parts.iter().any(|part| part.to_string() == name),
         };

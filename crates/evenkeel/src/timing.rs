@@ -63,6 +63,7 @@ async fn start_server(folder: &TempDir, signer: &Arc<Authority>) -> ApiServer {
         node_ports: 30000..=30001,
         patience: FOR_EVER,
         registry: None,
+        sites: Vec::new(),
         parts: Vec::new(),
     };
     ApiServer::start(config).await.unwrap()

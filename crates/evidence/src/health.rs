@@ -12,8 +12,10 @@ pub const REPORT_EVERY: Duration = Duration::from_secs(5);
 pub const SILENCE: Duration = Duration::from_secs(15);
 
 /// Each has a ClusterOperator and a log of this name.
-pub const PARTS: [&str; 9] = [API, CONNECTIVITY, CONTROLLERS, DNS, NETWORK, NODE, REGISTRY, ROUTER, SCHEDULER];
+pub const PARTS: [&str; 11] =
+    [API, CATALOG, CONNECTIVITY, CONTROLLERS, DNS, NETWORK, NODE, REGISTRY, ROUTER, SCHEDULER, TEMPLATE_BROKER];
 pub const API: &str = "api";
+pub const CATALOG: &str = "catalog";
 pub const CONNECTIVITY: &str = "connectivity";
 pub const CONTROLLERS: &str = "controllers";
 pub const DNS: &str = "dns";
@@ -22,6 +24,7 @@ pub const NODE: &str = "node";
 pub const REGISTRY: &str = "registry";
 pub const ROUTER: &str = "router";
 pub const SCHEDULER: &str = "scheduler";
+pub const TEMPLATE_BROKER: &str = "template-broker";
 
 /// The reasons of the conditions.
 pub const AS_EXPECTED: &str = "AsExpected";

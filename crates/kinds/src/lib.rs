@@ -34,6 +34,7 @@ pub mod policy;
 pub mod rbac;
 pub mod scheduling;
 pub mod selector;
+pub mod service_catalog;
 pub mod storage;
 pub mod table;
 mod webhook;
@@ -65,6 +66,7 @@ pub fn built_in() -> Vec<Kind> {
         flow_control::kinds(),
         metrics::kinds(),
         openshift::kinds(),
+        service_catalog::kinds(),
     ];
     groups.into_iter().flatten().collect()
 }

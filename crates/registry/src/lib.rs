@@ -23,13 +23,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use evenkeel_cluster::{Api, Cluster, Kind};
 use evenkeel_images::Pauses;
-use evenkeel_kinds::openshift::image::{GROUP, registry};
-use evenkeel_pki::Credential;
+use evenkeel_kinds::openshift::image::GROUP;
 use futures::future::BoxFuture;
 use http_body_util::combinators::UnsyncBoxBody;
-use k8s_openapi::api::core::v1::Secret;
-use parking_lot::RwLock;
-use rustls::sign::CertifiedKey;
 
 pub use crate::replicas::Peers;
 use crate::storage::Storage;
@@ -53,7 +49,6 @@ struct Shared {
     storage: Arc<Storage>,
     peers: Arc<dyn Peers>,
     pauses: Pauses,
-    certificate: RwLock<Option<Arc<CertifiedKey>>>,
     pruning: prune::Schedule,
 }
 
@@ -61,23 +56,7 @@ impl Registry {
     /// Touches neither the disk nor the API.
     pub fn new(cluster: Cluster, config: Config) -> Self {
         let (storage, pruning) = (Arc::new(Storage::at(config.folder)), prune::Schedule::new(config.keep));
-        Self(Arc::new(Shared {
-            cluster,
-            storage,
-            pruning,
-            peers: config.peers,
-            pauses: Pauses::default(),
-            certificate: RwLock::default(),
-        }))
-    }
-
-    /// Whether this is one of the names in its certificate.
-    pub fn is_named(name: &str) -> bool {
-        name.strip_suffix(".cluster.local").unwrap_or(name) == registry::HOST
-    }
-
-    pub fn certificate(&self) -> Option<Arc<CertifiedKey>> {
-        self.0.certificate.read().clone()
+        Self(Arc::new(Shared { cluster, storage, pruning, peers: config.peers, pauses: Pauses::default() }))
     }
 
     /// Boxed, so that it is compiled here and not in the caller's crate.
@@ -90,28 +69,13 @@ impl Registry {
         Box::pin(replicas::answer(self.0.clone(), request))
     }
 
-    /// Follows its certificate and the other servers, and prunes, until dropped.
+    /// Follows the other servers, and prunes, until dropped.
     pub async fn run(self) {
-        tokio::join!(self.0.follow_certificate(), prune::run(&self.0), replicas::follow(&self.0));
+        tokio::join!(prune::run(&self.0), replicas::follow(&self.0));
     }
 }
 
 impl Shared {
-    async fn follow_certificate(&self) {
-        let fields = format!("metadata.namespace={},metadata.name={}", registry::NAMESPACE, registry::CERTIFICATE);
-        let mut changes = self.cluster.cache_where::<Secret>(&fields).await.subscribe().watched("its certificate");
-        loop {
-            // While a deleted one is being replaced, the last still serves.
-            let Some(secret) = changes.next().await.new else { continue };
-            let text = |key| Some(String::from_utf8_lossy(&secret.data.as_ref()?.get(key)?.0).into_owned());
-            let [certificate, key] = ["tls.crt", "tls.key"].map(|key| text(key).unwrap_or_default());
-            match evenkeel_pki::certified(&Credential { certificate, key }) {
-                Ok(certified) => *self.certificate.write() = Some(Arc::new(certified)),
-                Err(cause) => tracing::warn!("the registry's certificate can't be used: {cause}"),
-            }
-        }
-    }
-
     /// For a kind of `image.openshift.io`.
     fn api(&self, kind: &str) -> Api {
         self.cluster.api_for(image_kind(kind))

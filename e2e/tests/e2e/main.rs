@@ -6,6 +6,7 @@ mod across_nodes;
 mod aggregation;
 mod autoscaling;
 mod builds;
+mod catalog;
 mod clients;
 mod cluster;
 mod coexistence;

@@ -17,10 +17,11 @@ const API_PACKAGES: &str = "admission/v1 admissionregistration/v1 apidiscovery/v
     authorization/v1 autoscaling/v1 autoscaling/v2 batch/v1 certificates/v1 coordination/v1 core/v1 discovery/v1 \
     events/v1 flowcontrol/v1 networking/v1 node/v1 policy/v1 rbac/v1 scheduling/v1 storage/v1";
 
-const OTHER_PACKAGES: [&str; 3] = [
+const OTHER_PACKAGES: [&str; 4] = [
     META,
     "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1",
     "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1",
+    "github.com/kubernetes-sigs/service-catalog/pkg/apis/servicecatalog/v1beta1",
 ];
 
 const OPENSHIFT: &str = "github.com/openshift/api/";
@@ -55,15 +56,15 @@ const OPENSHIFT_KINDS: [(&str, &str); 13] = [
         "PodSecurityPolicyReview PodSecurityPolicySelfSubjectReview PodSecurityPolicySubjectReview \
          SecurityContextConstraints",
     ),
-    ("template/v1", "Template TemplateInstance"),
+    ("template/v1", "BrokerTemplateInstance Template TemplateInstance"),
     ("user/v1", "Group Identity User UserIdentityMapping"),
 ];
 
 /// Bodies that the server reads or writes, but that no kind refers to.
 const META_ROOTS: [&str; 3] = ["DeleteOptions", "Status", "PartialObjectMetadata"];
 
-/// `checkouts` are of kubernetes/api, apimachinery, apiextensions-apiserver and kube-aggregator, and of openshift/api,
-/// in any order.
+/// `checkouts` are of kubernetes/api, apimachinery, apiextensions-apiserver and kube-aggregator, of openshift/api
+/// and of kubernetes-retired/service-catalog, in any order.
 pub(crate) fn generate(checkouts: &[PathBuf], table: &Path) -> Result<()> {
     let sources = Sources::read(checkouts)?;
     let mut wanted: Vec<(String, String)> = META_ROOTS.map(|name| (META.to_owned(), name.to_owned())).into();

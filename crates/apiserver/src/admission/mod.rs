@@ -23,6 +23,7 @@ mod quota;
 mod route;
 mod runtime_class;
 mod service;
+mod service_catalog;
 mod singleton;
 mod template_instance;
 mod turn;
@@ -38,6 +39,7 @@ pub(crate) use namespace::{hold_back_creations, hold_namespace_open};
 pub(crate) use quota::charge;
 pub(crate) use route::give_host;
 pub(crate) use service::{Allocated, delete_endpoints};
+pub(crate) use service_catalog::{name_deleter, name_originator};
 pub(crate) use template_instance::check_requester;
 
 use crate::access::escalation;
@@ -91,6 +93,7 @@ pub(crate) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -
     }
     addresses::check(call, object, old)?;
     route::check(call, object, old)?;
+    service_catalog::check(call, object, old)?;
     escalation::check(call, object, old)?;
     binding_restriction::check(call, object, old)?;
     dynamic::check_access(call, object, old)?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::security::ranges;
-use evenkeel_kinds::openshift::{connectivity, image, router, service_ca};
+use evenkeel_kinds::openshift::{connectivity, hosted, image, router, service_ca};
 use evenkeel_kinds::scheduling::{SYSTEM_CLASSES, USER_CRITICAL_CLASS};
 use futures::future::{OptionFuture, join_all};
 use http::header::CONTENT_TYPE;
@@ -23,7 +23,7 @@ use crate::server::{Server, StartError};
 use crate::{aggregation, stored};
 
 /// Each has the block of user IDs of its place here, so new ones go last.
-const NAMESPACES: [&str; 10] = [
+const NAMESPACES: [&str; 11] = [
     "default",
     "kube-node-lease",
     "kube-public",
@@ -34,6 +34,7 @@ const NAMESPACES: [&str; 10] = [
     service_ca::NAMESPACE,
     image::registry::NAMESPACE,
     connectivity::NAMESPACE,
+    hosted::TEMPLATE_BROKER.namespace,
 ];
 
 /// An administrator sets this to `false` on a default role or binding to keep it as they left it.
@@ -75,7 +76,7 @@ pub(crate) async fn run(server: &Arc<Server>) -> Result<(), StartError> {
     for wanted in namespaces.into_iter().chain([aggregation::trust(server)]) {
         server.spawn(keep(server.clone(), move |_| Some(wanted.clone())));
     }
-    for place in 0..services::MOST {
+    for place in 0..services::all(server).len() {
         server.spawn(keep(server.clone(), move |server| services::all(server).into_iter().nth(place).flatten()));
     }
     Ok(())

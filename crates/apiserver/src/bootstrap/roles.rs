@@ -14,6 +14,7 @@ use crate::stored;
 const TEXTS: &[&str] = &[
     include_str!("roles.txt"),
     include_str!("build_roles.txt"),
+    include_str!("catalog_roles.txt"),
     include_str!("constraint_roles.txt"),
     include_str!("diagnosis_roles.txt"),
     include_str!("image_roles.txt"),

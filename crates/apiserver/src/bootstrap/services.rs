@@ -1,8 +1,9 @@
-//! The Services that lead to the servers: the API's, and that of the registry, which answers on the same port.
+//! The Services that lead to the servers: the API's, and those of the parts that answer on the same port.
 
 use std::net::{IpAddr, SocketAddr};
 
-use evenkeel_kinds::openshift::image::registry::{CERTIFICATE, NAMESPACE, PORT, ROUTE, SERVICE};
+use evenkeel_kinds::openshift::hosted::{REGISTRY, Site, TEMPLATE_BROKER};
+use evenkeel_kinds::openshift::image::registry::ROUTE;
 use evenkeel_kinds::openshift::route;
 use serde_json::{Value, json};
 
@@ -10,13 +11,11 @@ use super::Wanted;
 use crate::server::Server;
 use crate::servers;
 
-pub(super) const MOST: usize = 7;
 const SLICES: &str = "endpointslices.discovery.k8s.io";
 
 /// Each has a place of its own, which is empty while it isn't wanted.
-pub(super) fn all(server: &Server) -> [Option<Wanted>; MOST] {
-    let ([a, b, c, d], [e, f, g]) = (api(server), registry(server));
-    [a, b, c, d, e, f, g]
+pub(super) fn all(server: &Server) -> Vec<Option<Wanted>> {
+    [&api(server)[..], &registry(server), &stateless(server, TEMPLATE_BROKER)].concat()
 }
 
 pub(super) fn of_api(server: &Server) -> Vec<Wanted> {
@@ -29,13 +28,10 @@ fn slice(metadata: Value, addresses: &[IpAddr], ports: &Value) -> Wanted {
     (SLICES, json!({"metadata": metadata, "addressType": "IPv4", "endpoints": endpoints, "ports": ports}))
 }
 
-/// With the range that its address is from. Its endpoints have one port, which is that of the eldest server.
+/// With the range that its address is from.
 fn api(server: &Server) -> [Option<Wanted>; 4] {
     let all: Vec<SocketAddr> = servers::present(server).iter().filter_map(|it| it.address).collect();
-    let port = all.first().map_or(443, SocketAddr::port);
-    let mut addresses: Vec<_> = all.iter().filter(|it| it.port() == port).map(SocketAddr::ip).collect();
-    addresses.sort_unstable();
-    addresses.dedup();
+    let (port, addresses) = on_one_port(&all).unwrap_or((443, Vec::new()));
     let metadata = |labels| json!({"namespace": "default", "name": "kubernetes", "labels": labels});
     let service = json!({
         "metadata": metadata(json!({"component": "apiserver", "provider": "kubernetes"})),
@@ -64,19 +60,40 @@ fn api(server: &Server) -> [Option<Wanted>; 4] {
 fn registry(server: &Server) -> [Option<Wanted>; 3] {
     let eldest = servers::present(server).into_iter().filter(|it| it.has_registry).find_map(|it| it.address);
     let Some((address, own)) = eldest.zip(server.config.registry.as_ref()) else { return Default::default() };
-    let annotations = json!({"service.beta.openshift.io/serving-cert-secret-name": CERTIFICATE});
-    let service = json!({
-        "metadata": {"namespace": NAMESPACE, "name": SERVICE, "annotations": annotations},
-        "spec": {"ports": [{"name": "https", "port": PORT, "protocol": "TCP", "targetPort": address.port()}]},
-    });
-    let metadata = json!({"namespace": NAMESPACE, "name": SERVICE, "labels": {"kubernetes.io/service-name": SERVICE}});
-    let sliced =
-        slice(metadata, &[address.ip()], &json!([{"name": "https", "port": address.port(), "protocol": "TCP"}]));
     // The last answer to an upload comes only once all of it is checked and on disk.
     let annotations = json!({"haproxy.router.openshift.io/timeout": "10m"});
     let route = json!({
-        "metadata": {"namespace": NAMESPACE, "name": ROUTE, "annotations": annotations},
-        "spec": {"to": {"name": SERVICE}, "tls": {"termination": "reencrypt"}},
+        "metadata": {"namespace": REGISTRY.namespace, "name": ROUTE, "annotations": annotations},
+        "spec": {"to": {"name": REGISTRY.service}, "tls": {"termination": "reencrypt"}},
     });
-    [Some(("services", service)), Some(sliced), own.https_port.map(|_| (route::COLLECTION, route))]
+    let [service, sliced] = leading_to(REGISTRY, &[address]);
+    [service, sliced, own.https_port.map(|_| (route::COLLECTION, route))]
+}
+
+/// For a guest that keeps nothing of its own, so that any server that has it can answer.
+fn stateless(server: &Server, site: Site) -> [Option<Wanted>; 2] {
+    let hosts = servers::present(server).into_iter().filter(|it| it.sites.contains(&site.host()));
+    leading_to(site, &Vec::from_iter(hosts.filter_map(|it| it.address)))
+}
+
+/// A Service and its slice, unless there is no server.
+fn leading_to(Site { namespace, service: name, port, certificate }: Site, all: &[SocketAddr]) -> [Option<Wanted>; 2] {
+    let Some((target, addresses)) = on_one_port(all) else { return Default::default() };
+    let annotations = json!({"service.beta.openshift.io/serving-cert-secret-name": certificate});
+    let service = json!({
+        "metadata": {"namespace": namespace, "name": name, "annotations": annotations},
+        "spec": {"ports": [{"name": "https", "port": port, "protocol": "TCP", "targetPort": target}]},
+    });
+    let metadata = json!({"namespace": namespace, "name": name, "labels": {"kubernetes.io/service-name": name}});
+    let sliced = slice(metadata, &addresses, &json!([{"name": "https", "port": target, "protocol": "TCP"}]));
+    [Some(("services", service)), Some(sliced)]
+}
+
+/// A slice has one port, which is that of the eldest server.
+fn on_one_port(all: &[SocketAddr]) -> Option<(u16, Vec<IpAddr>)> {
+    let port = all.first()?.port();
+    let mut addresses: Vec<_> = all.iter().filter(|it| it.port() == port).map(SocketAddr::ip).collect();
+    addresses.sort_unstable();
+    addresses.dedup();
+    Some((port, addresses))
 }

@@ -1,7 +1,8 @@
-//! Another server that shares this one's port, for clients that ask for it by name.
+//! Other servers that share this one's port, for clients that ask for them by name.
 
 use std::sync::Arc;
 
+use evenkeel_kinds::openshift::hosted::Site;
 use futures::future::BoxFuture;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
@@ -9,27 +10,33 @@ use rustls::sign::CertifiedKey;
 use super::{Request, Response};
 
 pub trait Guest: Send + Sync + 'static {
-    /// Whether a client that gives this name in its TLS greeting means the guest.
-    fn is_named(&self, name: &str) -> bool;
+    /// A client that gives this Service's name in its TLS greeting means the guest.
+    fn site(&self) -> Site;
 
     fn certificate(&self) -> Option<Arc<CertifiedKey>>;
 
     fn answer(&self, request: Request) -> BoxFuture<'static, Response>;
 
-    /// For the same guest of another server, which asks below [`GUEST_PATH`](crate::servers::GUEST_PATH).
+    /// For the registry of another server, which asks below [`GUEST_PATH`](crate::servers::GUEST_PATH).
     fn answer_peer(&self, request: Request) -> BoxFuture<'static, Response>;
+}
+
+pub type Guests = Arc<[Arc<dyn Guest>]>;
+
+pub(super) fn named<'g>(guests: &'g Guests, name: Option<&str>) -> Option<&'g Arc<dyn Guest>> {
+    guests.iter().find(|guest| name.is_some_and(|name| guest.site().is_named(name)))
 }
 
 pub(super) struct Certificates {
     pub(super) own: Arc<dyn ResolvesServerCert>,
-    pub(super) guest: Arc<dyn Guest>,
+    pub(super) guests: Guests,
 }
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        match hello.server_name().is_some_and(|name| self.guest.is_named(name)) {
-            true => self.guest.certificate(),
-            false => self.own.resolve(hello),
+        match named(&self.guests, hello.server_name()) {
+            Some(guest) => guest.certificate(),
+            None => self.own.resolve(hello),
         }
     }
 }

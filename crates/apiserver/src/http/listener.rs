@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use evenkeel_kinds::openshift::hosted::REGISTRY;
 use evenkeel_pki::Peer;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -20,8 +21,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::guest::Certificates;
-use super::{Body, BoxError, Guest, Response, boxed};
+use super::guest::{self, Certificates};
+use super::{Body, BoxError, Guests, Response, boxed};
 use crate::access::Caller;
 use crate::server::Server;
 use crate::servers::GUEST_PATH;
@@ -40,15 +41,8 @@ const NODE_SILENCE: Duration = Duration::from_secs(30);
 const LAST_CALL: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-pub(crate) async fn run(
-    server: &Arc<Server>,
-    listener: TcpListener,
-    mut tls: rustls::ServerConfig,
-    guest: Option<Arc<dyn Guest>>,
-) {
-    if let Some(guest) = guest.clone() {
-        tls.cert_resolver = Arc::new(Certificates { own: tls.cert_resolver, guest });
-    }
+pub(crate) async fn run(server: &Arc<Server>, listener: TcpListener, mut tls: rustls::ServerConfig, guests: Guests) {
+    tls.cert_resolver = Arc::new(Certificates { own: tls.cert_resolver, guests: guests.clone() });
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     let (acceptor, slots) = (TlsAcceptor::from(Arc::new(tls)), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
     let accepting = async {
@@ -56,7 +50,7 @@ pub(crate) async fn run(
             match listener.accept().await {
                 Ok((socket, from)) => {
                     let serving =
-                        serve(server.clone(), acceptor.clone(), socket, guest.clone(), server.answering.token());
+                        serve(server.clone(), acceptor.clone(), socket, guests.clone(), server.answering.token());
                     server.connections.spawn(async move {
                         if let Err(cause) = serving.await {
                             tracing::debug!("the connection from {from} ended: {cause}");
@@ -96,12 +90,13 @@ async fn serve(
     server: Arc<Server>,
     acceptor: TlsAcceptor,
     socket: TcpStream,
-    guest: Option<Arc<dyn Guest>>,
+    guests: Guests,
     listening: TaskTrackerToken,
 ) -> Result<(), BoxError> {
     let (stream, caller) = greet(acceptor, socket).await?;
     let session = stream.get_ref().1;
-    let is_guests = guest.as_ref().zip(session.server_name()).is_some_and(|(guest, name)| guest.is_named(name));
+    let (named, registry) =
+        (guest::named(&guests, session.server_name()), guests.iter().find(|it| it.site() == REGISTRY));
     let (is_http2, is_new) = (session.alpn_protocol() == Some(b"h2"), AtomicBool::new(true));
     let caller = Arc::new(caller);
     let mut builder = Builder::new(TokioExecutor::new());
@@ -112,9 +107,9 @@ async fn serve(
     let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
         used.store(true, Ordering::Relaxed);
         is_new.store(false, Ordering::Relaxed);
-        let answering = match &guest {
-            Some(guest) if is_guests => guest.answer(request.map(boxed)).map(Ok).boxed(),
-            Some(guest) if request.uri().path().starts_with(GUEST_PATH) && caller.is_certified_administrator() => {
+        let answering = match (named, registry) {
+            (Some(guest), _) => guest.answer(request.map(boxed)).map(Ok).boxed(),
+            (_, Some(guest)) if request.uri().path().starts_with(GUEST_PATH) && caller.is_certified_administrator() => {
                 guest.answer_peer(request.map(boxed)).map(Ok).boxed()
             }
             _ => route::call(server.clone(), caller.clone(), request.map(boxed)),

@@ -13,7 +13,7 @@ mod target;
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 
-pub use guest::Guest;
+pub use guest::{Guest, Guests};
 pub use local::LocalService;
 pub(crate) use media::{MediaType, accepted};
 pub(crate) use query::Query;

@@ -1,11 +1,12 @@
 //! Whom an outbound request is for, and at which addresses they are.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::hosted::service_named;
 use serde_json::Value;
 
 use super::Error;
@@ -13,6 +14,7 @@ use crate::acknowledgements::SLICES;
 use crate::server::Server;
 use crate::stored;
 
+const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -26,6 +28,10 @@ pub(crate) struct Destination {
     pub(super) authorities: Option<Vec<u8>>,
     /// Whether to show the certificate that lets the server speak for its users.
     pub(super) as_front_proxy: bool,
+    /// It speaks HTTP without TLS.
+    pub(super) is_plain: bool,
+    /// Loopback and link-local addresses are refused.
+    is_confined: bool,
 }
 
 impl Destination {
@@ -49,7 +55,16 @@ impl Destination {
             port: url.port_u16().unwrap_or(HTTPS_PORT),
             authorities: Some(authorities),
             as_front_proxy: false,
+            is_plain: false,
+            is_confined: false,
         }
+    }
+
+    pub(super) fn of_errand(url: &http::Uri, authorities: Option<Vec<u8>>, is_confined: bool) -> Self {
+        let (known, is_plain) = (Self::of_url(url, Vec::new()), url.scheme_str() == Some("http"));
+        let service = service_named(&known.host).map(|(namespace, name)| (namespace.into(), name.into()));
+        let port = url.port_u16().unwrap_or(if is_plain { HTTP_PORT } else { HTTPS_PORT });
+        Self { service, port, authorities, is_plain, is_confined, ..known }
     }
 
     /// From the `spec` of an APIService.
@@ -67,6 +82,8 @@ impl Destination {
             port: port(&config["service"]["port"]).unwrap_or(HTTPS_PORT),
             authorities: Some(STANDARD.decode(config["caBundle"].text()).unwrap_or_default()),
             as_front_proxy: false,
+            is_plain: false,
+            is_confined: false,
         }
     }
 
@@ -77,11 +94,20 @@ impl Destination {
     pub(super) fn authority(&self) -> String {
         let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
         // An identity provider may take its own name from this, and its URL has no default port.
-        if self.port == HTTPS_PORT && !self.is_service() { host } else { format!("{host}:{}", self.port) }
+        let usual = if self.is_plain { HTTP_PORT } else { HTTPS_PORT };
+        if self.port == usual && !self.is_service() { host } else { format!("{host}:{}", self.port) }
     }
 
     /// In the order in which to try them.
     pub(super) async fn addresses(&self, server: &Server) -> Result<Vec<SocketAddr>, Error> {
+        let all = self.look_up(server).await?;
+        match all.iter().map(|it| it.ip().to_canonical()).find(|ip| self.is_confined && is_near(ip)) {
+            Some(ip) => Err(Error::Confined(ip)),
+            None => Ok(all),
+        }
+    }
+
+    async fn look_up(&self, server: &Server) -> Result<Vec<SocketAddr>, Error> {
         let Some((namespace, name)) = &self.service else { return resolve(&self.host, self.port).await };
         let service = server.object("services", namespace, name).ok().flatten();
         let spec = &service.ok_or_else(|| Error::NoService(self.to_string()))?["spec"];
@@ -106,6 +132,14 @@ impl fmt::Display for Destination {
             None => f.write_str(&self.host),
         }
     }
+}
+
+fn is_near(ip: &IpAddr) -> bool {
+    let is_link_local = match ip {
+        IpAddr::V4(ip) => ip.is_link_local(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
+    };
+    is_link_local || ip.is_loopback() || ip.is_unspecified()
 }
 
 fn port(value: &Value) -> Option<u16> {

@@ -1,10 +1,11 @@
-//! Requests that the server itself makes, to webhooks, aggregated API servers, identity providers, nodes and pods.
+//! Requests that the server itself makes, to webhooks, aggregated API servers, identity providers, brokers, nodes and pods.
 //!
 //! A Service is reached at its ready endpoints, not through its cluster IP, so this works on a machine without a proxy.
 //! A request that could not be sent to one endpoint is tried on the next; one that was sent is never repeated.
 
 mod destination;
 mod direct;
+mod errand;
 mod pool;
 mod tls;
 
@@ -19,6 +20,7 @@ use serde_json::Value;
 
 pub(crate) use destination::Destination;
 pub(crate) use direct::send_to;
+pub use errand::{Errand, ErrandError};
 pub(crate) use pool::Pool;
 pub(crate) use tls::trusting_anybody;
 
@@ -53,8 +55,10 @@ pub(crate) enum Error {
     Timeout(Duration),
     #[error("it answered {0}")]
     Status(StatusCode),
-    #[error("its answer is more than {MAX_ANSWER_BYTES} bytes")]
-    TooLarge,
+    #[error("its answer is more than {0} bytes")]
+    TooLarge(usize),
+    #[error("{0} is on the server's own machine or link, which only an administrator may have it call")]
+    Confined(std::net::IpAddr),
     #[error("its answer is {0}")]
     Malformed(#[from] evenkeel_schema::codec::TextError),
 }
@@ -97,16 +101,21 @@ pub(crate) async fn fetch_json(
         if !answer.status().is_success() {
             return Err(Error::Status(answer.status()));
         }
-        let (mut body, mut bytes) = (answer.into_body(), Vec::new());
-        while let Some(frame) = body.frame().await {
-            bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
-            if bytes.len() > MAX_ANSWER_BYTES {
-                return Err(Error::TooLarge);
-            }
-        }
+        let bytes = read_body(answer.into_body(), MAX_ANSWER_BYTES).await?;
         Ok(evenkeel_schema::codec::read_json(&bytes)?.value)
     };
     tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Timeout(timeout))?
+}
+
+async fn read_body(mut body: Incoming, most: usize) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
+        if bytes.len() > most {
+            return Err(Error::TooLarge(most));
+        }
+    }
+    Ok(bytes)
 }
 
 /// Returns once the answer's head has come. The caller bounds the wait.

@@ -17,6 +17,7 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
+use tokio_util::either::Either;
 
 use super::{Destination, Error, tls};
 use crate::server::Server;
@@ -72,11 +73,14 @@ async fn connect(
     destination: &Destination,
     address: SocketAddr,
 ) -> Result<SendRequest<Full<Bytes>>, Error> {
-    let (config, name) = (tls::config(server, destination)?, ServerName::try_from(destination.host.clone())?);
+    let securing =
+        || Ok::<_, Error>((tls::config(server, destination)?, ServerName::try_from(destination.host.clone())?));
+    let securing = (!destination.is_plain).then(securing).transpose()?;
     let connecting = async {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
-        TlsConnector::from(Arc::new(config)).connect(name, socket).await
+        let Some((config, name)) = securing else { return Ok(Either::Left(socket)) };
+        TlsConnector::from(Arc::new(config)).connect(name, socket).await.map(Either::Right)
     };
     let stream = tokio::time::timeout(CONNECT_TIME, connecting).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()));
     let stream = stream.map_err(|cause| Error::Connect { address: address.to_string(), cause })?;

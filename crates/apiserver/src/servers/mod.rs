@@ -53,6 +53,9 @@ pub(crate) struct Presence {
     pub(crate) name: String,
     pub(crate) address: Option<SocketAddr>,
     pub(crate) has_registry: bool,
+    /// The hosts of its other guests.
+    #[serde(default)]
+    pub(crate) sites: Vec<String>,
     pub(crate) saved_key: u32,
     /// When it last came.
     since: Revision,
@@ -78,7 +81,8 @@ impl Servers {
 fn own_presence(server: &Server, since: Revision) -> Presence {
     let (config, Identity { id, name, saved_key, .. }) = (&server.config, &server.config.own);
     let (address, has_registry, saved_key) = (config.advertised, config.registry.is_some(), *saved_key.borrow());
-    Presence { id: id.clone(), name: name.clone(), address, has_registry, saved_key, since, is_away: false }
+    let sites = config.sites.iter().map(|site| site.host()).collect();
+    Presence { id: id.clone(), name: name.clone(), address, has_registry, sites, saved_key, since, is_away: false }
 }
 
 /// Those that are away too. The eldest comes first.

@@ -104,6 +104,7 @@ impl Api {
             node_ports: 30000..=32767,
             patience: evenkeel_acknowledge::DEFAULT_PATIENCE,
             registry: None,
+            sites: Vec::new(),
             parts: Vec::new(),
         };
         Self { server: ApiServer::start(config).await.unwrap(), folder }

@@ -67,6 +67,7 @@ pub(super) fn prepare(call: &Call, object: &mut Value, old: Option<&Value>) -> R
             admission::give_host(call, object, old)?;
             admission::settle_stream(call, object, old)?;
             kind.rules.prepare(object, old, &mut context);
+            admission::name_originator(call, object, old);
         }
     }
     evenkeel_kinds::meta::drop_repeated_owners(object, &mut context);

@@ -73,7 +73,8 @@ pub(crate) async fn delete_one(call: &Call, options: &Options, key: &str) -> Res
             admission::validate_deletion(call, &old, &options.stated).await?;
         }
         let _closed = admission::hold_back_creations(call).await;
-        let marked = mark(call, &old, options, Timestamp::now());
+        let mut marked = mark(call, &old, options, Timestamp::now());
+        admission::name_deleter(call, &mut marked);
         let gone = is_released(call, &marked);
         if !gone && marked == old {
             return Ok((Written::Object(old), false));

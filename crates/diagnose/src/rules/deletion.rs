@@ -1,8 +1,9 @@
 //! Why something that was deleted is still there.
 
+use evenkeel_kinds::service_catalog;
 use serde_json::{Value, json};
 
-use super::{claim, extension, pod};
+use super::{catalog, claim, extension, pod};
 use crate::case::Case;
 use crate::cause::{Cause, Causes};
 use crate::kinds::{API_SERVICE, CLAIM, Kind, NAMESPACE, POD};
@@ -47,7 +48,8 @@ fn held(case: &Case, id: &str, target: &str, object: &Value) -> Option<Cause> {
     let is_overdue =
         |name: &&str| age >= if WAITING_FOR_OTHERS.contains(name) { OTHERS_SECONDS } else { PATIENCE_SECONDS };
     let all = || object["metadata"]["finalizers"].texts();
-    let finalizer = all().find(is_overdue)?;
+    // The catalog says itself what it waits for.
+    let finalizer = all().filter(|it| *it != service_catalog::FINALIZER).find(is_overdue)?;
     let summary =
         format!("{id} was deleted, but stays until the finalizer {finalizer} is removed, and nothing removes it.");
     let patch = json!({"metadata": {"finalizers": Vec::from_iter(all().filter(|it| *it != finalizer))}});
@@ -69,6 +71,7 @@ pub(super) fn of_namespace<'f>(case: &Case<'f>, namespace: &'f Value) -> Causes 
         said("NamespaceContentRemaining").and_then(|message| message.split_once(": ")).map_or("", |it| it.1);
     let resources = remaining.split(", ").filter_map(|it| it.split_once(' ')?.0.split_once('.')).take(MOST_KINDS);
     causes.extend(resources.flat_map(|(plural, group)| remains(case, name, plural, group).unwrap_or_default()));
+    causes.extend(catalog::in_namespace(case, name));
     causes.extend(case.each(POD, name).filter(|pod| pod.is_deleted()).flat_map(|pod| pod::diagnose(case, pod)));
     let age = case.age(&namespace["metadata"]["deletionTimestamp"]);
     let foreign =

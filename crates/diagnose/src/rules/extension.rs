@@ -16,7 +16,7 @@ use crate::{Code, Stage, Standing};
 const ABSENCES: [Code; 4] = [Code::ServiceMissing, Code::SelectorMatchesNothing, Code::NoEndpoints, Code::ScaledToZero];
 
 /// The causes behind a reference to a Service. `None` while its pods are only starting.
-fn of_backend(case: &Case, reference: &Value, user: &str) -> Option<Causes> {
+pub(super) fn of_backend(case: &Case, reference: &Value, user: &str) -> Option<Causes> {
     let (namespace, name) = (reference["namespace"].text(), reference["name"].text());
     let mut is_starting = false;
     let causes = service::by_name(case, namespace, name, user, |service| {
@@ -26,7 +26,7 @@ fn of_backend(case: &Case, reference: &Value, user: &str) -> Option<Causes> {
     (!causes.is_empty() || !is_starting).then_some(causes)
 }
 
-fn with_backend(own: Cause, behind: Causes) -> Causes {
+pub(super) fn with_backend(own: Cause, behind: Causes) -> Causes {
     let own = own.because_all(behind.first().map(|cause| &cause.summary));
     if behind.iter().all(|cause| ABSENCES.contains(&cause.code)) {
         own.explaining(behind)

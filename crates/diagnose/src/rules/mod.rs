@@ -5,6 +5,7 @@
 //! What may be a start or a rollout is given time before it counts as a fault.
 
 mod build;
+mod catalog;
 mod certificate;
 mod claim;
 mod deletion;
@@ -65,6 +66,10 @@ fn of_object<'f>(case: &Case<'f>, kind: Kind, object: &'f Value) -> Causes {
         kinds::OPERATOR => platform::of_operator(case, object),
         kinds::VERSION => platform::of_version(case, object, true),
         kinds::CHECK => platform::of_check(case, object),
+        kinds::CLUSTER_BROKER | kinds::BROKER | kinds::INSTANCE | kinds::BINDING => {
+            catalog::diagnose(case, kind, object)
+        }
+        kinds::TEMPLATE_INSTANCE => catalog::of_template_instance(case, object),
         kinds::SECRET => Vec::from_iter(certificate::of_secret(case, object)),
         kinds::CONFIG_MAP | kinds::VOLUME => Vec::new(),
         _ => workload::asked_about(case, kind, object),

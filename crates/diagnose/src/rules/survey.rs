@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 use super::service::{self, Client};
-use super::{build, claim, deletion, drain, existing, extension, ingress, node, platform, pod, route, workload};
+use super::{
+    build, catalog, claim, deletion, drain, existing, extension, ingress, node, platform, pod, route, workload,
+};
 use crate::case::Case;
 use crate::cause::Causes;
 use crate::kinds::*;
@@ -22,6 +24,8 @@ pub(super) fn cluster(case: &Case, own: &str) -> Causes {
             case.peek(VERSION, "").unwrap_or_default().iter().flat_map(|it| platform::of_version(case, it, false)),
         );
         causes.extend(case.each(API_SERVICE, "").flat_map(|api| extension::of_api(case, api)));
+        let brokers = case.peek(CLUSTER_BROKER, "").unwrap_or_default();
+        causes.extend(brokers.iter().flat_map(|it| catalog::diagnose(case, CLUSTER_BROKER, it)));
         for kind in [VALIDATING, MUTATING] {
             causes.extend(case.each(kind, "").flat_map(|holder| extension::of_webhooks(case, kind, holder)));
         }
@@ -95,6 +99,7 @@ fn contents<'f>(case: &Case<'f>, scopes: &[&str]) -> Causes {
         causes.extend(all(BUILD_CONFIG).flat_map(|it| build::of_config(case, it)));
         causes.extend(all(BUILD).filter(|it| it.controller().is_null()).flat_map(|it| build::diagnose(case, it)));
         causes.extend(all(AUTOSCALER).flat_map(|it| workload::diagnose(case, AUTOSCALER, it)));
+        causes.extend(scopes.iter().flat_map(|scope| catalog::in_namespace(case, scope)));
         causes.extend(all(BUDGET).flat_map(|it| drain::on_cordoned(case, it, None)));
         causes.extend(
             all(CHECK)

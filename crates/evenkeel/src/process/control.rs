@@ -1,13 +1,13 @@
-//! The control process: the API server, the controllers, the scheduler and the registry. Unprivileged.
+//! The control process: the API server, the controllers, the scheduler, the registry and the catalog. Unprivileged.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use evenkeel_apiserver::{ApiServer, CONTROLLERS_USER, FrontProxy, StartError, membership, servers};
+use evenkeel_apiserver::{ApiServer, CONTROLLERS_USER, FrontProxy, Guests, StartError, membership, servers};
 use evenkeel_cluster::{Cluster, Key, Typed};
 use evenkeel_evidence::health;
-use evenkeel_kinds::openshift::service_ca;
+use evenkeel_kinds::openshift::{hosted, service_ca};
 use evenkeel_pki::{Authority, Clients, Credential, Renewable, SigningKey, Usage};
 use evenkeel_store::{OpenError, Place, WriteError};
 use evenkeel_supervisor::{Link, expose_folder};
@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::runner::{self, End, LOOK_EVERY, LOOKS_UNTIL_STUCK, Parts};
-use super::{API, CONTROL_ID, Note, Role, Sockets, cores, leaders, registry};
+use super::{API, CONTROL_ID, Note, Role, Sockets, catalog, cores, leaders, registry};
 use crate::data_dir::DataDir;
 use crate::host;
 use crate::join::Settings;
@@ -118,6 +118,7 @@ impl Orders {
             node_ports: evenkeel_network::NODE_PORTS,
             patience: plan.patience,
             parts: plan.operators(),
+            sites: Vec::from_iter(plan.has(Part::Catalog).then_some(hosted::TEMPLATE_BROKER)),
             registry: plan
                 .has(Part::Registry)
                 .then(|| evenkeel_apiserver::Registry { https_port: plan.router().map(|[_, https]| https) }),
@@ -156,24 +157,23 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
         })?;
         show_backups(&parts, backup_failure);
         let cluster = Cluster::new(kube::Client::new(api.local(CONTROLLERS_USER), "default"));
-        let guest = plan.has(Part::Registry).then(|| registry::keep(&mut parts, plan, &api, &cluster, &orders.folder));
+        let lone = orders.storage.etcd.is_none().then(|| cluster.clone());
+        let candidate = leaders::Candidate { api: api.clone(), lone };
+        let guests = [
+            plan.has(Part::Registry).then(|| registry::keep(&mut parts, plan, &api, &cluster, &orders.folder)),
+            plan.has(Part::Catalog).then(|| catalog::keep(&mut parts, &candidate, &cluster)),
+        ];
+        let guests: Guests = guests.into_iter().flatten().collect();
         let server = api.clone();
         parts.keep(health::API, move || {
-            let (server, listener, tls, guest) = (server.clone(), listener.try_clone(), tls.clone(), guest.clone());
+            let (server, listener, tls, guests) = (server.clone(), listener.try_clone(), tls.clone(), guests.clone());
             async move {
-                server.serve(listener?.try_into()?, tls, guest).await;
+                server.serve(listener?.try_into()?, tls, guests).await;
                 Ok(())
             }
         });
         watch_store(&mut parts, &api);
-        let lone = orders.storage.etcd.is_none().then(|| cluster.clone());
-        leaders::keep(
-            &mut parts,
-            plan,
-            leaders::Candidate { api: api.clone(), lone },
-            orders.authority.clone(),
-            signer,
-        )?;
+        leaders::keep(&mut parts, plan, candidate, orders.authority.clone(), signer)?;
         let outcome = tokio::select! {
             outcome = parts.run(&cluster, &plan.node_name, takes_pods(plan, &cluster)) => outcome,
             why = api.failure() => Err(anyhow::anyhow!(why)),

@@ -65,7 +65,7 @@ pub(super) fn keep(
 
 impl Candidate {
     /// Runs `work` afresh in each term that this server wins.
-    fn stand(
+    pub(super) fn stand(
         &self,
         parts: &mut Parts,
         part: &'static str,

@@ -1,7 +1,9 @@
 //! The supervisor's three children: what each is given, and how each begins.
 
+mod catalog;
 mod control;
 mod edge;
+mod guest;
 mod health;
 mod leaders;
 mod machine;
@@ -209,7 +211,7 @@ impl Role {
     fn parts(&self) -> &'static [&'static str] {
         use evenkeel_evidence::health::*;
         match self {
-            Self::Control(_) => &[API, CONTROLLERS, SCHEDULER, REGISTRY],
+            Self::Control(_) => &[API, CONTROLLERS, SCHEDULER, REGISTRY, CATALOG, TEMPLATE_BROKER],
             Self::Machine(_) => &[NODE, NETWORK, CONNECTIVITY],
             Self::Edge(_) => &[DNS, ROUTER],
         }

@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use evenkeel_apiserver::{ApiServer, Guest, servers};
 use evenkeel_cluster::Cluster;
+use evenkeel_evidence::health;
+use evenkeel_kinds::openshift::hosted;
 use evenkeel_registry::{Body, Config, Peers, Registry};
 use futures::future::BoxFuture;
-use rustls::sign::CertifiedKey;
 
+use super::guest::Hosted;
 use super::runner::{self, Parts};
 use crate::plan::Plan;
 
-struct Hosted(Registry);
 struct Others(servers::Peers);
 
 /// `folder` is the control process's own.
@@ -32,27 +33,10 @@ pub(super) fn keep(
             peers: Arc::new(Others(api.peers())),
         },
     );
-    let hosted = Arc::new(Hosted(registry.clone()));
-    parts.keep(evenkeel_evidence::health::REGISTRY, move || runner::endless(registry.clone().run()));
-    hosted
-}
-
-impl Guest for Hosted {
-    fn is_named(&self, name: &str) -> bool {
-        Registry::is_named(name)
-    }
-
-    fn certificate(&self) -> Option<Arc<CertifiedKey>> {
-        self.0.certificate()
-    }
-
-    fn answer(&self, request: http::Request<Body>) -> BoxFuture<'static, http::Response<Body>> {
-        self.0.answer(request)
-    }
-
-    fn answer_peer(&self, request: http::Request<Body>) -> BoxFuture<'static, http::Response<Body>> {
-        self.0.answer_peer(request)
-    }
+    let (for_clients, for_peers) = (registry.clone(), registry.clone());
+    parts.keep(health::REGISTRY, move || runner::endless(registry.clone().run()));
+    let guest = Hosted::new(hosted::REGISTRY, move |request| for_clients.answer(request));
+    guest.with_peers(move |request| for_peers.answer_peer(request)).keep(parts, health::REGISTRY, cluster)
 }
 
 impl Peers for Others {

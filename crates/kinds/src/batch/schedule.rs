@@ -151,7 +151,7 @@ fn term(text: &str, range: &RangeInclusive<u64>, names: &[&str]) -> Option<u64> 
 }
 
 /// Numbers with units, such as `1.5h30m`. A negative one is zero.
-fn duration(signed: &str) -> Option<SignedDuration> {
+pub(crate) fn duration(signed: &str) -> Option<SignedDuration> {
     let (text, is_digit) =
         (signed.strip_prefix(['+', '-']).unwrap_or(signed), |c: char| c.is_ascii_digit() || c == '.');
     if text != "0" && (!text.starts_with(is_digit) || text.ends_with(is_digit)) {

@@ -1,4 +1,4 @@
-//! The JSONPath of printer columns, in kubectl's dialect.
+//! The JSONPath of printer columns and of credentials, in kubectl's dialect.
 
 use std::cmp::Ordering;
 
@@ -10,6 +10,8 @@ use crate::json::Json;
 const MAX_STEPS: usize = 32;
 /// How many values one search may look at, since `..` can be repeated.
 const MAX_VISITS: usize = 100_000;
+/// What a Secret can hold.
+const MAX_EXPANDED_BYTES: usize = 1 << 20;
 
 pub(crate) struct JsonPath(Vec<Step>);
 
@@ -52,6 +54,28 @@ impl JsonPath {
     pub(crate) fn first<'v>(&self, value: &'v Value) -> Option<&'v Value> {
         search(&self.0, value, &mut { MAX_VISITS })
     }
+}
+
+/// Fills in a text such as `{.metadata.name}:{.spec.ports[0].port}`. `bytes` renders what each expression leads to.
+/// The error is the expression that is malformed, or leads nowhere.
+pub fn expand<'t>(
+    template: &'t str,
+    value: &Value,
+    bytes: impl Fn(&str, &Value) -> Vec<u8>,
+) -> Result<Vec<u8>, &'t str> {
+    let (mut filled, mut rest) = (Vec::new(), template);
+    while let Some((before, inside)) = rest.split_once('{') {
+        let (expression, after) = inside.split_once('}').ok_or(inside)?;
+        let path = expression.trim().trim_start_matches('$');
+        let found = JsonPath::parse(path).and_then(|path| path.first(value));
+        filled.extend(before.bytes().chain(bytes(path, found.ok_or(expression)?)));
+        if filled.len() > MAX_EXPANDED_BYTES {
+            return Err(expression);
+        }
+        rest = after;
+    }
+    filled.extend(rest.bytes());
+    Ok(filled)
 }
 
 /// The names in a path that is nothing but fields, such as `.spec['a.b']`.
@@ -98,7 +122,8 @@ fn filter(condition: &str) -> Option<Step> {
         (">", &[Greater]),
     ];
     let (subject, comparison) = condition.split_at(condition.find(['=', '!', '<', '>']).unwrap_or(condition.len()));
-    let subject = JsonPath::parse(subject.trim().strip_prefix('@')?)?;
+    // Published templates leave the `@` out.
+    let subject = JsonPath::parse(subject.trim().trim_start_matches('@'))?;
     if comparison.is_empty() {
         return Some(Step::Filter(subject, None));
     }

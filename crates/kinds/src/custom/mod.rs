@@ -6,7 +6,7 @@ pub(crate) mod effort;
 pub(crate) mod expressions;
 mod formats;
 mod identities;
-mod json_path;
+pub mod json_path;
 mod scale;
 pub(crate) mod schema;
 pub(crate) mod shape;

@@ -12,7 +12,8 @@ use crate::check::{At, Fault, Problem};
 use crate::json::Json;
 
 /// Where clients expect a fault that belongs to no one field.
-pub(super) const NO_FIELD: &str = "<nil>";
+pub(crate) const NO_FIELD: &str = "<nil>";
+pub(crate) const UNKNOWN_PROPERTY: &str = "is not a property that the schema allows";
 
 /// The work of reaching a value, of looking a name up, and of reporting a fault, apart from their text.
 const VISIT_STEPS: usize = 30;
@@ -142,7 +143,7 @@ fn own_limits(at: &At, schema: &Schema, limits: &Limits, effort: &Effort) {
                 report(&at.field(name), Problem::Required, String::new(), effort);
             }
             for key in object.keys().filter(|key| limits.closed && schema.child(key).is_none()) {
-                refuse(Problem::Invalid(key.as_str().into()), "is not a property that the schema allows".into());
+                refuse(Problem::Invalid(key.as_str().into()), UNKNOWN_PROPERTY.into());
             }
         }
         other => other.as_f64().into_iter().flat_map(|number| broken_bounds(number, limits)).for_each(should),

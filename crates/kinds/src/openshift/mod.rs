@@ -5,6 +5,7 @@ pub mod build;
 pub mod config;
 pub mod connectivity;
 pub mod deployment_config;
+pub mod hosted;
 pub mod image;
 pub mod machine;
 pub mod node_selector;

@@ -14,6 +14,7 @@ mod login;
 mod networking;
 mod policy;
 mod routes;
+mod service_catalog;
 mod storage;
 mod workloads;
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 const TEXT: &str = include_str!(concat!(env!("OUT_DIR"), "/descriptions.txt"));
 /// Each line is `TYPE/FIELD TEXT`, with no field for the type's own text.
 const OPENSHIFT: &str = include_str!("openshift.txt");
-const OPENSHIFT_PREFIX: &str = "com.github.openshift.api.";
+const PREFIXES: [&str; 2] = ["com.github.openshift.api.", "com.github.kubernetes-sigs.service-catalog.pkg.apis."];
 
 pub(super) struct Descriptions(HashMap<(&'static str, &'static str), &'static str>);
 
@@ -22,7 +22,7 @@ impl Default for Descriptions {
 impl Descriptions {
     /// Describes `schema` as this field of this type or, for an empty field, as the type.
     pub(super) fn add(&self, schema: &mut Value, type_name: &str, field: &str) {
-        let type_name = type_name.strip_prefix(OPENSHIFT_PREFIX).unwrap_or(type_name);
+        let type_name = PREFIXES.iter().find_map(|prefix| type_name.strip_prefix(prefix)).unwrap_or(type_name);
         if let (Some(text), Some(schema)) = (self.0.get(&(type_name, field)), schema.as_object_mut()) {
             schema.insert("description".into(), (*text).into());
         }
@@ -38,7 +38,8 @@ mod tests {
     fn each_text_of_ours_is_about_something() {
         for line in OPENSHIFT.lines() {
             let (type_name, field) = line.split_once(' ').unwrap().0.split_once('/').unwrap();
-            let shape = shape_of(&format!("openshift/{}", type_name.replacen('.', "/", 1)));
+            let short = type_name.replacen('.', "/", 1);
+            let shape = shape_of(&format!("openshift/{short}")).or(shape_of(&short));
             assert!(shape.is_some_and(|shape| field.is_empty() || shape.field(field).is_some()), "{line}");
         }
     }

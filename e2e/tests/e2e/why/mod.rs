@@ -55,11 +55,11 @@ impl Cluster {
     }
 
     /// Waits for the right cause to come first, and returns it.
-    fn blames(&self, arguments: &str, root: &str, says: &[&str]) -> Result<Value> {
+    pub(crate) fn blames(&self, arguments: &str, root: &str, says: &[&str]) -> Result<Value> {
         wait::until(&format!("`why {arguments}` to find {root}"), || first(&self.why(arguments)?, root, says))
     }
 
-    fn await_healthy(&self, arguments: &str) -> Result<()> {
+    pub(crate) fn await_healthy(&self, arguments: &str) -> Result<()> {
         wait::until(&format!("`why {arguments}` to find all well"), || {
             let report = self.why(arguments)?;
             ensure!(report["healthy"] == true && !report["chain"].to_string().contains("waiting"), "{report:#}");
@@ -67,7 +67,7 @@ impl Cluster {
         })
     }
 
-    fn paste(&self, cause: &Value) -> Result<()> {
+    pub(crate) fn paste(&self, cause: &Value) -> Result<()> {
         self.command("bash -eo pipefail -c").arg(cause["fix"].as_str().context("no fix")?).succeeds().map(drop)
     }
 
@@ -115,12 +115,12 @@ fn first(report: &Value, root: &str, says: &[&str]) -> Result<Value> {
 }
 
 /// `kind` is as in `apps/v1/Deployment`.
-fn object(kind: &str, name: &str, fields: Value) -> Value {
+pub(crate) fn object(kind: &str, name: &str, fields: Value) -> Value {
     let (version, kind) = kind.rsplit_once('/').unwrap_or_default();
     merged(json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}}), fields)
 }
 
-fn merged(base: Value, more: Value) -> Value {
+pub(crate) fn merged(base: Value, more: Value) -> Value {
     match (base, more) {
         (Value::Object(mut base), Value::Object(more)) => {
             for (key, value) in more {

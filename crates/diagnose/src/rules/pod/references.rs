@@ -7,7 +7,7 @@ use crate::case::{Case, Found};
 use crate::cause::{Cause, Causes};
 use crate::kinds::{CLAIM, CONFIG_MAP, Kind, POD, SECRET, SERVICE};
 use crate::object::{Json, Object, containers};
-use crate::rules::claim;
+use crate::rules::{catalog, claim};
 use crate::text::{listed, nearest, word};
 
 /// A Service with this annotation gets a Secret of that name a moment later.
@@ -25,7 +25,12 @@ struct Reference<'f> {
 }
 
 pub(super) fn diagnose<'f>(case: &Case<'f>, pod: &'f Value) -> Causes {
-    let objects = references(&pod["spec"]).into_iter().filter_map(|reference| lacking(case, pod, &reference));
+    let objects = references(&pod["spec"]).into_iter().flat_map(|reference| match lacking(case, pod, &reference) {
+        Some(own) if own.code == Code::SecretMissing => {
+            catalog::behind_secret(case, pod.namespace(), reference.name, own)
+        }
+        own => Vec::from_iter(own),
+    });
     objects.chain(claims(case, pod)).collect()
 }
 

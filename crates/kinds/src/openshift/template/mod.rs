@@ -27,11 +27,26 @@ const MAX_DESCRIPTION_CHARS: usize = 80;
 pub(super) fn kinds() -> Vec<Kind> {
     let processed = Kind::new(GROUP, TYPE, "processedtemplates", Template);
     vec![
+        Kind::new(GROUP, "openshift/template/v1.BrokerTemplateInstance", "brokertemplateinstances", BrokerRecord)
+            .traits(Traits { cluster_scoped: true, ..Traits::default() }),
         Kind { singular: "processedtemplate".into(), ..processed }.traits(Traits { review: true, ..Traits::default() }),
         Kind::new(GROUP, "openshift/template/v1.TemplateInstance", instance::PLURAL, instance::TemplateInstance)
             .subresources(&[Subresource::Status]),
         Kind::new(GROUP, TYPE, "templates", Template),
     ]
+}
+
+struct BrokerRecord;
+
+impl Rules for BrokerRecord {
+    fn validate(&self, record: &At) {
+        record.need_all(&["spec.templateInstance.name", "spec.templateInstance.namespace"]);
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let reference = |it: &Value| format!("{}/{}", it["namespace"].text(), it["name"].text());
+        vec![Column::text("Template Instance", move |it| reference(&it["spec"]["templateInstance"]))]
+    }
 }
 
 struct Template;

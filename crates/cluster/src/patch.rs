@@ -1,12 +1,13 @@
 //! Builds JSON merge patches.
 
-use evenkeel_cluster::{Api, Error, Key};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use crate::{Api, Error, Key};
+
 /// The patch that turns `old` into `new`.
-pub(crate) fn between(old: &Value, new: &Value) -> Value {
+pub fn between(old: &Value, new: &Value) -> Value {
     let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
     let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
     let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
@@ -15,13 +16,13 @@ pub(crate) fn between(old: &Value, new: &Value) -> Value {
 }
 
 /// Makes `patch`, an object, fail unless the target is still as `seen`.
-pub(crate) fn unless_changed(seen: &ObjectMeta, mut patch: Value) -> Value {
+pub fn unless_changed(seen: &ObjectMeta, mut patch: Value) -> Value {
     patch["metadata"]["resourceVersion"] = seen.resource_version.clone().into();
     patch
 }
 
 /// Writes a status if it differs from the `old` one, unless the object has changed since it was `seen`.
-pub(crate) async fn status<S: Serialize + PartialEq>(
+pub async fn status<S: Serialize + PartialEq>(
     api: &Api,
     seen: &ObjectMeta,
     old: Option<&S>,
@@ -35,12 +36,12 @@ pub(crate) async fn status<S: Serialize + PartialEq>(
 }
 
 /// A count as the API's type.
-pub(crate) fn narrow(count: i64) -> i32 {
+pub fn narrow(count: i64) -> i32 {
     i32::try_from(count.max(0)).unwrap_or(i32::MAX)
 }
 
 /// A count as the API stores it, which leaves zero out.
-pub(crate) fn count(value: i32) -> Option<i32> {
+pub fn count(value: i32) -> Option<i32> {
     (value != 0).then_some(value)
 }
 
