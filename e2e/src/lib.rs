@@ -2,6 +2,7 @@
 //! `evenkeel up` with any workers, and upstream Kubernetes to compare it with.
 
 pub mod backend;
+pub mod browser;
 pub mod etcd;
 pub mod http;
 pub mod linearizable;

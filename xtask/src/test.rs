@@ -14,6 +14,7 @@ use crate::{parity, tools};
 const E2E_PROGRAMS: &[&str] = &[
     "oc",
     "kubectl",
+    "chromedriver",
     "dbus-daemon",
     "etcd",
     "git",

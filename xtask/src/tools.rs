@@ -10,6 +10,7 @@ use crate::privilege::Root;
 /// Programs, and the Debian packages that hold them.
 const DEBIAN: &[(&str, &str)] = &[
     ("busybox", "busybox-static"),
+    ("chromedriver", "chromium-driver"),
     ("containerd", "containerd"),
     ("conntrack", "conntrack"),
     ("curl", "curl"),

@@ -181,6 +181,7 @@ fn related(part: &str) -> Vec<Value> {
         health::ROUTER => vec![namespace(router::NAMESPACE)],
         health::REGISTRY => vec![namespace(registry::NAMESPACE)],
         health::CATALOG => vec![object(evenkeel_kinds::service_catalog::GROUP, "clusterservicebrokers", "")],
+        health::CONSOLE => vec![namespace(hosted::CONSOLE.namespace)],
         health::TEMPLATE_BROKER => vec![namespace(hosted::TEMPLATE_BROKER.namespace)],
         health::CONNECTIVITY => {
             let mut checks = object(connectivity::GROUP, connectivity::PLURAL, "");

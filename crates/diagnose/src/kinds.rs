@@ -116,6 +116,13 @@ const fn global(name: &'static str, root: &'static str, plural: &'static str) ->
     Kind { is_namespaced: false, ..kind(name, root, plural) }
 }
 
+/// From the kind in a cause's object, such as `deployment`, the resource `deployments.apps`.
+pub fn resource_of(kind: &str) -> Option<String> {
+    let Kind { root, plural, .. } = Kind::named(kind)?;
+    let group = root.strip_prefix("/apis/").and_then(|it| it.split('/').next());
+    Some(group.map_or(plural.into(), |group| format!("{plural}.{group}")))
+}
+
 impl Kind {
     /// As `oc` takes it: in any case, singular, plural or short, and with or without its group.
     pub(crate) fn named(text: &str) -> Option<Self> {

@@ -28,6 +28,7 @@ pub use crate::cause::Cause;
 pub use crate::code::{Code, Stage};
 use crate::facts::Facts;
 use crate::fetch::Fetcher;
+pub use crate::kinds::resource_of;
 pub use crate::question::{Question, Subject};
 pub use crate::render::Style;
 pub use crate::report::{Link, Moment, Report, Standing, Unchecked};
@@ -58,16 +59,20 @@ pub async fn diagnose(cluster: &Cluster, question: &Question) -> Result<Report, 
     let (mut fetcher, mut facts) = (Fetcher::new(cluster), Facts::default());
     let mut rounds = 0;
     loop {
-        let case = Case::new(&facts, fetcher.now());
-        let outcome = rules::answer(&case, question);
-        let wanted = case.wanted();
         rounds += 1;
-        if wanted.is_empty() || rounds == MOST_ROUNDS {
-            if !wanted.is_empty() {
-                case.blind("the rest of the path", "it is too long");
+        // A case can't be kept over a wait.
+        let wanted = {
+            let case = Case::new(&facts, fetcher.now());
+            let outcome = rules::answer(&case, question);
+            let wanted = case.wanted();
+            if wanted.is_empty() || rounds == MOST_ROUNDS {
+                if !wanted.is_empty() {
+                    case.blind("the rest of the path", "it is too long");
+                }
+                return outcome.map(|causes| case.into_report(question, causes));
             }
-            return outcome.map(|causes| case.into_report(question, causes));
-        }
+            wanted
+        };
         fetcher.fetch(wanted, &mut facts).await?;
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each crate, with all that it may use of the others. A crate may name only those listed before it.
-const ALLOWED: [(&str, &str); 26] = [
+const ALLOWED: [(&str, &str); 27] = [
     // Data
     ("schema", ""),
     ("cel", "schema"),
@@ -34,11 +34,12 @@ const ALLOWED: [(&str, &str); 26] = [
     ("diagnose", "schema pki kinds placement acknowledge evidence cluster network"),
     ("upgrade", "kinds evidence cluster images"),
     // Front
+    ("console", "schema pki kinds cluster diagnose"),
     ("supervisor", ""),
     (
         "evenkeel",
         "store pki kinds acknowledge evidence cluster images runtime apiserver controllers scheduler node network \
-         router registry catalog builder diagnose upgrade supervisor",
+         router registry catalog builder diagnose upgrade console supervisor",
     ),
 ];
 

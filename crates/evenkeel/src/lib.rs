@@ -6,6 +6,7 @@
 mod access;
 mod backup;
 mod build;
+mod console;
 mod data_dir;
 mod demo;
 mod down;
@@ -91,6 +92,8 @@ enum Command {
     Restore(backup::restore::Flags),
     /// Encrypt the store's secrets under a new key, and forget the old one
     RotateKey(target::Target),
+    /// Print a link that logs you in to the web console as an administrator, once
+    Console(target::Target),
     /// Manage the users who log in with a password
     #[command(subcommand)]
     User(user::Command),
@@ -166,6 +169,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Backup(flags) => backup::run(&configured()?.0, &flags)?,
         Command::Restore(flags) => configured().and_then(|(dir, file)| backup::restore::run(&dir, flags, file))?,
         Command::RotateKey(target) => place().and_then(|(dir, named)| rotate_key::run(&dir, named, &target))?,
+        Command::Console(target) => place().and_then(|(dir, named)| console::run(&dir, named, &target))?,
         Command::User(command) => place().and_then(|(dir, named)| user::run(&dir, named, &command))?,
         Command::Image(command) => image::run(&configured()?.0, command)?,
         Command::Release(command) => release::run(place, command)?,

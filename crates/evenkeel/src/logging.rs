@@ -14,10 +14,11 @@ use tracing_subscriber::fmt::{self, MakeWriter};
 use tracing_subscriber::prelude::*;
 
 /// The code that belongs to one part, whichever task runs it. The first match counts.
-const OWNERS: [(&str, &str); 8] = [
+const OWNERS: [(&str, &str); 9] = [
     ("evenkeel_apiserver", health::API),
     ("evenkeel_catalog::template_broker", health::TEMPLATE_BROKER),
     ("evenkeel_catalog", health::CATALOG),
+    ("evenkeel_console", health::CONSOLE),
     ("evenkeel_controllers", health::CONTROLLERS),
     ("evenkeel_registry", health::REGISTRY),
     ("evenkeel_router", health::ROUTER),

@@ -69,10 +69,8 @@ impl Plan {
     pub(crate) fn new(options: &Options, host: &Host, earlier: Option<&Fixed>) -> Result<Self> {
         let parts = parts::select(options.only.as_deref(), options.without.as_deref())?;
         let demo = options.demo.unwrap_or(false);
-        if let Some(part) = parts::BUILT
-            .iter()
-            .find(|part| demo && ![Part::Router, Part::Registry, Part::Catalog].contains(part) && !parts.contains(part))
-        {
+        let needed = [Part::Controllers, Part::Scheduler, Part::Node, Part::Network];
+        if let Some(part) = needed.iter().find(|part| demo && !parts.contains(part)) {
             bail!("--demo needs the {part} part");
         }
         let usual = Ranges::default();

@@ -16,7 +16,7 @@ use crate::plan::Plan;
 use crate::process::{self, Sockets};
 use crate::storage::Storage;
 use crate::upkeep::{self, Keeping};
-use crate::{demo, down, one_line, say};
+use crate::{console, demo, down, one_line, say};
 
 /// For the processes of a supervisor that was killed to be gone.
 pub(crate) const LOCK_PATIENCE: Duration = Duration::from_secs(3);
@@ -81,6 +81,9 @@ pub(crate) fn run(dir: &DataDir, mut options: Options, set_aside_damaged: bool) 
     upkeep::start(dir, &plan, Keeping::Server(Box::new((storage, options))), &mut supervisor, None)?;
     let demo_failure = Arc::new(OnceLock::new());
     greet(dir, &plan);
+    if plan.has(Part::Console) && plan.has(Part::Router) {
+        console::announce(dir, admin.clone())?;
+    }
     if plan.demo {
         start_demo(dir.clone(), &plan, admin, demo_failure.clone())?;
     }

@@ -12,11 +12,24 @@ pub const REPORT_EVERY: Duration = Duration::from_secs(5);
 pub const SILENCE: Duration = Duration::from_secs(15);
 
 /// Each has a ClusterOperator and a log of this name.
-pub const PARTS: [&str; 11] =
-    [API, CATALOG, CONNECTIVITY, CONTROLLERS, DNS, NETWORK, NODE, REGISTRY, ROUTER, SCHEDULER, TEMPLATE_BROKER];
+pub const PARTS: [&str; 12] = [
+    API,
+    CATALOG,
+    CONNECTIVITY,
+    CONSOLE,
+    CONTROLLERS,
+    DNS,
+    NETWORK,
+    NODE,
+    REGISTRY,
+    ROUTER,
+    SCHEDULER,
+    TEMPLATE_BROKER,
+];
 pub const API: &str = "api";
 pub const CATALOG: &str = "catalog";
 pub const CONNECTIVITY: &str = "connectivity";
+pub const CONSOLE: &str = "console";
 pub const CONTROLLERS: &str = "controllers";
 pub const DNS: &str = "dns";
 pub const NETWORK: &str = "network";

@@ -12,6 +12,7 @@ mod cluster;
 mod coexistence;
 mod commands;
 mod confinement;
+mod console;
 mod constraints;
 mod daemon_sets;
 mod database;

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: measures Evenkeel and upstream Kubernetes the same way, in turns, and prints the ratios.
 
+mod console;
 mod round;
 mod router;
 mod table;
@@ -14,11 +15,12 @@ use anyhow::{Context, Result, bail, ensure};
 use evenkeel_e2e::{platform, process, registry, sandbox};
 
 use self::round::{GROUPS, Subject};
-use self::table::Samples;
+use self::table::{Figures, Measure, Samples};
 use crate::privilege::Root;
 use crate::{cargo, tools};
 
 pub(crate) const STEP: &str = "bench-step";
+const WITHOUT_CONSOLE: &str = "evenkeel without its console";
 
 pub(crate) fn run(options: &[&str]) -> Result<()> {
     let (rounds, groups) = parse(options)?;
@@ -30,7 +32,7 @@ pub(crate) fn run(options: &[&str]) -> Result<()> {
     let binary = cargo::platform(&cargo::build(cargo::RELEASE)?)?;
 
     let (mut ours, mut theirs) = (Samples::default(), Samples::default());
-    let (apart, compared): (Vec<_>, Vec<_>) = groups.iter().partition(|group| **group == upgrade::GROUP);
+    let compared = Vec::from_iter(groups.iter().copied().filter(|it| ![upgrade::GROUP, console::GROUP].contains(it)));
     for round in 1..=rounds {
         let measure = |subject: &str, groups: &[&str]| {
             eprintln!("round {round} of {rounds}: {subject}");
@@ -41,10 +43,11 @@ pub(crate) fn run(options: &[&str]) -> Result<()> {
         };
         ours.add(&measure("evenkeel", &compared)?)?;
         theirs.add(&measure("upstream", &compared)?)?;
-        if !apart.is_empty() {
-            let upgrade: table::Figures = serde_json::from_str(&measure("evenkeel", &apart)?)?;
-            ours.note(&table::UPGRADE, upgrade.get(table::UPGRADE.name).copied());
-            theirs.note(&table::UPGRADE, Some(f64::NAN));
+        for (measure, figure) in
+            without_counterpart(&groups, |subject, groups| Ok(serde_json::from_str(&measure(subject, groups)?)?))?
+        {
+            ours.note(measure, figure);
+            theirs.note(measure, Some(f64::NAN));
         }
     }
     let (mut table, mut missed) = table::render(&ours, &theirs, "Upstream");
@@ -59,6 +62,24 @@ pub(crate) fn run(options: &[&str]) -> Result<()> {
     );
     ensure!(missed.is_empty(), "targets missed: {}", missed.join(", "));
     Ok(())
+}
+
+/// The groups that upstream has nothing for. Each gets clusters of its own from `measure`.
+fn without_counterpart(
+    groups: &[&str],
+    measure: impl Fn(&str, &[&str]) -> Result<Figures>,
+) -> Result<Vec<(&'static Measure, Option<f64>)>> {
+    let mut all = Vec::new();
+    if groups.contains(&upgrade::GROUP) {
+        all.push((&table::UPGRADE, measure("evenkeel", &[upgrade::GROUP])?.remove(table::UPGRADE.name)));
+    }
+    if groups.contains(&console::GROUP) {
+        let (with, without) = (measure("evenkeel", &["idle", console::GROUP])?, measure(WITHOUT_CONSOLE, &["idle"])?);
+        all.extend([&table::CONSOLE_PAGE, &table::CONSOLE_LIVE].map(|it| (it, with.get(it.name).copied())));
+        let memory = |figures: &Figures| figures.get(table::IDLE_MEMORY.name).copied();
+        all.push((&table::CONSOLE_MEMORY, memory(&with).zip(memory(&without)).map(|(with, without)| with - without)));
+    }
+    Ok(all)
 }
 
 fn parse<'a>(mut options: &[&'a str]) -> Result<(u32, Vec<&'a str>)> {
@@ -90,7 +111,11 @@ pub(crate) fn step(binary: &Path, subject: &str, groups: &[&str]) -> Result<()> 
         return Ok(());
     }
     platform::install(binary)?;
-    let subject = if subject == "upstream" { Subject::Upstream } else { Subject::Evenkeel };
+    let subject = match subject {
+        "upstream" => Subject::Upstream,
+        WITHOUT_CONSOLE => Subject::WithoutConsole,
+        _ => Subject::Evenkeel,
+    };
     let figures =
         round::measure(subject, groups).inspect_err(|_| eprintln!("{}", process::logs().unwrap_or_default()))?;
     println!("{}", serde_json::to_string(&figures)?);

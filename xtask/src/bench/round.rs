@@ -13,12 +13,12 @@ use evenkeel_e2e::{http, registry, sandbox, wait};
 use serde_json::{Value, json};
 
 use super::table::{self, Figures, Measure};
-use super::upgrade;
+use super::{console, upgrade};
 use evenkeel_e2e::upstream;
 
 /// What a run can be limited to. Each needs a cluster, so the cold start is always measured.
 pub(super) const GROUPS: &[&str] =
-    &["start", "idle", "pod", "pods", "why", "api", "rollout", "router", "routing", upgrade::GROUP];
+    &["start", "idle", "pod", "pods", "why", "api", "rollout", "router", "routing", upgrade::GROUP, console::GROUP];
 
 pub(super) const PODS: &str = "/api/v1/namespaces/default/pods";
 pub(super) const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
@@ -38,6 +38,7 @@ const OBJECTS: usize = 157 * CLIENTS;
 #[derive(Clone, Copy)]
 pub(super) enum Subject {
     Evenkeel,
+    WithoutConsole,
     Upstream,
 }
 
@@ -46,6 +47,7 @@ impl Subject {
     fn start(self) -> Result<(PathBuf, Vec<Running>)> {
         match self {
             Self::Evenkeel => Platform::up("").map(|platform| (platform.kubeconfig, vec![platform.supervisor])),
+            Self::WithoutConsole => Platform::up("--without console").map(|it| (it.kubeconfig, vec![it.supervisor])),
             Self::Upstream => upstream::start(),
         }
     }
@@ -53,7 +55,7 @@ impl Subject {
     /// Upstream is left with one node, which favours it.
     pub(super) fn add_workers(self) -> Result<Vec<Worker>> {
         match self {
-            Self::Evenkeel => (2..=3).map(Worker::add).collect(),
+            Self::Evenkeel | Self::WithoutConsole => (2..=3).map(Worker::add).collect(),
             Self::Upstream => Ok(Vec::new()),
         }
     }
@@ -81,7 +83,7 @@ pub(super) fn measure(subject: Subject, groups: &[&str]) -> Result<Figures> {
     round.note(&table::COLD_START, began.elapsed().as_secs_f64());
 
     type Step = fn(&mut Round) -> Result<()>;
-    let steps: [(&str, Step); 9] = [
+    let steps: [(&str, Step); 10] = [
         ("idle", Round::idle),
         ("pod", Round::one_pod),
         ("pods", Round::many_pods),
@@ -91,6 +93,7 @@ pub(super) fn measure(subject: Subject, groups: &[&str]) -> Result<Figures> {
         ("router", Round::router),
         ("routing", Round::routing),
         (upgrade::GROUP, Round::upgrade),
+        (console::GROUP, Round::console),
     ];
     for (group, step) in steps {
         if groups.contains(&group) {

@@ -49,6 +49,10 @@ pub(super) const ROUTING_MANY: Measure =
     Measure { name: "Routing p99, 5,000 Services", unit: "ms", target: Some(Figure(50.0)) };
 pub(super) const ROUTING_GROWTH: Measure = Measure { name: "Its growth", unit: "times", target: Some(Figure(2.0)) };
 pub(super) const UPGRADE: Measure = Measure { name: "Upgrade of three nodes", unit: "s", target: Some(Figure(30.0)) };
+pub(super) const CONSOLE_PAGE: Measure = Measure { name: "Console, 200 pods", unit: "ms", target: Some(Figure(200.0)) };
+pub(super) const CONSOLE_LIVE: Measure = Measure { name: "The same with its diagnosis", unit: "ms", target: None };
+pub(super) const CONSOLE_MEMORY: Measure =
+    Measure { name: "Console's idle memory", unit: "MiB", target: Some(Figure(5.0)) };
 pub(super) const ROUTER_PLAIN: [Measure; 2] = [PLAIN_RATE, PLAIN_COST];
 pub(super) const ROUTER_TLS: [Measure; 2] = [TLS_RATE, TLS_COST];
 const PLAIN_RATE: Measure = Measure { name: "Plain requests", unit: "a second", target: Some(LeastRatio(0.8)) };
@@ -56,7 +60,7 @@ const PLAIN_COST: Measure = Measure { name: "CPU for a plain request", unit: "µ
 const TLS_RATE: Measure = Measure { name: "TLS requests", unit: "a second", target: Some(LeastRatio(0.8)) };
 const TLS_COST: Measure = Measure { name: "CPU for a TLS request", unit: "µs", target: None };
 
-const ROWS: [Measure; 24] = [
+const ROWS: [Measure; 27] = [
     COLD_START,
     IDLE_MEMORY,
     IDLE_CPU,
@@ -77,6 +81,9 @@ const ROWS: [Measure; 24] = [
     ROUTING_MANY,
     ROUTING_GROWTH,
     UPGRADE,
+    CONSOLE_PAGE,
+    CONSOLE_LIVE,
+    CONSOLE_MEMORY,
     PLAIN_RATE,
     PLAIN_COST,
     TLS_RATE,

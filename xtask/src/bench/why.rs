@@ -14,7 +14,8 @@ const APPLICATIONS: usize = 20;
 const REPLICAS: usize = 10;
 
 impl Round {
-    pub(super) fn why(&mut self) -> Result<()> {
+    /// 200 pods behind Services, of which the first has the wrong port. Returns their names.
+    pub(super) fn applications(&self) -> Result<Vec<String>> {
         let names: Vec<_> = (0..APPLICATIONS).map(|number| format!("asked-{number}")).collect();
         for (place, name) in names.iter().enumerate() {
             let mut events = self.api.watch(PODS)?;
@@ -25,6 +26,11 @@ impl Round {
             count(&mut events, name, REPLICAS, is_ready)?;
         }
         std::thread::sleep(SETTLING);
+        Ok(names)
+    }
+
+    pub(super) fn why(&mut self) -> Result<()> {
+        let names = self.applications()?;
         for (measure, subject) in [(&table::WHY_SERVICE, "service/asked-0"), (&table::WHY_CLUSTER, "")] {
             let times = (0..5).map(|_| self.ask(subject)).collect::<Result<_>>()?;
             self.note(measure, table::median(times).context("no question was timed")?);

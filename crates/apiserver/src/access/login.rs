@@ -62,7 +62,9 @@ impl Login {
         let client = client.filter(|it| self.client_uid.as_deref().is_none_or(|uid| uid == &*it.uid));
         client.ok_or(Refusal::Unbound("client"))?;
         let user = server.summary(USERS, "", &self.user).filter(|it| *it.uid == self.uid && it.deleted.is_none());
-        user.ok_or(Refusal::Unbound("user"))?;
+        if user.is_none() && self.user != oauth::ADMINISTRATOR {
+            return Err(Refusal::Unbound("user"));
+        }
         if self.expires.is_some_and(|end| end <= now) { Err(Refusal::Time) } else { Ok(()) }
     }
 }
@@ -87,6 +89,7 @@ pub(crate) fn with_current_groups(server: &Server, user: User) -> User {
     }
     let mut groups = groups_of(server, &user.name);
     groups.push(LOGGED_IN.to_owned());
+    groups.extend((user.name == oauth::ADMINISTRATOR).then(|| "system:cluster-admins".to_owned()));
     User { groups: User::authenticated("", groups).groups, ..user }
 }
 

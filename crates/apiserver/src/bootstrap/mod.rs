@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::security::ranges;
-use evenkeel_kinds::openshift::{connectivity, hosted, image, router, service_ca};
+use evenkeel_kinds::openshift::{connectivity, console, hosted, image, router, service_ca};
 use evenkeel_kinds::scheduling::{SYSTEM_CLASSES, USER_CRITICAL_CLASS};
 use futures::future::{OptionFuture, join_all};
 use http::header::CONTENT_TYPE;
@@ -23,7 +23,7 @@ use crate::server::{Server, StartError};
 use crate::{aggregation, stored};
 
 /// Each has the block of user IDs of its place here, so new ones go last.
-const NAMESPACES: [&str; 11] = [
+const NAMESPACES: [&str; 13] = [
     "default",
     "kube-node-lease",
     "kube-public",
@@ -35,6 +35,8 @@ const NAMESPACES: [&str; 11] = [
     image::registry::NAMESPACE,
     connectivity::NAMESPACE,
     hosted::TEMPLATE_BROKER.namespace,
+    hosted::CONSOLE.namespace,
+    console::PUBLIC_NAMESPACE,
 ];
 
 /// An administrator sets this to `false` on a default role or binding to keep it as they left it.

@@ -2,9 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use evenkeel_kinds::openshift::hosted::{REGISTRY, Site, TEMPLATE_BROKER};
+use evenkeel_kinds::openshift::hosted::{CONSOLE, REGISTRY, Site, TEMPLATE_BROKER};
 use evenkeel_kinds::openshift::image::registry::ROUTE;
-use evenkeel_kinds::openshift::route;
+use evenkeel_kinds::openshift::{console, route};
 use serde_json::{Value, json};
 
 use super::Wanted;
@@ -15,7 +15,7 @@ const SLICES: &str = "endpointslices.discovery.k8s.io";
 
 /// Each has a place of its own, which is empty while it isn't wanted.
 pub(super) fn all(server: &Server) -> Vec<Option<Wanted>> {
-    [&api(server)[..], &registry(server), &stateless(server, TEMPLATE_BROKER)].concat()
+    [&api(server)[..], &registry(server), &stateless(server, TEMPLATE_BROKER), &console(server)].concat()
 }
 
 pub(super) fn of_api(server: &Server) -> Vec<Wanted> {
@@ -68,6 +68,17 @@ fn registry(server: &Server) -> [Option<Wanted>; 3] {
     });
     let [service, sliced] = leading_to(REGISTRY, &[address]);
     [service, sliced, own.https_port.map(|_| (route::COLLECTION, route))]
+}
+
+/// Its Route has a subdomain and no host, so that it follows a change of the domain.
+fn console(server: &Server) -> [Option<Wanted>; 3] {
+    let tls = json!({"termination": "reencrypt", "insecureEdgeTerminationPolicy": "Redirect"});
+    let route = json!({
+        "metadata": {"namespace": CONSOLE.namespace, "name": console::ROUTE},
+        "spec": {"subdomain": format!("{}-{}", console::ROUTE, CONSOLE.namespace), "to": {"name": CONSOLE.service}, "tls": tls},
+    });
+    let [service, sliced] = stateless(server, CONSOLE);
+    [service, sliced, server.config.sites.contains(&CONSOLE).then_some((route::COLLECTION, route))]
 }
 
 /// For a guest that keeps nothing of its own, so that any server that has it can answer.

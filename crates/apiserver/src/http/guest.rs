@@ -1,13 +1,18 @@
 //! Other servers that share this one's port, for clients that ask for them by name.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::hosted::Site;
 use futures::future::BoxFuture;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use super::{Request, Response};
+use crate::access::Caller;
+use crate::server::Server;
+use crate::{ApiServer, login, route};
 
 pub trait Guest: Send + Sync + 'static {
     /// A client that gives this Service's name in its TLS greeting means the guest.
@@ -15,6 +20,7 @@ pub trait Guest: Send + Sync + 'static {
 
     fn certificate(&self) -> Option<Arc<CertifiedKey>>;
 
+    /// The request's extensions have the client's [`IpAddr`].
     fn answer(&self, request: Request) -> BoxFuture<'static, Response>;
 
     /// For the registry of another server, which asks below [`GUEST_PATH`](crate::servers::GUEST_PATH).
@@ -25,6 +31,26 @@ pub type Guests = Arc<[Arc<dyn Guest>]>;
 
 pub(super) fn named<'g>(guests: &'g Guests, name: Option<&str>) -> Option<&'g Arc<dyn Guest>> {
     guests.iter().find(|guest| name.is_some_and(|name| guest.site().is_named(name)))
+}
+
+impl ApiServer {
+    /// For a request that a guest makes for its client. It has only the rights of its own credentials.
+    pub fn answer_passed_on(&self, request: Request) -> BoxFuture<'static, Response> {
+        let mut caller = Caller::remote(None);
+        caller.address = request.extensions().get().copied();
+        // Failed logins are counted by address, and all that come by a Route would otherwise share a router's.
+        if login::serves(request.uri().path()) && caller.address.is_some_and(|peer| is_a_nodes(&self.0, peer)) {
+            let mut named = request.headers().get_all("x-forwarded-for").iter().filter_map(|it| it.to_str().ok());
+            caller.address =
+                named.next_back().and_then(|it| it.rsplit(',').next()?.trim().parse().ok()).or(caller.address);
+        }
+        Box::pin(route::handle(self.0.clone(), Arc::new(caller), request))
+    }
+}
+
+fn is_a_nodes(server: &Server, peer: IpAddr) -> bool {
+    let (nodes, peer) = (server.objects("nodes", "").unwrap_or_default(), peer.to_string());
+    nodes.iter().flat_map(|node| node["status"]["addresses"].items()).any(|it| it["address"] == peer)
 }
 
 pub(super) struct Certificates {

@@ -108,7 +108,11 @@ async fn serve(
         used.store(true, Ordering::Relaxed);
         is_new.store(false, Ordering::Relaxed);
         let answering = match (named, registry) {
-            (Some(guest), _) => guest.answer(request.map(boxed)).map(Ok).boxed(),
+            (Some(guest), _) => {
+                let mut request = request.map(boxed);
+                caller.address.map(|peer| request.extensions_mut().insert(peer));
+                guest.answer(request).map(Ok).boxed()
+            }
             (_, Some(guest)) if request.uri().path().starts_with(GUEST_PATH) && caller.is_certified_administrator() => {
                 guest.answer_peer(request.map(boxed)).map(Ok).boxed()
             }

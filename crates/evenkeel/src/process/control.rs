@@ -1,4 +1,4 @@
-//! The control process: the API server, the controllers, the scheduler, the registry and the catalog. Unprivileged.
+//! The control process: the API server, the controllers, the scheduler, the registry, the catalog and the console. Unprivileged.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::runner::{self, End, LOOK_EVERY, LOOKS_UNTIL_STUCK, Parts};
-use super::{API, CONTROL_ID, Note, Role, Sockets, catalog, cores, leaders, registry};
+use super::{API, CONTROL_ID, Note, Role, Sockets, catalog, console, cores, leaders, registry};
 use crate::data_dir::DataDir;
 use crate::host;
 use crate::join::Settings;
@@ -118,7 +118,10 @@ impl Orders {
             node_ports: evenkeel_network::NODE_PORTS,
             patience: plan.patience,
             parts: plan.operators(),
-            sites: Vec::from_iter(plan.has(Part::Catalog).then_some(hosted::TEMPLATE_BROKER)),
+            sites: [(Part::Catalog, hosted::TEMPLATE_BROKER), (Part::Console, hosted::CONSOLE)]
+                .into_iter()
+                .filter_map(|(part, site)| plan.has(part).then_some(site))
+                .collect(),
             registry: plan
                 .has(Part::Registry)
                 .then(|| evenkeel_apiserver::Registry { https_port: plan.router().map(|[_, https]| https) }),
@@ -162,6 +165,7 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, mut orders: Orders, mut sockets
         let guests = [
             plan.has(Part::Registry).then(|| registry::keep(&mut parts, plan, &api, &cluster, &orders.folder)),
             plan.has(Part::Catalog).then(|| catalog::keep(&mut parts, &candidate, &cluster)),
+            plan.has(Part::Console).then(|| console::keep(&mut parts, plan, &candidate, &cluster)),
         ];
         let guests: Guests = guests.into_iter().flatten().collect();
         let server = api.clone();

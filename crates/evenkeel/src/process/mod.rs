@@ -1,6 +1,7 @@
 //! The supervisor's three children: what each is given, and how each begins.
 
 mod catalog;
+mod console;
 mod control;
 mod edge;
 mod guest;
@@ -211,7 +212,7 @@ impl Role {
     fn parts(&self) -> &'static [&'static str] {
         use evenkeel_evidence::health::*;
         match self {
-            Self::Control(_) => &[API, CONTROLLERS, SCHEDULER, REGISTRY, CATALOG, TEMPLATE_BROKER],
+            Self::Control(_) => &[API, CONTROLLERS, SCHEDULER, REGISTRY, CATALOG, TEMPLATE_BROKER, CONSOLE],
             Self::Machine(_) => &[NODE, NETWORK, CONNECTIVITY],
             Self::Edge(_) => &[DNS, ROUTER],
         }

@@ -25,6 +25,13 @@ pub const TEMPLATE_BROKER: Site = Site {
     certificate: "apiserver-serving-cert",
 };
 
+pub const CONSOLE: Site = Site {
+    namespace: "openshift-web-console",
+    service: "webconsole",
+    port: 443,
+    certificate: "webconsole-serving-cert",
+};
+
 impl Site {
     pub fn host(&self) -> String {
         format!("{}.{}.svc", self.service, self.namespace)

@@ -4,6 +4,7 @@ pub mod authorization;
 pub mod build;
 pub mod config;
 pub mod connectivity;
+pub mod console;
 pub mod deployment_config;
 pub mod hosted;
 pub mod image;

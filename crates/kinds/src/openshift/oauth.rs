@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::providers::MIN_IDLE_SECONDS;
-use super::{scope, user};
+use super::{console, scope, user};
 use crate::check::{At, names};
 use crate::json::Json;
 use crate::table::{self, Column};
@@ -26,6 +26,9 @@ pub const PREFIX: &str = "sha256~";
 
 /// On an approval, a code or a token, so that a later client of the same name doesn't inherit it.
 pub const CLIENT_UID: &str = "evenkeel.io/client-uid";
+
+/// Whom the console's one-time link logs in. No User can have this name, so no provider's account can come by it.
+pub const ADMINISTRATOR: &str = "kube:admin";
 
 pub const BROWSER_CLIENT: &str = "openshift-browser-client";
 pub const DISPLAY_PATH: &str = "/oauth/token/display";
@@ -67,8 +70,8 @@ pub fn expiry(token: &Value) -> Option<Timestamp> {
     created.checked_add(SignedDuration::from_secs(seconds)).ok()
 }
 
-/// Those of `oc login`, of `oc login --web`, and of the page that shows a token.
-pub fn default_clients() -> [Value; 3] {
+/// Those of `oc login`, of `oc login --web`, of the page that shows a token, and of the console.
+pub fn default_clients() -> [Value; 4] {
     let client = |name: &str, challenges: bool, redirects: &[&str]| {
         json!({
             "metadata": {"name": name}, "grantMethod": "auto", "respondWithChallenges": challenges,
@@ -79,12 +82,13 @@ pub fn default_clients() -> [Value; 3] {
         client("openshift-challenging-client", true, &[IMPLICIT_PATH]),
         client("openshift-cli-client", false, &["http://127.0.0.1/callback", "http://[::1]/callback"]),
         client(BROWSER_CLIENT, false, &[DISPLAY_PATH]),
+        client(console::CLIENT, false, &[console::CALLBACK]),
     ]
 }
 
 fn check_parties(object: &At) {
     object.need_all(&["clientName", "userUID", "scopes"]);
-    object.get("userName").must(user::name);
+    object.get("userName").must(|name| if name == ADMINISTRATOR { Ok(()) } else { user::name(name) });
     object.each("scopes").for_each(|it| it.check(scope::check));
 }
 

@@ -11,6 +11,7 @@ use serde_json::json;
 use super::traffic::{deploy, loses_nothing, open_stream};
 use super::*;
 use crate::cluster::{STAY, pod, with_spec};
+use crate::console::review;
 
 #[test]
 fn three_nodes_are_upgraded_under_load_and_can_go_back() -> Result<()> {
@@ -136,5 +137,22 @@ fn a_node_that_was_away_catches_up_and_a_swapped_binary_takes_over() -> Result<(
         workers[0].start("")?;
         cluster.await_version(&machines(workers), &later(1))?;
         same(cluster.field(VERSION, ".spec.desiredUpdate")?, "")
+    })
+}
+
+#[test]
+fn the_console_starts_an_upgrade_and_follows_it_through_its_own_replacement() -> Result<()> {
+    with_machines(1, "", |cluster, _| {
+        let (browser, next) = (cluster.administrators_browser()?, shown(&later(1)));
+        publish(&sound(&later(1)))?;
+        cluster.run(&format!(r#"oc patch {VERSION} --type=merge -p {{"spec":{{"upstream":"{REPOSITORY}"}}}}"#))?;
+        browser.press("Upgrade")?;
+        browser.shows("table", &[&next, REPOSITORY])?;
+        review(&browser, "upgrade")?;
+        browser.click("table button")?;
+        browser.shows("main", &["Upgrading", "Under way", "of 1 machine"])?;
+        review(&browser, "upgrade-running")?;
+        browser.shows(".progress", &["Running", &next])?;
+        cluster.await_version(&[Machine::server()], &later(1))
     })
 }

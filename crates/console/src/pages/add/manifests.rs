@@ -1,0 +1,104 @@
+//! Objects from YAML.
+
+use evenkeel_kinds::json::Json;
+use maud::html;
+use serde_json::Value;
+
+use super::{create_all, done, page};
+use crate::fault::Fault;
+use crate::pages::{Outcome, Reply, editor};
+use crate::resource::{Object, Resource, page_of};
+use crate::view::parts::proof;
+use crate::visit::Visit;
+
+const MOST_OBJECTS: usize = 200;
+
+/// Each document's objects, with the line that it starts on.
+fn objects(text: &str) -> Result<Vec<(usize, Value)>, Fault> {
+    let mut documents = vec![(1, String::new())];
+    for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
+        match (
+            line.strip_prefix("---").filter(|rest| rest.is_empty() || rest.starts_with([' ', '\t'])),
+            documents.last_mut(),
+        ) {
+            (None, Some((_, document))) => document.extend([line, "\n"]),
+            (rest, _) => documents.push((index + 1, format!("{}\n", rest.unwrap_or_default().trim_start()))),
+        }
+    }
+    documents
+        .retain(|(_, text)| text.lines().any(|line| !line.trim().is_empty() && !line.trim_start().starts_with('#')));
+    let mut all = Vec::new();
+    for (line, document) in documents {
+        // So that a fault names the line that the visitor sees.
+        let mut value = editor::read(&("\n".repeat(line - 1) + &document))?;
+        let items = if value["kind"].text().ends_with("List") && value["items"].is_array() {
+            value.unset("items")
+        } else {
+            vec![value].into()
+        };
+        all.extend(items.items().iter().map(|it| (line, it.clone())));
+        if all.len() > MOST_OBJECTS {
+            return Err(Fault::Input(format!("There may be {MOST_OBJECTS} objects at most.")));
+        }
+    }
+    Ok(all)
+}
+
+pub(crate) async fn answer(visit: &Visit, project: &str) -> Outcome {
+    let Some(form) = &visit.form else {
+        let area = editor::area("", "Paste YAML or JSON. Separate several objects with ---");
+        return page(
+            visit,
+            project,
+            html! { form method="post" { (proof(visit)) (area) div.actions { button.primary { "Create" } } } },
+        );
+    };
+    let (mut all, mut first) = (Vec::new(), None);
+    for (line, object) in objects(form.raw("yaml"))? {
+        let unusable = |why: &str| Fault::Input(format!("The object from line {line} on {why}."));
+        let (version, kind) = (object["apiVersion"].text(), object["kind"].text());
+        if version.is_empty() || kind.is_empty() {
+            return Err(unusable("needs an apiVersion and a kind"));
+        }
+        let resource = Resource::of_kind(&visit.api, version, kind).await?;
+        let resource =
+            resource.ok_or_else(|| unusable(&format!("is a {kind} of {version}, which this cluster doesn't have")))?;
+        let namespace = if object.namespace().is_empty() { project } else { object.namespace() };
+        if resource.is_namespaced && (namespace.is_empty() || (namespace != project && !project.is_empty())) {
+            return Err(unusable(if namespace.is_empty() {
+                "needs a namespace"
+            } else {
+                "names another namespace than this project"
+            }));
+        }
+        all.push((resource.collection(namespace), object));
+        first.get_or_insert(resource.name);
+    }
+    let first = first.ok_or_else(|| Fault::Input("There is no object in it.".into()))?;
+    match &create_all(visit, &all).await?[..] {
+        [_, _, ..] if !project.is_empty() => done(project),
+        made => Ok(Reply::Go(page_of(&first, made.first().unwrap_or_default()))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_as_people_save_them_read_like_clean_ones() {
+        let read = |text: &str| match objects(text) {
+            Ok(all) => Vec::from_iter(all.iter().map(|(line, it)| format!("{}@{line}", it["kind"].text()))).join(" "),
+            Err(fault) => fault.to_string(),
+        };
+        for (text, expected) in [
+            ("\u{feff}---\r\nkind: A\r\n---\r\n\r\n# nothing\r\n--- # next\r\nkind: B\r\n---\r\n", "A@1 B@6"),
+            ("kind: A\ntext: |\n  ---\n---x: 1", "A@1"),
+            (r#"{"kind": "List", "items": [{"kind": "A"}, {"kind": "B"}]}"#, "A@1 B@1"),
+            ("# only this", ""),
+        ] {
+            assert_eq!(read(text), expected);
+        }
+        assert!(read("kind: A\n---\nkind: B\n  wrong: [\n").contains("line 4"));
+    }
+}

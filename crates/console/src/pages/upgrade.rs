@@ -1,0 +1,106 @@
+//! The cluster's version: what is available, how an upgrade is going, and those before it.
+
+use evenkeel_kinds::json::Json;
+use evenkeel_kinds::openshift::config::{self, VERSION_NAME, VERSIONS};
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+use super::{Outcome, Reply, live};
+use crate::fault::Fault;
+use crate::resource::{Object, collection, item, page_of};
+use crate::view::parts::{Tone, ago, badge, count, empty, heading, proof, seconds_between, section, span};
+use crate::view::table;
+use crate::visit::{Fields, Visit};
+
+pub(super) async fn show(visit: &Visit) -> Outcome {
+    let follows = [collection(VERSIONS, ""), collection("machineconfigpools.machineconfiguration.openshift.io", "")];
+    let (version, pools) =
+        (visit.api.get(&item(VERSIONS, "", VERSION_NAME)).await?, visit.api.visible(&follows[1]).await?);
+    let accepted = version.condition("ReleaseAccepted");
+    let body = html! {
+        (heading("Administration", "Upgrade", html! { a.button href={ (page_of(VERSIONS, &version)) "/yaml" } { "Edit settings" } }))
+        div.card.progress { (present(visit, &version, &pools)) }
+        div {
+            @if accepted["status"] == "False" { div.alert { p.title { "The last upgrade didn't go through" } p { (accepted["message"].text()) } } }
+        }
+        (section("Available", available(visit, &version)))
+        (section("History", history(&version)))
+    };
+    live("Upgrade", body, follows)
+}
+
+fn present(visit: &Visit, version: &Value, pools: &[Value]) -> Markup {
+    let sum =
+        |field: &str| pools.iter().map(|it| usize::try_from(it["status"][field].int()).unwrap_or(0)).sum::<usize>();
+    let is_asked =
+        version["spec"]["desiredUpdate"]["version"].as_str().is_some_and(|it| it != config::completed(version));
+    if !version.is("Progressing") && !is_asked {
+        return html! { p { (badge(Tone::Good, "Running")) " " b { (config::completed(version)) } } };
+    }
+    let (tone, word, condition) = if version.is("Failing") {
+        (Tone::Bad, "Going back", "Failing")
+    } else {
+        (Tone::Busy, "Upgrading", "Progressing")
+    };
+    let (done, all) = (sum("updatedMachineCount"), sum("machineCount"));
+    html! {
+        p { (badge(tone, word)) " " (version.condition(condition)["message"].text()) }
+        @if version.is("Progressing") && all > 0 { progress max=(all) value=(done) {} small { (done) " of " (count(all, "machine")) } }
+        @else { progress {} }
+        form method="post" { (proof(visit)) button name="cancel" { "Cancel and go back" } }
+    }
+}
+
+fn available(visit: &Visit, version: &Value) -> Markup {
+    let all = version["status"]["availableUpdates"].items();
+    if all.is_empty() {
+        return empty(
+            "No update is available",
+            html! { p { (version.condition("RetrievedUpdates")["message"].text()) } },
+        );
+    }
+    let rows = html! {
+        @for update in all {
+            tr {
+                td { b { (update["version"].text()) } } td.long { code { (update["image"].text()) } }
+                td {
+                    form method="post" data-confirm={ "Upgrade the cluster to " (update["version"].text()) "?" } {
+                        (proof(visit)) input type="hidden" name="version" value=(update["version"].text());
+                        button.primary disabled[version.is("Progressing")] { "Upgrade" }
+                    }
+                }
+            }
+        }
+    };
+    table::of(&["Version", "Image", "Action"], rows)
+}
+
+fn history(version: &Value) -> Markup {
+    let rows = html! {
+        @for entry in version["status"]["history"].items() {
+            @let state = match (entry["state"].text(), entry["completionTime"].is_null()) {
+                ("Completed", _) => badge(Tone::Good, "Completed"),
+                (_, true) => badge(Tone::Busy, "Under way"),
+                (_, false) => badge(Tone::Bad, "Rolled back"),
+            };
+            tr {
+                td { (entry["version"].text()) } td { (state) } td { (ago(&entry["startedTime"])) }
+                td { (span(seconds_between(&entry["startedTime"], &entry["completionTime"]))) }
+            }
+        }
+    };
+    table::of(&["Version", "State", "Began", "Took"], rows)
+}
+
+pub(super) async fn request(visit: &Visit, form: &Fields) -> Outcome {
+    let path = item(VERSIONS, "", VERSION_NAME);
+    let version = visit.api.get(&path).await?;
+    let update =
+        match version["status"]["availableUpdates"].items().iter().find(|it| it["version"] == form.text("version")) {
+            _ if form.has("cancel") => Value::Null,
+            Some(update) => json!({"version": update["version"], "image": update["image"]}),
+            None => return Err(Fault::Input("That version is no longer available.".into())),
+        };
+    visit.api.merge(&path, &json!({"spec": {"desiredUpdate": update}})).await?;
+    Ok(Reply::Go(visit.path.clone()))
+}
