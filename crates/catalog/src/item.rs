@@ -1,6 +1,7 @@
 //! An object of any of this crate's kinds.
 
 use evenkeel_cluster::{Api, Error, Key, Kind, Object, patch};
+use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::template;
 use evenkeel_kinds::service_catalog::{API_VERSION, FINALIZER, Scope};
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -74,6 +75,11 @@ impl Item {
 
     pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
         self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Null if it has none of that type.
+    pub(crate) fn condition(&self, name: &str) -> &Value {
+        self.status["conditions"].items().iter().find(|it| it["type"] == name).unwrap_or_default()
     }
 
     pub(crate) fn owns(&self, other: &ObjectMeta) -> bool {

@@ -32,6 +32,17 @@ impl Fault {
         if code == StatusCode::UNAUTHORIZED { Self::LoggedOut } else { Self::Refused(code, status) }
     }
 
+    /// Names the one of several objects that was refused, unless the API has.
+    pub(crate) fn about(mut self, object: &Value) -> Self {
+        let (message, name) = (self.to_string(), object["metadata"]["name"].text());
+        if let Self::Refused(_, status) = &mut self
+            && !message.contains(&format!("{name:?}"))
+        {
+            status.set("message", format!("{} {name:?}: {message}", object["kind"].text()));
+        }
+        self
+    }
+
     pub(crate) fn status(&self) -> StatusCode {
         match self {
             Self::LoggedOut => StatusCode::UNAUTHORIZED,

@@ -51,9 +51,10 @@ impl Shape {
         }
     }
 
-    /// Whether this built-in type has a protobuf form. OpenShift's clients send its own kinds as JSON.
+    /// Whether this built-in type has a protobuf form. The clients of OpenShift's kinds and the catalog's send JSON.
     pub fn has_protobuf(&self) -> bool {
-        matches!(self, Self::Named(_)) && self.as_struct().is_some_and(|layout| !layout.name.starts_with("openshift/"))
+        let is_json_only = |name: &str| ["openshift/", "servicecatalog/"].iter().any(|start| name.starts_with(start));
+        matches!(self, Self::Named(_)) && self.as_struct().is_some_and(|layout| !is_json_only(&layout.name))
     }
 
     /// The shape of a list's items.

@@ -61,7 +61,9 @@ fn check_id(call: &Call, object: &Value) -> Result<(), Failure> {
     }
     let is_other = |it: &&Value| ["namespace", "name"].iter().any(|part| it["metadata"][part] != own[part]);
     let all = call.server.objects(&call.resource.collection, "")?;
-    let is_taken = all.iter().filter(is_other).any(|it| it["spec"]["externalID"] == *id);
+    // Brokers take IDs for UUIDs, in which case doesn't count.
+    let is_taken =
+        all.iter().filter(is_other).any(|it| it["spec"]["externalID"].text().eq_ignore_ascii_case(id.text()));
     let fault = is_taken.then(|| Fault::new("spec.externalID", Problem::Duplicate(id.clone()), ""));
     call.refuse(&call.resource, own["name"].text(), Vec::from_iter(fault))
 }

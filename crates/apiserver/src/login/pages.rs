@@ -10,12 +10,21 @@ use crate::failure::Failure;
 use crate::http::{Response, respond};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'; base-uri 'none'";
-const STYLE: &str = ":root{color-scheme:light dark}\
-    body{font:1rem/1.5 system-ui,sans-serif;max-width:32rem;margin:12vh auto;padding:0 1rem}\
-    label,input{display:block;width:100%;box-sizing:border-box}\
-    input,button{font:inherit;padding:.5rem .75rem;margin:.25rem .5rem 1rem 0}\
-    pre{white-space:pre-wrap;overflow-wrap:anywhere;padding:.75rem;background:#8882;user-select:all}\
-    [role=alert]{padding:.5rem .75rem;border-left:.25rem solid #d33;background:#d332}";
+/// In the console's colours, since its visitors pass through here.
+const STYLE: &str = ":root{color-scheme:light dark;--accent:light-dark(#0b6783,#62c1de);\
+    --card:light-dark(#fff,#1a2129);--line:light-dark(#d9dfe5,#2e3945)}*{box-sizing:border-box}\
+    body{margin:0;padding:16vh 1rem 1rem;font:.9375rem/1.5 system-ui,sans-serif;\
+    background:light-dark(#f4f6f8,#11161b);color:light-dark(#1b2530,#e3e9ef)}\
+    main{max-width:28rem;margin:auto;padding:1.75rem;border:1px solid var(--line);border-radius:10px;\
+    background:var(--card);overflow-wrap:anywhere}h1{margin:0 0 1rem;font-size:1.6rem}a{color:var(--accent)}\
+    label,input{display:block;width:100%}label{font-weight:500}\
+    input,button{font:inherit;padding:.4rem .8rem;border:1px solid light-dark(#8693a0,#66778a);border-radius:6px;\
+    background:var(--card);color:inherit}input{margin:.2rem 0 1rem;font-weight:400}\
+    button{margin-right:.5rem;cursor:pointer}\
+    button:first-of-type{border-color:transparent;background:var(--accent);color:var(--card);font-weight:500}\
+    :focus-visible{outline:2px solid var(--accent);outline-offset:2px}\
+    pre{white-space:pre-wrap;padding:.75rem;border-radius:6px;background:#8882;user-select:all}\
+    [role=alert]{padding:.5rem .75rem;border-left:4px solid #d33;border-radius:6px;background:#d332}";
 
 pub(super) fn redirect(url: &str) -> Result<Response, Refusal> {
     let mut response = respond::bytes(StatusCode::FOUND, respond::TEXT, "");

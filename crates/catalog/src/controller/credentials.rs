@@ -10,11 +10,14 @@ use evenkeel_kinds::custom::json_path;
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::service_catalog::{Scope, reason};
 use k8s_openapi::ByteString;
+use k8s_openapi::api::authentication::v1::UserInfo;
 use k8s_openapi::api::core::v1::Secret;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Stop;
 use crate::item::{Item, catalog_kind};
+use crate::protocol::MOST_CREDENTIAL_BYTES;
 
 type Data = BTreeMap<String, ByteString>;
 
@@ -48,13 +51,13 @@ pub(super) async fn store(cluster: &Cluster, binding: &Item, credentials: &Value
     let (api, key, transforms) = (cluster.api::<Secret>(), key(binding), binding.spec["secretTransforms"].items());
     let mut data: Data = credentials.entries().map(|(key, value)| (key.clone(), ByteString(bytes(value)))).collect();
     for transform in transforms {
-        let Some(source) = transform["addKeysFrom"].get("secretRef") else {
-            apply(transform, credentials, &mut data)?;
-            continue;
-        };
-        let source = Key::new(source["namespace"].as_str().unwrap_or(&key.namespace), source["name"].text());
-        let absent = || hindered(format!("The Secret {source}, whose keys it adds, doesn't exist"));
-        data.extend(api.get(&source).await?.ok_or_else(absent)?.decode::<Secret>()?.data.unwrap_or_default());
+        match transform["addKeysFrom"].get("secretRef") {
+            Some(source) => data.extend(borrow(cluster, binding, source).await?),
+            None => apply(transform, credentials, &mut data)?,
+        }
+        if data.values().map(|it| it.0.len()).sum::<usize>() > MOST_CREDENTIAL_BYTES {
+            return Err(hindered(format!("Its credentials have more than a Secret's {MOST_CREDENTIAL_BYTES} bytes")));
+        }
     }
     if let Some(unfit) = data.keys().find(|key| names::data_key(key).is_err()) {
         let unfit = &unfit[..unfit.floor_char_boundary(100)];
@@ -72,6 +75,17 @@ pub(super) async fn store(cluster: &Cluster, binding: &Item, credentials: &Value
         None => api.create(&key.namespace, &secret).await?,
     };
     Ok(())
+}
+
+/// Another Secret's keys. They are read as the binding's author, whose rights may have ended since admission.
+async fn borrow(cluster: &Cluster, binding: &Item, source: &Value) -> Result<Data, Stop> {
+    let source = Key::new(source["namespace"].as_str().unwrap_or(binding.namespace()), source["name"].text());
+    let unusable = |why: &str| hindered(format!("The Secret {source}, whose keys it adds, {why}"));
+    let author = UserInfo::deserialize(&binding.spec["userInfo"]).map_err(|_| unusable("has nobody to read it"))?;
+    match cluster.api::<Secret>().acting_as(&author)?.get(&source).await {
+        Err(error) if error.code() == Some(403) => Err(unusable("may not be read by the binding's author")),
+        found => Ok(found?.ok_or_else(|| unusable("doesn't exist"))?.decode::<Secret>()?.data.unwrap_or_default()),
+    }
 }
 
 /// Text stays as it is, and anything else becomes JSON.

@@ -20,13 +20,19 @@ pub(super) async fn reconcile(turn: &Turn<'_>, key: &Key) -> Again {
     let Controller { cluster, world, paces, .. } = turn.controller;
     world.instances.settled().await?;
     let api = cluster.api_for(catalog_kind(Scope::Namespace, "Instance"));
-    let request = world.instances.get(key).map(|instance| Request::new(turn, api, &INSTANCE, &instance));
-    let Some(mut request) = request.filter(|it| it.life.next() != Step::Rest) else {
+    let request = world.instances.get(key).map(|instance| {
+        let mut request = Request::new(turn, api, &INSTANCE, &instance);
+        world.unnoted_outage(&instance).inspect(|outage| request.life.note_outage(outage));
+        request
+    });
+    let Some(mut request) = request.filter(|it| it.life.next() != Step::Rest || it.life.status != it.item.status)
+    else {
         paces.forget(&turn.task);
         return Ok(None);
     };
     let outcome = match (request.life.next(), request.delay()) {
-        (Step::Rest | Step::Release, _) => return request.release().await,
+        (Step::Rest, _) => Ok(None),
+        (Step::Release, _) => return request.release().await,
         (_, Some(wait)) => return Ok(Some(wait)),
         (Step::Poll(verb), _) => poll(&mut request, verb).await,
         (Step::Send(Verb::Delete), _) => deprovision(&mut request).await,

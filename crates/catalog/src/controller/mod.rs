@@ -8,6 +8,7 @@ mod instances;
 mod life;
 mod link;
 mod listing;
+mod logins;
 mod pace;
 mod parameters;
 mod request;
@@ -39,6 +40,8 @@ enum Task {
     Broker(Key),
     Instance(Key),
     Binding(Key),
+    /// Of a Secret.
+    Login(Key),
     /// Looks again at all that is unfinished in a namespace, or everywhere if that is empty.
     Unfinished(String),
 }
@@ -130,6 +133,7 @@ impl Turn<'_> {
             Task::Broker(key) => brokers::reconcile(self, key).await,
             Task::Instance(key) => instances::reconcile(self, key).await,
             Task::Binding(key) => bindings::reconcile(self, key).await,
+            Task::Login(key) => logins::reconcile(self.controller, key).await,
             Task::Unfinished(namespace) => {
                 world.unfinished(namespace).into_iter().for_each(|task| queue.add(task));
                 Ok(None)

@@ -122,6 +122,13 @@ impl<'t> Request<'t> {
             return Ok(None);
         }
         self.save(json!({"resourceVersion": self.item.metadata.resource_version})).await?;
+        // From now on the status holds the plan and the broker. Until now, either could have been swept away.
+        if verb == Verb::Create
+            && self.life.is_first_provision()
+            && !self.turn.controller.world.still_offers(&self.item)
+        {
+            return Ok(Some(Outcome::new(Effect::Postponed, "Its plan has just been withdrawn")));
+        }
         Ok(Some(link.ask(question).await))
     }
 
@@ -133,7 +140,7 @@ impl<'t> Request<'t> {
         let outcome = link.ask(&question).await;
         let given = address.plan.as_ref().and_then(|plan| plan.annotation(LONGEST_POLLING)?.parse().ok());
         let limit = given.map_or(USUAL_LONGEST_POLLING, Duration::from_secs);
-        if outcome.effect == Effect::Working && self.life.has_waited(limit) {
+        if !matches!(outcome.effect, Effect::Done | Effect::Failed) && self.life.has_waited(limit) {
             return Outcome::new(
                 Effect::Failed,
                 format!("The broker {} hasn't finished in {limit:?}", self.broker.name),
@@ -169,8 +176,8 @@ impl<'t> Request<'t> {
         if let Some((reason, why)) = self.life.warning {
             events.warning(about, reason, why);
         } else if world::is_ready(&self.item) && !was_ready {
-            let mut ready = self.item.status["conditions"].items().iter().filter(|it| it["type"] == READY);
-            ready.next().inspect(|it| events.normal(about, it["reason"].text(), it["message"].text()));
+            let ready = self.item.condition(READY);
+            events.normal(about, ready["reason"].text(), ready["message"].text());
         }
         Ok(wait)
     }

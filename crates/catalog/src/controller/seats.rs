@@ -1,6 +1,6 @@
 //! Bounds on the calls that are open at once, so that a slow broker holds up only its own instances.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
 
 use evenkeel_cluster::{Key, Queue};
 use parking_lot::Mutex;
@@ -21,7 +21,7 @@ enum Room {
 #[derive(Default)]
 struct Occupancy {
     seated: usize,
-    waiting: BTreeSet<Task>,
+    waiting: VecDeque<Task>,
 }
 
 pub(super) struct Seats {
@@ -49,7 +49,9 @@ impl Seats {
         let mut rooms = self.rooms.lock();
         for (room, size) in &needed {
             if let Some(full) = rooms.get_mut(room).filter(|it| it.seated >= *size) {
-                full.waiting.insert(task.clone());
+                if !full.waiting.contains(task) {
+                    full.waiting.push_back(task.clone());
+                }
                 return None;
             }
         }
@@ -66,7 +68,7 @@ impl Drop for Seat<'_> {
             occupancy.seated -= 1;
             // One that is woken may no longer want its seat, so the last to leave wakes them all.
             let woken = if occupancy.seated == 0 { usize::MAX } else { 1 };
-            std::iter::from_fn(|| occupancy.waiting.pop_first())
+            std::iter::from_fn(|| occupancy.waiting.pop_front())
                 .take(woken)
                 .for_each(|task| self.seats.queue.add(task));
             if occupancy.seated == 0 {
@@ -92,6 +94,8 @@ mod tests {
         assert_eq!((slow.len(), fill(Key::global("other")).len()), (FOR_A_BROKER, FOR_A_BROKER));
         assert!(seats.take(&Task::Broker(Key::global("slow")), &Key::global("slow")).is_some());
         while queue.next().now_or_never().is_some() {}
+        // One that comes again goes to the end of the line.
+        assert!(seats.take(&task(0), &Key::global("slow")).is_none());
         slow.pop();
         assert_eq!(queue.next().await.key(), &task(FOR_A_BROKER));
 

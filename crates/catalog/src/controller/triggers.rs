@@ -7,7 +7,7 @@ use evenkeel_kinds::json::Json;
 use evenkeel_kinds::service_catalog::broker;
 
 use super::world::{self, broker_key, class_key, instance_key, is_ready};
-use super::{Controller, Task, link};
+use super::{Controller, Task, link, logins};
 use crate::item::{Item, template_kind};
 use crate::template_broker::SHARED_NAMESPACE;
 
@@ -32,12 +32,14 @@ fn on<K: Object>(controller: &Arc<Controller>, cache: &Cache<K>, react: fn(&Cont
 fn broker_changed(this: &Controller, change: &Change<Item>) {
     this.queue.add(Task::Broker(change.key.clone()));
     let state = |it: &Option<Arc<Item>>| it.as_ref().map(|it| (is_ready(it), it.is_deleting(), it.generation()));
-    if state(&change.old) != state(&change.new) {
-        if change.new.as_deref().is_some_and(is_ready) {
-            this.paces.hasten_callers_of(&change.key);
-        }
+    let has_turned = state(&change.old) != state(&change.new);
+    if has_turned && change.new.as_deref().is_some_and(is_ready) {
+        this.paces.hasten_callers_of(&change.key);
+    }
+    if has_turned || change.versions().any(|it| !world::outage(it).is_null()) {
         this.queue.add(Task::Unfinished(change.key.namespace.clone()));
     }
+    change.versions().filter_map(logins::of).for_each(|secret| this.queue.add(Task::Login(secret)));
 }
 
 fn offer_changed(this: &Controller, change: &Change<Item>) {
@@ -74,6 +76,9 @@ fn secret_changed(this: &Controller, change: &Change<Metadata>) {
         if reads(&binding) || (binding.spec["secretName"] == *name && change.new.is_none()) {
             this.wake(Task::Binding(binding.key()));
         }
+    }
+    if change.new.as_deref().is_some_and(|it| logins::is_held(&it.metadata)) || logins::is_named(world, &change.key) {
+        this.queue.add(Task::Login(change.key.clone()));
     }
     for broker in ["", namespace].into_iter().flat_map(|scope| world.brokers.within(scope)) {
         if broker::credentials(&broker.spec, broker.namespace()).is_some_and(|it| (it.1, it.2) == (namespace, name)) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use evenkeel_cluster::{Cache, Cluster, Error, Key, Kind, Metadata};
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::service_catalog::instance::Choice;
-use evenkeel_kinds::service_catalog::{READY, Scope, reason};
+use evenkeel_kinds::service_catalog::{BROKER_UNAVAILABLE, READY, Scope, reason};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 
@@ -68,9 +68,28 @@ impl World {
     }
 
     pub(super) fn unfinished(&self, namespace: &str) -> Vec<Task> {
-        let open = |cache| visible(cache, namespace).into_iter().filter(|it| it.is_deleting() || !is_ready(it));
-        let instances = open(&self.instances).map(|it| Task::Instance(it.key()));
-        instances.chain(open(&self.bindings).map(|it| Task::Binding(it.key()))).collect()
+        let is_open = |it: &Item| it.is_deleting() || !is_ready(it);
+        let instances =
+            self.customers(namespace).into_iter().filter(|it| is_open(it) || self.unnoted_outage(it).is_some());
+        let bindings = visible(&self.bindings, namespace).into_iter().filter(|it| is_open(it));
+        instances.map(|it| Task::Instance(it.key())).chain(bindings.map(|it| Task::Binding(it.key()))).collect()
+    }
+
+    /// The [`outage`] of a provisioned instance's broker, if the instance's status says something else.
+    pub(super) fn unnoted_outage(&self, instance: &Item) -> Option<Value> {
+        let class = self.class_of(instance).ok().filter(|_| !instance.status["externalProperties"].is_null());
+        let broker = class.and_then(|class| self.broker_of(&class).ok());
+        let outage = broker.as_deref().map(outage).unwrap_or_default();
+        (outage["message"] != instance.condition(BROKER_UNAVAILABLE)["message"]).then(|| outage.clone())
+    }
+
+    /// Whether an instance's plan, its class and their broker are there to stay.
+    pub(super) fn still_offers(&self, instance: &Item) -> bool {
+        let Ok(class) = self.class_of(instance) else { return false };
+        let is_chosen = |plan: &Item| plan_ids(instance).any(|id| plan.spec["externalID"] == id);
+        !is_withdrawn(&class)
+            && self.broker_of(&class).is_ok_and(|it| !it.is_deleting())
+            && self.plans_of(&class).iter().any(|plan| is_chosen(plan) && !is_withdrawn(plan))
     }
 
     /// The class that an instance was provisioned from.
@@ -96,7 +115,12 @@ fn visible(cache: &Cache<Item>, namespace: &str) -> Vec<Arc<Item>> {
 }
 
 pub(super) fn is_ready(item: &Item) -> bool {
-    item.status["conditions"].items().iter().any(|it| it["type"] == READY && it["status"] == "True")
+    item.condition(READY)["status"] == "True"
+}
+
+/// The condition of a broker that doesn't answer as it should, or null.
+pub(super) fn outage(broker: &Item) -> &Value {
+    Some(broker.condition(READY)).filter(|it| it["status"] == "False" && !broker.is_deleting()).unwrap_or_default()
 }
 
 pub(super) fn is_withdrawn(offer: &Item) -> bool {

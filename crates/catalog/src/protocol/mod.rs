@@ -17,6 +17,8 @@ pub(crate) use self::outcome::{Effect, Outcome, Purpose};
 pub(crate) const VERSION_HEADER: &str = "x-broker-api-version";
 pub(crate) const IDENTITY_HEADER: &str = "x-broker-api-originating-identity";
 pub(crate) const REQUEST_HEADER: &str = "x-broker-api-request-identity";
+/// What fits in a Secret.
+pub(crate) const MOST_CREDENTIAL_BYTES: usize = 1 << 20;
 pub(crate) const PLATFORM: &str = "kubernetes";
 const VERSION: &str = "2.17";
 

@@ -70,7 +70,8 @@ impl Outcome {
             Err(cause) => return Self::new(Effect::Postponed, format!("can't be reached: {cause}")),
         };
         let body = match response.body().trim_ascii() {
-            b"" => json!({}),
+            // With any other code, nothing would tell a broker's answer from a proxy's.
+            b"" if matches!(response.status().as_u16(), 201 | 202) => json!({}),
             bytes => serde_json::from_slice(bytes).ok().filter(Value::is_object).unwrap_or_default(),
         };
         let (code, said) = (response.status().as_u16(), quote(&body));
@@ -151,6 +152,7 @@ mod tests {
             (Create, 201, "", Done),
             (Create, 202, r#"{"operation": "a"}"#, Working),
             (Create, 200, "<html>", Unreadable),
+            (Create, 200, "", Unreadable),
             (Create, 201, "[]", Unknown),
             (Create, 201, r#"{"credentials": "text"}"#, Unknown),
             (Create, 202, r#"{"operation": 1}"#, Unknown),
@@ -173,6 +175,7 @@ mod tests {
             (Poll, 200, r#"{"state": "failed"}"#, Failed),
             (Poll, 200, r#"{"state": "dreaming"}"#, Unreadable),
             (Poll, 404, "{}", Failed),
+            (Poll, 404, "", Postponed),
             (Poll, 404, "<html>a proxy's page", Postponed),
             (Poll, 410, "{}", Postponed),
             (Poll, 503, "", Postponed),

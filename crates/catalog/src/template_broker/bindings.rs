@@ -15,6 +15,7 @@ use super::guard::Originator;
 use super::instances::{Record, State, instance_kind, records};
 use super::{Answer, offers};
 use crate::item::Item;
+use crate::protocol::MOST_CREDENTIAL_BYTES;
 
 const EXPOSE: &str = "template.openshift.io/expose-";
 const EXPOSE_ENCODED: &str = "template.openshift.io/base64-expose-";
@@ -100,6 +101,7 @@ fn expose(object: &Value, credentials: &mut Value) -> Result<(), Fault> {
         Some(text) => text.into(),
         None => found.to_string().into(),
     };
+    let mut total: usize = credentials.entries().map(|(_, it)| it.text().len()).sum();
     for (name, expression, is_encoded) in exposed(object) {
         let unusable = |why: &str| {
             let (kind, owner) = (object["kind"].text(), object["metadata"]["name"].text());
@@ -107,6 +109,10 @@ fn expose(object: &Value, credentials: &mut Value) -> Result<(), Fault> {
         };
         let value = json_path::expand(expression, object, bytes)
             .map_err(|path| unusable(&format!("finds nothing at {path}")))?;
+        total += value.len();
+        if total > MOST_CREDENTIAL_BYTES {
+            return Err(unusable("makes the credentials too large for a Secret"));
+        }
         let value = if is_encoded { Ok(STANDARD.encode(value)) } else { String::from_utf8(value) };
         if credentials.get(name).is_some() {
             return Err(unusable("is exposed twice"));
@@ -119,6 +125,15 @@ fn expose(object: &Value, credentials: &mut Value) -> Result<(), Fault> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn small_annotations_cannot_add_up_to_huge_credentials() {
+        let annotations = Value::from_iter((0..9).map(|n| (format!("{EXPOSE}{n}"), "{.data.large}")));
+        let data = json!({"large": "x".repeat(MOST_CREDENTIAL_BYTES / 4)});
+        let map = json!({"kind": "ConfigMap", "metadata": {"name": "a", "annotations": annotations}, "data": data});
+        let refusal = expose(&map, &mut json!({})).unwrap_err().to_string();
+        assert_eq!(refusal, "the credential 4 of ConfigMap a makes the credentials too large for a Secret");
+    }
 
     #[test]
     fn annotations_expose_text_or_base64() {

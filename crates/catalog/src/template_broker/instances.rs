@@ -105,14 +105,15 @@ pub(super) async fn provision(call: &Call<'_>, id: &str) -> Answer {
         }
     }
     let template = chosen(&user, &body).await?;
+    let is_first = earlier.is_none();
     let record = match earlier {
         Some(record) => record,
         None => open_record(call.cluster, &key, &body).await?,
     };
     match instantiate(&user, &record, template, &body["parameters"]).await {
-        // A refusal promises that nothing is left.
+        // A refusal promises that nothing is left, and one that asks for patience that nothing has changed.
         Err(fault)
-            if matches!(fault.status(), StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN | StatusCode::CONFLICT) =>
+            if fault.status().is_client_error() && (is_first || fault.status() != StatusCode::UNPROCESSABLE_ENTITY) =>
         {
             records(call.cluster).delete(&record.own.metadata, json!({"propagationPolicy": "Background"})).await?;
             Err(fault)

@@ -67,8 +67,14 @@ impl TemplateBroker {
         let Self { cluster, inbox, .. } = self.clone();
         Box::pin(async move {
             let (mut inbox, cluster) = (inbox.lock().await, &cluster);
-            let serve = |(request, reply): Order| async move {
-                let _ = reply.send(Pulse::new("a call").during(Box::pin(call::answer(cluster, request))).await);
+            let serve = |(request, mut reply): Order| async move {
+                // A caller who has given up goes on to delete what was asked for, which must not be made after that.
+                let pulse = Pulse::new("a call");
+                tokio::select! {
+                    biased;
+                    () = reply.closed() => {}
+                    answer = pulse.during(Box::pin(call::answer(cluster, request))) => drop(reply.send(answer)),
+                }
             };
             stream::poll_fn(|context| inbox.poll_recv(context)).for_each_concurrent(AT_ONCE, serve).await;
         })

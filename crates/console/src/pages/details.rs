@@ -100,9 +100,17 @@ async fn summary(subject: &Subject<'_>) -> Result<Markup, Fault> {
         ("Created", ago(&metadata["creationTimestamp"])),
         ("Owner", html! { @for owner in metadata["ownerReferences"].items() { (list::link_to(object.namespace(), owner)) " " } }),
         ("Labels", html! { @for (key, value) in metadata["labels"].entries() { span.label { (key) "=" (value.text()) } " " } }),
-        ("Annotations", html! { @for (key, value) in annotations { p.annotation { span.faint { (key) } " " (value.text()) } } }),
+        ("Annotations", html! { @for (key, value) in annotations { (annotation(key, value.text())) } }),
     ]);
     Ok(facts(all))
+}
+
+/// A long one is folded.
+fn annotation(key: &str, value: &str) -> Markup {
+    html! {
+        @if value.len() > 200 { details.annotation { summary.faint { (key) } (value) } }
+        @else { p.annotation { span.faint { (key) } " " (value) } }
+    }
 }
 
 fn containers(pod: &Value) -> Markup {

@@ -23,12 +23,21 @@ fn source(check: &Value) -> String {
 
 fn target(check: &Value) -> &str {
     let own = check.name().strip_prefix(check["spec"]["sourcePod"].text()).and_then(|it| it.strip_prefix("-to-"));
-    own.map_or(check["spec"]["targetEndpoint"].text(), |it| it.strip_prefix("network-check-target-").unwrap_or(it))
+    match own {
+        Some("kubernetes-apiserver-endpoint") => "The API, directly",
+        Some("kubernetes-apiserver-service-cluster") => "The API, by its Service",
+        Some("dns") => "DNS",
+        Some("router") => "The router",
+        Some(other) => other.strip_prefix("network-check-target-").unwrap_or(other),
+        None => check["spec"]["targetEndpoint"].text(),
+    }
 }
 
-fn link(check: &Value) -> Markup {
+/// What a silent node last said may no longer be true.
+fn link(check: &Value, is_silent: bool) -> Markup {
     let reachable = check.condition("Reachable");
     let (tone, word) = match reachable["status"].text() {
+        _ if is_silent => (Tone::Idle, "Not reported"),
         "True" => (Tone::Good, "Reachable"),
         "False" => (Tone::Bad, "Unreachable"),
         _ => (Tone::Idle, "Not checked yet"),
@@ -40,6 +49,9 @@ pub(super) async fn show(visit: &Visit) -> Outcome {
     let path = collection(COLLECTION, "");
     let (checks, mut sources) = (visit.api.list(&path).await?, BTreeMap::<_, Vec<_>>::new());
     checks.iter().for_each(|check| sources.entry(source(check)).or_default().push(check));
+    let nodes = visit.api.list(&collection("nodes", "")).await.unwrap_or_default();
+    let is_silent =
+        |name: &str| nodes.iter().any(|it| it.name() == name && it.condition("Ready")["status"] == "Unknown");
     let mut outages = Vec::from_iter(
         checks.iter().flat_map(|check| check["status"]["outages"].items().iter().map(move |it| (check, it))),
     );
@@ -59,7 +71,7 @@ pub(super) async fn show(visit: &Visit) -> Outcome {
     };
     let body = html! {
         (heading("Administration", "Connectivity", html! {}))
-        @for (source, checks) in &sources { (section(&format!("From {source}"), html! { div.tiles.roomy { @for check in checks { (link(check)) } } })) }
+        @for (source, checks) in &sources { (section(&format!("From {source}"), html! { div.tiles.roomy { @for check in checks { (link(check, is_silent(source))) } } })) }
         (section("Outages", outages))
     };
     live("Connectivity", body, [path])

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Outcome, Reply, live};
 use crate::resource::{Object, collection, item, page_of};
+use crate::view::chart;
 use crate::view::parts::{Tone, action, badge, empty, heading, loading};
-use crate::view::{chart, table};
 use crate::visit::{Visit, escaped};
 
 /// The nodes' metrics. `None` until the page is on screen, since a node may measure for a second.
@@ -41,11 +41,12 @@ fn state(node: &Value) -> Markup {
     }
 }
 
-pub(super) fn card(visit: &Visit, node: &Value, usage: &Usage) -> Markup {
+pub(super) fn card(visit: &Visit, node: &Value, usage: &Usage, below: Markup) -> Markup {
     html! {
         div.card.node data-key=(node.name()) {
             div.spread { a href=(page_of("nodes", node)) { b { (node.name()) } } (state(node)) }
             (usage.charts(visit, node))
+            (below)
         }
     }
 }
@@ -67,22 +68,18 @@ pub(super) async fn show(visit: &Visit) -> Outcome {
     let path = collection("nodes", "");
     let all = visit.api.list(&path).await?;
     let usage = Usage::of(visit, &all).await;
-    let rows = html! {
-        @for node in &all {
-            @let roles = node["metadata"]["labels"].entries().filter_map(|(key, _)| key.strip_prefix("node-role.kubernetes.io/"));
-            tr data-key=(node.name()) {
-                td { a href=(page_of("nodes", node)) { (node.name()) } br; small { (Vec::from_iter(roles).join(", ")) } }
-                td { (state(node)) }
-                td { (node["status"]["addresses"][0]["address"].text()) }
-                td.wide { (usage.charts(visit, node)) }
-                td { div.actions { (actions(visit, node)) } }
-            }
+    let below = |node: &Value| {
+        let roles =
+            node["metadata"]["labels"].entries().filter_map(|(key, _)| key.strip_prefix("node-role.kubernetes.io/"));
+        html! {
+            p.faint { (node["status"]["addresses"][0]["address"].text()) " " @for role in roles { span.label { (role) } " " } }
+            div.actions { (actions(visit, node)) }
         }
     };
     let body = html! {
         (heading("Administration", "Nodes", html! {}))
         @if all.is_empty() { (empty("There is no node", html! { p { "Add one with " code { "evenkeel join" } "." } })) }
-        @else { (table::of(&["Name", "Status", "Address", "Use", "Actions"], rows)) }
+        @else { div.cards { @for node in &all { (card(visit, node, &usage, below(node))) } } }
     };
     live("Nodes", body, [path])
 }

@@ -43,7 +43,7 @@ pub(super) async fn show(visit: &Visit) -> Outcome {
         @if !parts.is_empty() { (section("Platform", html! { div.tiles { @for it in &parts { (part(it)) } } })) }
         @if !shown.is_empty() {
             (section("Nodes", html! {
-                div.cards { @for node in shown.iter().take(MOST_NODES) { (nodes::card(visit, node, &usage)) } }
+                div.cards { @for node in shown.iter().take(MOST_NODES) { (nodes::card(visit, node, &usage, html! {})) } }
                 @if shown.len() > MOST_NODES { p { a href="/admin/nodes" { "All " (shown.len()) " nodes" } } }
             }))
         }

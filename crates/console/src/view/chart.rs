@@ -53,7 +53,12 @@ pub(crate) fn total<'v>(all: impl IntoIterator<Item = &'v Value>) -> Use {
 pub(crate) fn words([cpu, memory]: Use) -> [String; 2] {
     let mebibytes = memory / f64::from(1 << 20);
     let cpu = if cpu < 1.0 { format!("{:.0} m", cpu * 1000.0) } else { format!("{:.1} cores", cpu) };
-    [cpu, if mebibytes < 1024.0 { format!("{mebibytes:.0} MiB") } else { format!("{:.1} GiB", mebibytes / 1024.0) }]
+    let memory = match mebibytes {
+        ..10.0 => format!("{mebibytes:.1} MiB"),
+        ..1024.0 => format!("{mebibytes:.0} MiB"),
+        _ => format!("{:.1} GiB", mebibytes / 1024.0),
+    };
+    [cpu, memory]
 }
 
 /// A chart for the processor and one for memory. The visitor must have read `now` with their own rights.
@@ -66,7 +71,7 @@ pub(crate) fn pair(visit: &Visit, name: &str, now: Use, capacity: Option<Use>) -
             figure.chart {
                 figcaption {
                     span.faint { (label) } " " b { (words(now)[index]) }
-                    @if let Some(capacity) = capacity { span.faint { " of " (words(capacity)[index]) } }
+                    @if let Some(capacity) = capacity { " " span.faint { "of " (words(capacity)[index]) } }
                 }
                 (line(&series, top))
             }

@@ -2,7 +2,7 @@
 
 use evenkeel_kinds::openshift::hosted::{TEMPLATE_BROKER, service_named};
 use evenkeel_kinds::service_catalog::instance::Choice;
-use evenkeel_kinds::service_catalog::{FAILED, FINALIZER, READY, Scope, reason};
+use evenkeel_kinds::service_catalog::{BROKER_UNAVAILABLE, FAILED, FINALIZER, READY, Scope, reason};
 use serde_json::{Value, json};
 
 use super::extension;
@@ -143,6 +143,10 @@ fn of_request<'f>(case: &Case<'f>, kind: Kind, object: &'f Value) -> Causes {
             amend("Correct what is asked for. A higher spec.updateRequests asks again"),
         ),
         other if is_broker_trouble(other) => return at_broker(case, kind, object, instance),
+        _ if object.is(BROKER_UNAVAILABLE) => {
+            let (_, _, behind) = broker_behind(case, namespace, &object["spec"]);
+            return [made_for(case, object), behind].concat();
+        }
         _ if kind == INSTANCE => return made_for(case, object),
         _ => return instance.map(|it| diagnose(case, INSTANCE, it)).unwrap_or_default(),
     };
@@ -188,14 +192,20 @@ fn held_by_bindings(case: &Case, instance: &Value, own: Cause) -> Causes {
     )]
 }
 
-fn at_broker(case: &Case, kind: Kind, object: &Value, instance: Option<&Value>) -> Causes {
-    let (namespace, spec) = (object.namespace(), &instance.unwrap_or_default()["spec"]);
+/// The scope and the name of the broker that an instance's `spec` leads to, and what is wrong with it.
+fn broker_behind<'f>(case: &Case<'f>, namespace: &str, spec: &Value) -> (Scope, &'f str, Causes) {
     let scope = Choice::of(spec, "Class").map_or(Scope::Cluster, |it| it.scope);
     let (broker_kind, class_kind) = kinds_in(scope);
     let class = case.find(class_kind, namespace, spec[scope.field("ClassRef")]["name"].text()).present();
     let name = class.map_or("", |it| it["spec"][scope.field("BrokerName")].text());
     let broker = case.peek(broker_kind, namespace).unwrap_or_default().iter().find(|it| it.name() == name);
-    let behind = broker.map(|it| diagnose(case, broker_kind, it)).unwrap_or_default();
+    (scope, name, broker.map(|it| diagnose(case, broker_kind, it)).unwrap_or_default())
+}
+
+fn at_broker(case: &Case, kind: Kind, object: &Value, instance: Option<&Value>) -> Causes {
+    let namespace = object.namespace();
+    let (scope, name, behind) = broker_behind(case, namespace, &instance.unwrap_or_default()["spec"]);
+    let (broker_kind, _) = kinds_in(scope);
     let (id, home) = (kind.id(object.name()), if scope == Scope::Cluster { "" } else { namespace });
     let own = match name {
         "" => Cause::new(Code::BrokerFailing, kind, object, format!("{id} has lost its broker.")),

@@ -17,9 +17,7 @@ impl Rules for Binding {
         super::identify(binding, old);
         let name = binding["metadata"]["name"].clone();
         binding["spec"].default_to("secretName", name);
-        if old.is_none() {
-            super::begin(binding);
-        }
+        super::hold(binding, old);
     }
 
     fn validate(&self, binding: &At) {
@@ -27,6 +25,7 @@ impl Rules for Binding {
         super::validate_request(&spec);
         spec.get("instanceRef.name").must(names::subdomain);
         spec.get("secretName").must(names::subdomain);
+        spec.get("secretTransforms").max_items(super::MOST_SOURCES);
         for transform in spec.each("secretTransforms") {
             match transform.choice(&TRANSFORMS) {
                 Some(("renameKey", change)) => change.get("to").must(names::data_key),

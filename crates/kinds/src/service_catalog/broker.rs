@@ -48,9 +48,7 @@ impl Rules for Broker {
     }
 
     fn prepare(&self, broker: &mut Value, old: Option<&Value>, _: &mut Context) {
-        if old.is_none() {
-            super::begin(broker);
-        }
+        super::hold(broker, old);
     }
 
     fn validate(&self, broker: &At) {

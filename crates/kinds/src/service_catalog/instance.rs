@@ -49,9 +49,7 @@ pub(super) struct Instance;
 impl Rules for Instance {
     fn prepare(&self, instance: &mut Value, old: Option<&Value>, _: &mut Context) {
         super::identify(instance, old);
-        if old.is_none() {
-            super::begin(instance);
-        }
+        super::hold(instance, old);
         // The controller sets the references. They last as long as the choices that they follow from.
         for (scope, noun) in Scope::BOTH.into_iter().flat_map(|scope| [(scope, "Class"), (scope, "Plan")]) {
             let field = scope.field(noun) + "Ref";

@@ -24,6 +24,10 @@ pub const LONGEST_POLLING: &str = "servicecatalog.k8s.io/maximum-polling-duratio
 pub const READY: &str = "Ready";
 pub const FAILED: &str = "Failed";
 pub const ORPHAN_MITIGATION: &str = "OrphanMitigation";
+/// Of a provisioned instance, which may well work on, but can't be changed, bound or deleted.
+pub const BROKER_UNAVAILABLE: &str = "BrokerUnavailable";
+/// Of `parametersFrom`, and of `secretTransforms`. Each may bring a whole Secret along.
+const MOST_SOURCES: usize = 32;
 
 /// The reasons that `why` tells apart.
 pub mod reason {
@@ -134,9 +138,13 @@ pub fn asked_for(object: &Value) -> Value {
     spec
 }
 
-fn begin(object: &mut Value) {
-    object.unset("status");
-    if !object["metadata"]["finalizers"].texts().any(|name| name == FINALIZER) {
+/// The finalizer is added at every write before a deletion, since `oc replace` leaves it out.
+fn hold(object: &mut Value, old: Option<&Value>) {
+    if old.is_none() {
+        object.unset("status");
+    }
+    let is_deleting = old.is_some_and(|old| !old["metadata"]["deletionTimestamp"].is_null());
+    if !is_deleting && !object["metadata"]["finalizers"].texts().any(|name| name == FINALIZER) {
         object["metadata"]["finalizers"].push(FINALIZER);
     }
 }
@@ -158,6 +166,7 @@ fn validate_request(spec: &At) {
     if spec.some("parameters").is_some_and(|it| !it.is_object()) {
         spec.get("parameters").forbidden("must be an object");
     }
+    spec.get("parametersFrom").max_items(MOST_SOURCES);
     for source in spec.each("parametersFrom") {
         source.get("secretKeyRef.name").must(names::subdomain);
         source.get("secretKeyRef.key").must(names::data_key);

@@ -3,6 +3,7 @@
 //! The schema is narrowed to what custom resources' validation knows. Whatever is left out can only let more pass, and
 //! the broker has the last word.
 
+use evenkeel_cel::Budget;
 use serde_json::{Value, json};
 
 use crate::check::{At, Problem};
@@ -26,12 +27,15 @@ const KEPT: [&str; 11] = [
 ];
 /// References may form a cycle, or multiply.
 const MAX_DEPTH: usize = 24;
-const MAX_NODES: usize = 10_000;
+const MAX_BYTES: usize = 256 << 10;
+/// What a node costs beside its text.
+const NODE_BYTES: usize = 32;
 const MOST_FAULTS: usize = 10;
 
 /// What is wrong with `parameters`. No value is quoted, since it may have come from a Secret.
 pub fn faults(parameters: &Value, schema: &Value) -> Vec<String> {
-    let schema = Schema::new(&Narrower { root: schema, nodes: MAX_NODES }.narrow(schema, 0));
+    let mut narrower = Narrower { root: schema, bytes: MAX_BYTES, patterns: Budget::new(Budget::PER_REQUEST) };
+    let schema = Schema::new(&narrower.narrow(schema, 0));
     let found = At::faults_of(parameters, |at| {
         let at = at.under("parameters");
         Effort::bound(&at, |effort| validate::object(&at, None, &schema, effort));
@@ -51,20 +55,26 @@ pub fn faults(parameters: &Value, schema: &Value) -> Vec<String> {
 
 struct Narrower<'s> {
     root: &'s Value,
-    nodes: usize,
+    /// What the result may still grow by.
+    bytes: usize,
+    patterns: Budget,
 }
 
 impl Narrower<'_> {
     fn narrow(&mut self, schema: &Value, depth: usize) -> Value {
-        self.nodes = self.nodes.saturating_sub(1);
-        if self.nodes == 0 || depth > MAX_DEPTH {
+        self.bytes = self.bytes.saturating_sub(NODE_BYTES);
+        if self.bytes == 0 || depth > MAX_DEPTH {
             return json!({});
         }
         if let Some(reference) = schema["$ref"].as_str() {
+            self.bytes = self.bytes.saturating_sub(reference.len());
             let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
             return self.narrow(target.unwrap_or_default(), depth + 1);
         }
-        let mut own = limits(schema);
+        let (mut own, pattern) = (limits(schema), schema["pattern"].as_str());
+        let names: usize = schema["properties"].entries().map(|(name, _)| name.len()).sum();
+        self.bytes = self.bytes.saturating_sub(own.to_string().len() + names + pattern.map_or(0, str::len));
+        own.set("pattern", pattern.filter(|it| evenkeel_cel::regex(it, &mut self.patterns).is_ok()));
         let mut below = |schema: &Value| self.narrow(schema, depth + 1);
         own.set("properties", schema["properties"].entries().map(|(name, it)| (name, below(it))).collect::<Value>());
         own.set("items", schema["items"].is_object().then(|| below(&schema["items"])));
@@ -87,7 +97,6 @@ impl Narrower<'_> {
 fn limits(schema: &Value) -> Value {
     let mut own = json!({});
     KEPT.iter().for_each(|keyword| own.copy_from(schema, keyword));
-    own.set("pattern", schema["pattern"].as_str().filter(|it| regex::Regex::new(it).is_ok()));
     if let Some(only) = schema.get("const") {
         own.set("enum", json!([only]));
     }

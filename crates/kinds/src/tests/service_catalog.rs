@@ -78,6 +78,22 @@ fn parameters_are_held_to_their_schema_and_never_quoted() {
 }
 
 #[test]
+fn the_finalizer_survives_a_replacement_but_not_a_deletion() {
+    let (row, instance) = (kind("ServiceInstance"), with_spec(json!({"clusterServiceClassExternalName": "db"})));
+    let stored = prepared(&row, instance.clone(), None);
+    let deleted = edited(&stored, &json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
+    let held = |old| prepared(&row, instance.clone(), Some(old))["metadata"]["finalizers"].clone();
+    assert_eq!([held(&stored), held(&deleted)], [json!([crate::service_catalog::FINALIZER]), Value::Null]);
+}
+
+#[test]
+fn references_that_multiply_a_large_schema_are_followed_only_so_far() {
+    let many = Value::from_iter((0..5000).map(|n| (format!("{n:04}"), json!({"$ref": "#/definitions/large"}))));
+    let schema = json!({"definitions": {"large": {"enum": ["x".repeat(1 << 20)]}}, "properties": many});
+    assert_eq!([json!({"0000": "y"}), json!({"4999": "y"})].map(|it| faults(&it, &schema).len()), [1, 0]);
+}
+
+#[test]
 fn paths_within_a_text() {
     let service = json!({"metadata": {"name": "db"}, "spec": {"ports": [{"name": "sql", "port": 5432}]}});
     for (template, expected) in [

@@ -45,7 +45,8 @@ fn an_unreachable_broker_marks_itself_and_its_instances_and_harms_nothing_else()
     with_catalog(|cluster| {
         let (broker, ada) = (Broker::start()?, cluster.open_shop()?);
         cluster.register("queues", &Broker::url())?;
-        cluster.await_state("clusterservicebroker/queues", "Ready", &[])?;
+        ada.apply(&instance("idle", "quick-queue", small(json!({}))))?;
+        cluster.await_state("serviceinstance/idle", "Ready", &[])?;
         drop(broker);
         for name in ["jobs", "regretted"] {
             ada.apply(&instance(name, "quick-queue", small(json!({}))))?;
@@ -56,7 +57,10 @@ fn an_unreachable_broker_marks_itself_and_its_instances_and_harms_nothing_else()
         let waits = announced_waits(cluster, "serviceinstance/jobs")?;
         ensure!(waits[2] >= 8, "no back-off: {waits:?}");
         cluster.await_state("clusterservicebroker/queues", "ErrorFetchingCatalog", &says)?;
-        for subject in ["servicebinding/worker", "serviceinstance/jobs", "clusterservicebroker/queues"] {
+        cluster.await_state("serviceinstance/idle", "Ready", &[&["BrokerUnavailable"], &says[..]].concat())?;
+        for subject in
+            ["servicebinding/worker", "serviceinstance/jobs", "serviceinstance/idle", "clusterservicebroker/queues"]
+        {
             cluster.blames(subject, "broker-failing clusterservicebroker/queues", &["refused"])?;
         }
         all_else_works(cluster, "meanwhile")?;
@@ -66,6 +70,7 @@ fn an_unreachable_broker_marks_itself_and_its_instances_and_harms_nothing_else()
         let broker = Broker::start()?;
         cluster.await_state("servicebinding/worker", "Ready", &[])?;
         cluster.await_healthy("servicebinding/worker")?;
+        cluster.await_field("serviceinstance/idle", ".status.conditions[*].type", "Ready")?;
         drop(broker);
         ada.run("oc delete servicebinding/worker --wait=false")?;
         let cause =

@@ -178,6 +178,11 @@ fn a_projects_own_broker_serves_only_it_and_reads_only_what_its_author_may() -> 
         ada.run("oc new-project other")?;
         ada.apply(&of_catalog("ServiceInstance", "jobs", spec))?;
         cluster.await_state("serviceinstance/jobs -n other", "ReferencesNonexistentServiceClass", &[])?;
-        same(broker.held()?.as_object().map(|it| it.len()), Some(1))
+        same(broker.held()?.as_object().map(|it| it.len()), Some(1))?;
+
+        // The broker's token must outlast the instance.
+        ada.run("oc delete project shop")?;
+        cluster.await_none("namespace/shop")?;
+        same(broker.held()?, json!({}))
     })
 }

@@ -38,8 +38,8 @@ fn use_the_first_link(cluster: &mut Cluster) -> Result<Browser> {
 
 fn drain(cluster: &Cluster, browser: &Browser) -> Result<()> {
     browser.press("Nodes")?;
-    browser.click("//tr[td/a='node1']//button[.='Cordon']")?;
-    browser.shows("table", &["Cordoned"])?;
+    browser.click("//*[@data-key='node1']//button[.='Cordon']")?;
+    browser.shows("[data-key=node1]", &["Cordoned"])?;
     review(browser, "nodes")?;
     cluster.serve("web", 2)?;
     cluster.start(&pod("bare", STAY, json!({})))?;
@@ -54,9 +54,9 @@ fn drain(cluster: &Cluster, browser: &Browser) -> Result<()> {
     review(browser, "drain")?;
     // The drain goes on without its page, once the pods have somewhere to go.
     browser.press("Nodes")?;
-    browser.click("//tr[td/a='node1']//button[.='Uncordon']")?;
+    browser.click("//*[@data-key='node1']//button[.='Uncordon']")?;
     cluster.await_field("pods", ".items[*].spec.nodeName", "node1 node1")?;
-    browser.click("//tr[td/a='node2']//a[.='Drain…']")?;
+    browser.click("//*[@data-key='node2']//a[.='Drain…']")?;
     browser.shows("main", &["The node is drained"])
 }
 

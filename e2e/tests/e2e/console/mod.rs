@@ -51,7 +51,8 @@ pub(crate) fn review(browser: &Browser, name: &str) -> Result<()> {
     for (view, width, scheme) in [("narrow", 390, "light"), ("dark", 1280, "dark"), ("light", 1280, "light")] {
         browser.resize(width, 800)?;
         browser.prefer(scheme)?;
-        let overflow = browser.run("return document.documentElement.scrollWidth - innerWidth")?;
+        let overflow =
+            browser.run("const page = document.documentElement; return page.scrollWidth - page.clientWidth")?;
         folder.iter().try_for_each(|folder| browser.photograph(&folder.join(format!("{name}-{view}.png"))))?;
         ensure!(overflow.as_i64() <= Some(0), "{name} is wider than a screen of {width}");
     }

@@ -6,7 +6,9 @@
 use std::time::Duration;
 
 use evenkeel_kinds::json::Json;
-use evenkeel_kinds::service_catalog::{FAILED, ORPHAN_MITIGATION, READY, reason, remove_condition, set_condition};
+use evenkeel_kinds::service_catalog::{
+    BROKER_UNAVAILABLE, FAILED, ORPHAN_MITIGATION, READY, reason, remove_condition, set_condition,
+};
 use evenkeel_schema::time;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -110,6 +112,20 @@ impl Life {
 
     pub(super) fn is_repeat(&self) -> bool {
         self.is_repeat
+    }
+
+    pub(super) fn is_first_provision(&self) -> bool {
+        self.words.is_instance && !self.is_repeat
+    }
+
+    /// Passes on what a broker's own condition says of its trouble, which is null if there is none.
+    pub(super) fn note_outage(&mut self, outage: &Value) {
+        match outage["reason"].as_str() {
+            Some(reason) => {
+                set_condition(&mut self.status, BROKER_UNAVAILABLE, true, reason, outage["message"].text(), self.now);
+            }
+            None => remove_condition(&mut self.status, BROKER_UNAVAILABLE),
+        }
     }
 
     pub(super) fn has_waited(&self, limit: Duration) -> bool {

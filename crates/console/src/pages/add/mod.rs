@@ -57,7 +57,7 @@ async fn create_all(visit: &Visit, all: &[(String, Value)]) -> Result<Vec<Value>
                         )));
                     }
                 }
-                return Err(fault);
+                return Err(if all.len() > 1 { fault.about(object) } else { fault });
             }
         }
     }
