@@ -12,7 +12,7 @@ use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::process::{Run, words};
+use crate::process::{Run, Running, words};
 use crate::{platform, registry, relay, sandbox, wait};
 
 const SWITCH: &str = "/run/switch.net";
@@ -116,7 +116,8 @@ impl Machine {
 
     /// The id of its `control`, `machine` or `edge` process.
     pub fn process(&self, name: &str) -> Result<u32> {
-        let status = self.evenkeel("status")?.outcome()?.stdout;
+        // What follows the processes may wait for an API that a test has stopped.
+        let status = Running::start(&mut self.evenkeel("status")?)?.prints(&format!("\n{name} "))?;
         let row = status.lines().find(|row| row.split_whitespace().next() == Some(name));
         // A signal to 0 would go to the test itself.
         row.and_then(|row| row.split_whitespace().nth(2)?.parse().ok().filter(|id| *id > 1))

@@ -89,7 +89,7 @@ async fn operators(dir: &DataDir) -> Result<Vec<Value>> {
 
 fn show_operators(operators: &[Value]) {
     let row = |name: &str, [available, progressing, degraded]: [&str; 3], message: &str| {
-        say(format!("{name:<15}{available:<12}{progressing:<14}{degraded:<11}{message}").trim_end());
+        say(format!("{name:<17}{available:<12}{progressing:<14}{degraded:<11}{message}").trim_end());
     };
     say("");
     row("OPERATOR", ["AVAILABLE", "PROGRESSING", "DEGRADED"], "MESSAGE");

@@ -27,11 +27,11 @@ fn a_part_that_is_stuck_is_restarted_and_its_operator_says_so() -> Result<()> {
         cluster.await_field(
             "co",
             ".items[*].metadata.name",
-            "api connectivity controllers dns network node registry router scheduler",
+            "api catalog connectivity console controllers dns network node registry router scheduler template-broker",
         )?;
         cluster.await_healthy("")?;
         cluster.run("oc wait co --all --for=condition=Available")?;
-        holds(&evenkeel("status")?.succeeds()?, &["OPERATOR", "scheduler      True"])?;
+        holds(&evenkeel("status")?.succeeds()?, &["OPERATOR", "scheduler        True", "template-broker  True"])?;
 
         let (server, degraded) = (Machine::server(), r#".status.conditions[?(@.type=="Degraded")]"#);
         let stuck = server.process("edge")?;
@@ -77,7 +77,7 @@ fn checks_record_outages_write_nothing_else_and_harm_nothing() -> Result<()> {
         cluster.run("oc wait co --all --for=condition=Degraded=False")?;
         cluster.run("oc scale deployment/web --replicas=1")?;
         cluster.await_field(check, REACHABLE, "True")?;
-        holds(&cluster.field(check, ".status.outages")?, &["\"start\"", "\"end\"", "web:80"])?;
+        holds(&cluster.field(check, ".status.outages")?, &[r#""start":"2"#, r#""end":"2"#, "web:80"])?;
         same(versions()?, before)?;
 
         // The checker's own link goes, which fails every check of its node.

@@ -41,9 +41,7 @@ fn pods_that_fail_share_a_node_whose_path_to_the_api_is_cut() -> Result<()> {
         let check = format!("{CHECKS} network-check-source-node2-to-kubernetes-apiserver-service-cluster");
         cluster.await_field(&check, ".status.conditions[0].status", "False")?;
         workers[0].reconnect()?;
-        wait::until("the outage's end", || {
-            holds(&cluster.field(&check, ".status.outages[0]")?, &["\"start\"", "\"end\""])
-        })?;
+        wait::until("the outage's end", || holds(&cluster.field(&check, ".status.outages[0].end")?, &["Z"]))?;
         cluster.run("oc delete ds/broker")?;
         holds(
             &cluster.why("node/node2 --since 1h")?["timeline"].to_string(),
