@@ -25,8 +25,14 @@ pub(crate) struct Executable {
 /// A Cargo command on the whole workspace. Naming fewer packages would change the dependencies' features, and so build
 /// them a second time.
 pub(crate) fn command(verb: &str) -> Command {
+    let mut command = plain();
+    command.args([verb, "--workspace"]);
+    command
+}
+
+pub(crate) fn plain() -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.current_dir(evenkeel_e2e::root()).args([verb, "--workspace"]);
+    command.current_dir(evenkeel_e2e::root());
     // `cargo run` describes xtask in these. Build scripts that watch them would run again in a plain `cargo build`.
     for (name, _) in std::env::vars_os() {
         if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {

@@ -2,6 +2,8 @@
 
 mod bench;
 mod cargo;
+mod dist;
+mod licences;
 mod parity;
 mod privilege;
 mod schema;
@@ -26,7 +28,10 @@ const USAGE: &str = "usage: cargo xtask TASK
                         run the container tests, and a reboot, in QEMU with cgroup v2 and systemd
   bench [--rounds N] [GROUP...]
                         measure Evenkeel beside upstream Kubernetes; the groups are start, idle, pod, pods, why,
-                        api, rollout, routing and router
+                        api, rollout, routing, router, upgrade and console
+  fuzz [SECONDS [SEED]] mutate the input of each parser for that long (default: 30)
+  licences              check the dependencies' licences
+  dist [--try [WAY...]] make a tarball and a Debian package; then install as tarball, debian and cargo, and run the demo
   schema CHECKOUT...    generate the type table from checkouts of the Go types";
 
 /// Read before any task runs: once a build has replaced the file, the kernel calls this program "deleted".
@@ -54,6 +59,13 @@ fn run() -> Result<()> {
         ["upstream", filters @ ..] => test::against_upstream(filters),
         ["vm", options @ ..] => vm::run(options),
         ["bench", options @ ..] => bench::run(options),
+        ["fuzz"] => test::fuzz("30", None),
+        ["fuzz", seconds] => test::fuzz(seconds, None),
+        ["fuzz", seconds, seed] => test::fuzz(seconds, Some(seed)),
+        ["licences"] => licences::check(),
+        ["dist"] => dist::run().map(drop),
+        ["dist", "--try"] => dist::trial::run(dist::run()?, dist::trial::WAYS),
+        ["dist", "--try", ways @ ..] => dist::trial::run(dist::run()?, ways),
         ["schema", checkouts @ ..] => {
             let checkouts: Vec<PathBuf> = checkouts.iter().map(PathBuf::from).collect();
             schema::generate(&checkouts, &root().join("crates/schema/types.txt"))
@@ -62,6 +74,7 @@ fn run() -> Result<()> {
         [vm::IMAGES_STEP] => evenkeel_e2e::registry::build_images(),
         [parity::STEP, binary, suite, backend] => parity::step(binary.as_ref(), suite, backend),
         [bench::STEP, binary, subject, groups @ ..] => bench::step(binary.as_ref(), subject, groups),
+        [dist::trial::STEP, way, file] => dist::trial::step(way, file.as_ref()),
         _ => bail!(USAGE),
     }
 }

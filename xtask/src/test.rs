@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use evenkeel_e2e::upstream;
 
 use crate::cargo::{self, Executable};
@@ -109,6 +109,21 @@ pub(crate) fn against_upstream(filters: &[&str]) -> Result<()> {
 pub(crate) fn long() -> Result<()> {
     ensure!(end_to_end(&[], &[], &["::long_", "--ignored", "--nocapture"])?, "a long test failed");
     run("parity::etcd::")
+}
+
+/// The tests named `fuzzed_…`, for longer and from another seed.
+pub(crate) fn fuzz(seconds: &str, seed: Option<&str>) -> Result<()> {
+    let seconds: u64 = seconds.parse().context("the seconds must be a number")?;
+    let seed = seed.map_or(Ok(std::process::id().into()), str::parse::<u64>).context("the seed must be a number")?;
+    for tests in cargo::build(&["--all-targets"])?.iter().filter(|it| it.is_test) {
+        if list(&tests.path)?.iter().any(|name| name.contains("fuzzed_")) {
+            let mut command = Command::new(&tests.path);
+            command.env(fuzz::SECONDS, seconds.to_string()).env(fuzz::SEED, seed.to_string());
+            let status = command.args(["fuzzed_", "--quiet", "--nocapture"]).status()?;
+            ensure!(status.success(), "to repeat this: cargo xtask fuzz {seconds} {seed}");
+        }
+    }
+    Ok(())
 }
 
 fn end_to_end(more_programs: &[&str], variables: &[&str], arguments: &[&str]) -> Result<bool> {

@@ -16,6 +16,7 @@ const DEBIAN: &[(&str, &str)] = &[
     ("curl", "curl"),
     ("dbus-daemon", "dbus-daemon"),
     ("docker-registry", "docker-registry"),
+    ("dpkg-deb", "dpkg"),
     ("etcd", "etcd-server"),
     ("git", "git"),
     ("haproxy", "haproxy"),
@@ -30,6 +31,7 @@ const DEBIAN: &[(&str, &str)] = &[
     ("pgrep", "procps"),
     ("python3", "python3"),
     ("qemu-system-x86_64", "qemu-system-x86"),
+    ("readelf", "binutils"),
     ("script", "bsdutils"),
     ("setpriv", "util-linux"),
     ("skopeo", "skopeo"),
@@ -62,13 +64,7 @@ pub(crate) const SANDBOX: &[&str] =
 
 /// Installs what it can of `programs`, and says why not for the rest. Ask [`require`] what is there afterwards.
 pub(crate) fn install(programs: &[&str], root: Option<Root>) {
-    let is_wanted = |program: &str| programs.contains(&program) && !is_installed(program);
-    let packages: Vec<&str> = DEBIAN.iter().filter(|(program, _)| is_wanted(program)).map(|row| row.1).collect();
-    if !packages.is_empty()
-        && let Err(error) = apt(&packages, root)
-    {
-        eprintln!("can't install {}: {error:#}", packages.join(", "));
-    }
+    install_debian(programs, root);
     if programs.contains(&"dbus-daemon")
         && let Err(error) = unpack_resolved(root)
     {
@@ -76,6 +72,16 @@ pub(crate) fn install(programs: &[&str], root: Option<Root>) {
     }
     if let Err(error) = conda(root) {
         eprintln!("can't install oc, kubectl, helm and upstream Kubernetes: {error:#}");
+    }
+}
+
+pub(crate) fn install_debian(programs: &[&str], root: Option<Root>) {
+    let is_wanted = |program: &str| programs.contains(&program) && !is_installed(program);
+    let packages: Vec<&str> = DEBIAN.iter().filter(|(program, _)| is_wanted(program)).map(|row| row.1).collect();
+    if !packages.is_empty()
+        && let Err(error) = apt(&packages, root)
+    {
+        eprintln!("can't install {}: {error:#}", packages.join(", "));
     }
 }
 

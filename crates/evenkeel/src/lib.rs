@@ -11,6 +11,7 @@ mod data_dir;
 mod demo;
 mod down;
 mod gather;
+mod help;
 mod host;
 mod image;
 mod join;
@@ -103,6 +104,11 @@ enum Command {
     /// Make, sign and trust the releases that a cluster upgrades to
     #[command(subcommand)]
     Release(release::Command),
+    /// Print a script that completes these commands in a shell
+    Completion { shell: clap_complete::Shell },
+    /// Writes the manual pages, for a package.
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
     /// One of the supervisor's children. The name is for readers of `ps`.
     #[command(hide = true)]
     Process { name: String },
@@ -173,6 +179,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::User(command) => place().and_then(|(dir, named)| user::run(&dir, named, &command))?,
         Command::Image(command) => image::run(&configured()?.0, command)?,
         Command::Release(command) => release::run(place, command)?,
+        Command::Completion { shell } => help::completion(shell)?,
+        Command::Manual { folder } => help::manual(&folder)?,
         Command::Process { .. } => return process::run(),
         Command::ServeDemo => demo::serve()?,
         Command::Build => return Ok(evenkeel_builder::main()),

@@ -92,7 +92,10 @@ impl FromStr for Reference {
             Some((host, path)) if looks_like_host(host) => (host, path),
             _ => (DOCKER_HUB, name),
         };
-        if name.len() > 255 {
+        let library = if registry == DOCKER_HUB && !path.contains('/') { "library/" } else { "" };
+        let repository = format!("{library}{path}");
+        // Measured once complete, so that the full name of what was accepted is accepted too.
+        if registry.len().max(repository.len()) > 255 {
             return Err(ReferenceError::TooLong);
         }
         if !is_registry(registry) {
@@ -104,8 +107,6 @@ impl FromStr for Reference {
         if !tag.is_none_or(is_tag) {
             return Err(ReferenceError::Tag);
         }
-        let library = if registry == DOCKER_HUB && !path.contains('/') { "library/" } else { "" };
-        let repository = format!("{library}{path}");
         Ok(Self { registry: registry.to_owned(), repository, tag: tag.map(str::to_owned), digest })
     }
 }
@@ -181,6 +182,7 @@ mod tests {
     fn names_are_completed_or_refused() {
         let digest = Digest::of(b"");
         let (pinned, both) = (format!("quay.io/a@{digest}"), format!("quay.io/a:1@{digest}"));
+        let longest = format!("docker.io/a/{}:1", "b".repeat(253));
         let cases = [
             ("nginx", Ok("docker.io/library/nginx:latest")),
             ("team/app:1.2", Ok("docker.io/team/app:1.2")),
@@ -191,6 +193,8 @@ mod tests {
             ("[::1]:5000/app", Ok("[::1]:5000/app:latest")),
             (&pinned, Ok(pinned.as_str())),
             (&both, Ok(both.as_str())),
+            (&longest, Ok(longest.as_str())),
+            (&"a".repeat(250), Err(ReferenceError::TooLong)),
             ("", Err(ReferenceError::Repository)),
             ("Nginx", Err(ReferenceError::Repository)),
             ("quay.io/a/../b", Err(ReferenceError::Repository)),

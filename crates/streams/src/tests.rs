@@ -320,6 +320,17 @@ fn what_a_client_claims_costs_no_memory() {
     assert_eq!(decode(b"\0\0\0\x01\x01\xff\xff\xffa", 3), Ok(vec![begun]));
 }
 
+#[test]
+fn fuzzed_spdy() {
+    let command = Script::command(&["error", "stdin"]).data(3, b"in", true).control(6, &[0, 0, 0, 1]);
+    let ports = Script::new().connect(1, "7").data(3, b"a", false).control(3, &[0, 0, 0, 3, 0, 0, 0, 5]);
+    fuzz::bytes(&[command.bytes, ports.bytes], |bytes| {
+        let [whole, in_pieces] = [bytes.len().max(1), 3].map(|size| decode(bytes, size).err());
+        assert_eq!(whole, in_pieces);
+        whole.is_none()
+    });
+}
+
 #[tokio::test]
 async fn no_bytes_panic_or_hang_a_session() {
     let command =

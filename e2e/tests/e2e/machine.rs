@@ -21,11 +21,9 @@ fn connect() -> Result<Cluster> {
 #[ignore = "`cargo xtask vm` runs it"]
 fn containers_outlive_the_service() -> Result<()> {
     platform::install(&platform::under_test()?)?;
-    let unit = format!(
-        "[Service]\nExecStart={} up --node-ip 192.0.2.2\nRestart=always\nRestartSec=1\n",
-        platform::binary()?.display()
-    );
-    fs::write("/etc/systemd/system/evenkeel.service", unit + "[Install]\nWantedBy=multi-user.target\n")?;
+    std::os::unix::fs::symlink(platform::binary()?, "/usr/local/bin/evenkeel")?;
+    fs::write("/etc/systemd/system/evenkeel.service", include_str!("../../../packaging/evenkeel.service"))?;
+    fs::write("/etc/default/evenkeel", "EVENKEEL_NODE_IP=192.0.2.2\n")?;
     words("systemctl enable --now evenkeel").succeeds()?;
     let (_registry, cluster) = (registry::start()?, connect()?);
     cluster.serve("web", 1)?;

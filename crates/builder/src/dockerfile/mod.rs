@@ -221,6 +221,24 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fuzzed_dockerfiles() {
+        let samples = [
+            "ARG B=one\nFROM a AS One\nENV A=\"${B:-x} 2\" \\\n C='$d'\nWORKDIR ../a\nFROM ${B}\nCOPY --from=0 [\"a\", \"b\"]",
+            "# escape=`\nFROM a\nEXPOSE 8:80 53-54/udp\nHEALTHCHECK --interval=1m30s --retries=2 CMD a\nLABEL a=${b:+c}`\n",
+            "FROM a\nSHELL [\"sh\"]\nONBUILD RUN a\nVOLUME /a\nUSER 1:2\nSTOPSIGNAL 9\nENTRYPOINT a\nCMD [\"b\"]",
+        ];
+        fuzz::text(&samples, |text| {
+            let Ok(file) = syntax::parse(text) else { return false };
+            let mut global = Scope::global(file.escape, Default::default());
+            let Ok(plans) = plans(&file.instructions, &mut global) else { return false };
+            assert_ne!(needed(&plans).last(), Some(&false));
+            let (mut scope, mut settings) = (global.for_stage(), Settings::default());
+            let mut steps = file.instructions.iter().filter(|it| it.keyword != "FROM");
+            steps.all(|it| scope.words(it, &settings).is_ok() && scope.apply(it, &mut settings).is_ok())
+        });
+    }
+
+    #[test]
     fn only_the_stages_that_the_last_needs_are_built() {
         let cases = [
             ("ARG B=one\nFROM a AS One\nFROM a\nFROM $B", Ok(vec![true, false, true])),

@@ -72,6 +72,11 @@ fn make(shape: &Shape, depth: usize, rng: &mut TestRng) -> Value {
 }
 
 #[test]
+fn a_number_keeps_its_last_digit() {
+    assert_eq!(read_json(b"9.223372036922337e25").unwrap().value, 9.223372036922337e25);
+}
+
+#[test]
 fn codecs_round_trip() {
     let mut rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]);
     let is_kind = |shape: &Shape| ["kind", "metadata"].iter().all(|name| shape.field(name).is_some());
