@@ -1,8 +1,10 @@
 //! A test's sandbox and cluster, and the clients that drive it.
 
+use std::cell::Cell;
 use std::fs;
 use std::io::Write;
 use std::process::Command;
+use std::sync::RwLock;
 
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::platform::{self, Platform};
@@ -31,6 +33,18 @@ pub(crate) fn is_against_upstream() -> bool {
     std::env::var_os(upstream::WANTED).is_some()
 }
 
+/// Each sandbox shares this, unless its test has asked to be [`alone`].
+static CORES: RwLock<()> = RwLock::new(());
+
+thread_local! {
+    static IS_ALONE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// For a test that keeps two cores busy by itself: its sandbox runs while no other does.
+pub(crate) fn alone() {
+    IS_ALONE.set(true);
+}
+
 fn sandboxed(test: impl FnOnce() -> Result<()>) -> Result<()> {
     let this = std::env::current_exe()?;
     if sandbox::is_inside() {
@@ -41,6 +55,7 @@ fn sandboxed(test: impl FnOnce() -> Result<()>) -> Result<()> {
     registry::build_images()?;
     let thread = std::thread::current();
     let name = thread.name().context("a test's thread has the test's name")?;
+    let _cores = if IS_ALONE.get() { (Some(CORES.write()), None) } else { (None, Some(CORES.read())) };
     let output = sandbox::command(this)
         .args(["--exact", name, "--nocapture", "--include-ignored"])
         .env("RUST_BACKTRACE", "0")

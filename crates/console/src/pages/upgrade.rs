@@ -104,3 +104,16 @@ pub(super) async fn request(visit: &Visit, form: &Fields) -> Outcome {
     visit.api.merge(&path, &json!({"spec": {"desiredUpdate": update}})).await?;
     Ok(Reply::Go(visit.path.clone()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partial_entry_is_under_way_until_it_has_an_end() {
+        for (end, word) in [(Value::Null, "Under way"), (json!("2030-01-01T00:00:00Z"), "Rolled back")] {
+            let version = json!({"status": {"history": [{"state": "Partial", "completionTime": end}]}});
+            assert!(history(&version).0.contains(word), "{word}");
+        }
+    }
+}

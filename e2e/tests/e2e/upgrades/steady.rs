@@ -4,17 +4,21 @@ use anyhow::{Result, ensure};
 use evenkeel_e2e::etcd::Etcd;
 use evenkeel_e2e::machine::Machine;
 use evenkeel_e2e::platform::{self, DATA, Platform, evenkeel};
+use evenkeel_e2e::process::Process;
 use evenkeel_e2e::process::{Run, words};
 use evenkeel_e2e::wait;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::json;
 
 use super::traffic::{deploy, loses_nothing, open_stream};
 use super::*;
-use crate::cluster::{STAY, pod, with_spec};
+use crate::cluster::{STAY, alone, pod, with_spec};
 use crate::console::review;
 
 #[test]
 fn three_nodes_are_upgraded_under_load_and_can_go_back() -> Result<()> {
+    alone();
     with_machines(3, "", |cluster, workers| {
         let (machines, next) = (machines(workers), later(1));
         deploy(cluster, &machines)?;
@@ -94,6 +98,7 @@ fn one_node_is_upgraded_from_a_file_and_its_router_waits_for_its_table() -> Resu
 
 #[test]
 fn three_servers_on_etcd_are_upgraded_under_load() -> Result<()> {
+    alone();
     isolated(|| {
         let (_registries, etcd) = (set_up()?, Etcd::start((5..8).map(Machine::add).collect::<Result<_>>()?)?);
         let cluster = Cluster { platform: Platform::up(&etcd.flags)? };
@@ -140,6 +145,11 @@ fn a_node_that_was_away_catches_up_and_a_swapped_binary_takes_over() -> Result<(
     })
 }
 
+fn signal_registries(signal: Signal) -> Result<()> {
+    let mut all = Process::all()?.into_iter().filter(|it| it.name == "docker-registry");
+    Ok(all.try_for_each(|it| kill(Pid::from_raw(it.id.cast_signed()), signal))?)
+}
+
 #[test]
 fn the_console_starts_an_upgrade_and_follows_it_through_its_own_replacement() -> Result<()> {
     with_machines(1, "", |cluster, _| {
@@ -149,9 +159,12 @@ fn the_console_starts_an_upgrade_and_follows_it_through_its_own_replacement() ->
         browser.press("Upgrade")?;
         browser.shows("table", &[&next, REPOSITORY])?;
         review(&browser, "upgrade")?;
+        // Otherwise it could be over before the page is looked at.
+        signal_registries(Signal::SIGSTOP)?;
         browser.click("table button")?;
-        browser.shows("main", &["Upgrading", "Under way", "of 1 machine"])?;
+        browser.shows("main", &["Upgrading", "is checking the release", "0 of 1 machine"])?;
         review(&browser, "upgrade-running")?;
+        signal_registries(Signal::SIGCONT)?;
         browser.shows(".progress", &["Running", &next])?;
         cluster.await_version(&[Machine::server()], &later(1))
     })

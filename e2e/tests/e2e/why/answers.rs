@@ -88,9 +88,12 @@ fn an_outage_is_told_apart_from_flushed_rules_and_is_remembered() -> Result<()> 
         cluster.platform.stop()?;
         cluster.platform.resume("")?;
         let timeline = cluster.why("service/web --since 1h")?["timeline"].to_string();
-        let places =
-            ["with the image 127.0.0.1:5000/console:1", "outage began", "outage ended"].map(|it| timeline.find(it));
-        ensure!(places[0].is_some() && places.is_sorted(), "{timeline}");
+        // With `Recreate`, the new revision is made only once the old pods are gone.
+        let revision = "with the image 127.0.0.1:5000/console:1";
+        for story in [["shell:1", "outage began", "outage ended"], ["shell:1", revision, "outage ended"]] {
+            let places = story.map(|it| timeline.find(it));
+            ensure!(places[0].is_some() && places.is_sorted(), "{timeline}");
+        }
         Ok(())
     })
 }
