@@ -30,8 +30,6 @@ pub(super) async fn show(visit: &Visit) -> Outcome {
 }
 
 fn present(visit: &Visit, version: &Value, pools: &[Value]) -> Markup {
-    let sum =
-        |field: &str| pools.iter().map(|it| usize::try_from(it["status"][field].int()).unwrap_or(0)).sum::<usize>();
     let is_asked =
         version["spec"]["desiredUpdate"]["version"].as_str().is_some_and(|it| it != config::completed(version));
     if !version.is("Progressing") && !is_asked {
@@ -42,12 +40,21 @@ fn present(visit: &Visit, version: &Value, pools: &[Value]) -> Markup {
     } else {
         (Tone::Busy, "Upgrading", "Progressing")
     };
-    let (done, all) = (sum("updatedMachineCount"), sum("machineCount"));
     html! {
         p { (badge(tone, word)) " " (version.condition(condition)["message"].text()) }
-        @if version.is("Progressing") && all > 0 { progress max=(all) value=(done) {} small { (done) " of " (count(all, "machine")) } }
-        @else { progress {} }
+        (progress(version, pools))
         form method="post" { (proof(visit)) button name="cancel" { "Cancel and go back" } }
+    }
+}
+
+/// Until the release has been checked, the pools count every machine as up to date.
+fn progress(version: &Value, pools: &[Value]) -> Markup {
+    let sum =
+        |field: &str| pools.iter().map(|it| usize::try_from(it["status"][field].int()).unwrap_or(0)).sum::<usize>();
+    let (done, all) = (sum("updatedMachineCount"), sum("machineCount"));
+    html! {
+        @if version["status"]["history"][0]["state"] == "Partial" && all > 0 { progress max=(all) value=(done) {} small { (done) " of " (count(all, "machine")) } }
+        @else { progress {} }
     }
 }
 
@@ -108,6 +115,13 @@ pub(super) async fn request(visit: &Visit, form: &Fields) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn machines_are_counted_once_they_are_being_switched() {
+        let pools = [1, 0].map(|done| json!({"status": {"machineCount": 1, "updatedMachineCount": done}}));
+        let shown = |state| progress(&json!({"status": {"history": [{"state": state}]}}), &pools).0;
+        assert_eq!(["Partial", "Completed"].map(|it| shown(it).contains("1 of 2 machines")), [true, false]);
+    }
 
     #[test]
     fn a_partial_entry_is_under_way_until_it_has_an_end() {

@@ -162,7 +162,7 @@ fn the_console_starts_an_upgrade_and_follows_it_through_its_own_replacement() ->
         // Otherwise it could be over before the page is looked at.
         signal_registries(Signal::SIGSTOP)?;
         browser.click("table button")?;
-        browser.shows("main", &["Upgrading", "is checking the release", "0 of 1 machine"])?;
+        browser.shows("main", &["Upgrading", "is checking the release"])?;
         review(&browser, "upgrade-running")?;
         signal_registries(Signal::SIGCONT)?;
         browser.shows(".progress", &["Running", &next])?;
