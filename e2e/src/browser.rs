@@ -10,7 +10,6 @@ use crate::process::{Run, Running, words};
 use crate::{sandbox, wait};
 
 pub const ENTER: &str = "\u{e007}";
-pub const TAB: &str = "\u{e004}";
 
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
@@ -119,10 +118,6 @@ impl Browser {
             ensure!(parts.iter().all(|part| text.contains(part)), "the page shows:\n{}", self.text("body")?);
             Ok(())
         })
-    }
-
-    pub fn forget_cookies(&self) -> Result<()> {
-        call("DELETE", &format!("{}/cookie", self.session), &Value::Null).map(drop)
     }
 
     /// What scripts have thrown and the content security policy has refused, since the last call.

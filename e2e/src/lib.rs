@@ -20,6 +20,12 @@ pub mod worker;
 
 use std::path::{Path, PathBuf};
 
+/// The variables that steer the soak test.
+pub mod soak {
+    pub const MINUTES: &str = "E2E_SOAK_MINUTES";
+    pub const SEED: &str = "E2E_SOAK_SEED";
+}
+
 /// The top of the checkout.
 pub fn root() -> &'static Path {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));

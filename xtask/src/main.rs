@@ -28,7 +28,8 @@ const USAGE: &str = "usage: cargo xtask TASK
                         run the container tests, and a reboot, in QEMU with cgroup v2 and systemd
   bench [--rounds N] [GROUP...]
                         measure Evenkeel beside upstream Kubernetes; the groups are start, idle, pod, pods, why,
-                        api, rollout, routing, router, upgrade and console
+                        api, rollout, routing, router, upgrade, console and growth
+  soak [MINUTES [SEED]] roll, drain, build, kill and cut three nodes under load, and look for leaks (default: 30)
   fuzz [SECONDS [SEED]] mutate the input of each parser for that long (default: 30)
   licences              check the dependencies' licences
   dist [--try [WAY...]] make a tarball and a Debian package; then install as tarball, debian and cargo, and run the demo
@@ -59,6 +60,9 @@ fn run() -> Result<()> {
         ["upstream", filters @ ..] => test::against_upstream(filters),
         ["vm", options @ ..] => vm::run(options),
         ["bench", options @ ..] => bench::run(options),
+        ["soak"] => test::soak("30", None),
+        ["soak", minutes] => test::soak(minutes, None),
+        ["soak", minutes, seed] => test::soak(minutes, Some(seed)),
         ["fuzz"] => test::fuzz("30", None),
         ["fuzz", seconds] => test::fuzz(seconds, None),
         ["fuzz", seconds, seed] => test::fuzz(seconds, Some(seed)),

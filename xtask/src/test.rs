@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use evenkeel_e2e::upstream;
+use evenkeel_e2e::platform::BUILT;
+use evenkeel_e2e::{soak, upstream};
 
 use crate::cargo::{self, Executable};
 use crate::privilege::Root;
@@ -111,10 +112,26 @@ pub(crate) fn long() -> Result<()> {
     run("parity::etcd::")
 }
 
+/// Seeded trouble for that long, against the release build, whose memory is the one that users get.
+pub(crate) fn soak(minutes: &str, seed: Option<&str>) -> Result<()> {
+    let (minutes, seed) = (minutes.parse::<u64>().context("the minutes must be a number")?, seed_or_new(seed)?);
+    let binary = cargo::platform(&cargo::build(cargo::RELEASE)?)?;
+    let variables =
+        [(BUILT, binary.display().to_string()), (soak::MINUTES, minutes.to_string()), (soak::SEED, seed.to_string())];
+    let variables = variables.map(|(name, value)| format!("{name}={value}"));
+    let passed = end_to_end(&[], &variables.each_ref().map(String::as_str), &["soak::", "--ignored", "--nocapture"])?;
+    ensure!(passed, "to repeat this: cargo xtask soak {minutes} {seed}");
+    Ok(())
+}
+
+fn seed_or_new(seed: Option<&str>) -> Result<u64> {
+    seed.map_or(Ok(std::process::id().into()), str::parse).context("the seed must be a number")
+}
+
 /// The tests named `fuzzed_…`, for longer and from another seed.
 pub(crate) fn fuzz(seconds: &str, seed: Option<&str>) -> Result<()> {
     let seconds: u64 = seconds.parse().context("the seconds must be a number")?;
-    let seed = seed.map_or(Ok(std::process::id().into()), str::parse::<u64>).context("the seed must be a number")?;
+    let seed = seed_or_new(seed)?;
     for tests in cargo::build(&["--all-targets"])?.iter().filter(|it| it.is_test) {
         if list(&tests.path)?.iter().any(|name| name.contains("fuzzed_")) {
             let mut command = Command::new(&tests.path);

@@ -35,6 +35,7 @@ mod images;
 pub mod keys;
 mod login;
 pub mod membership;
+mod nodes;
 mod operations;
 mod operators;
 mod outbound;

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use evenkeel_evidence::health::{self, Health, PARTS, REPORT_EVERY, Report, SILENCE, State};
 use evenkeel_kinds::json::Json;
@@ -20,11 +21,13 @@ use crate::access::{User, edge};
 use crate::bootstrap::Seeds;
 use crate::failure::{Failure, Subject};
 use crate::http::{Body, Response, respond};
+use crate::nodes::{Nodes, Readiness};
 use crate::server::Server;
 use crate::{own, servers, write};
 
 const TOPIC: &str = "health";
 const MOST_BYTES: usize = 16 << 10;
+const PAUSE_FOR_A_REPORT: Duration = Duration::from_micros(100);
 /// `oc adm upgrade status` counts only the operators that have such an annotation.
 const INCLUDED: &str = "include.release.openshift.io/self-managed-high-availability";
 
@@ -68,13 +71,15 @@ pub(crate) async fn run(server: Arc<Server>) {
         if let Err(cause) = publish(&server, started.elapsed() > SILENCE).await {
             tracing::debug!("cannot write the ClusterOperators: {cause}");
         }
+        // Each pass reads every report, so many nodes that report at once must share one.
+        let reports = server.operators.reports.lock().len();
+        tokio::time::sleep(PAUSE_FOR_A_REPORT * u32::try_from(reports).unwrap_or(u32::MAX)).await;
     }
 }
 
 /// Until `all_have_had_time`, a part that hasn't reported to this server is left as it stands.
 async fn publish(server: &Server, all_have_had_time: bool) -> Result<(), Failure> {
-    let nodes: BTreeMap<_, _> =
-        server.objects("nodes", "")?.into_iter().map(|it| (it["metadata"]["name"].text().to_owned(), it)).collect();
+    let nodes = Nodes::of(server);
     let mut reports = heard(server, &nodes);
     servers::tell(server, TOPIC, &reports).await?;
     if !servers::is_eldest(server) {
@@ -83,21 +88,21 @@ async fn publish(server: &Server, all_have_had_time: bool) -> Result<(), Failure
     reports.extend(servers::told::<Vec<(String, Health)>>(server, TOPIC).into_iter().flat_map(|(_, theirs)| theirs));
     // A node that has turned to another server is silent only at its last.
     reports.sort_by_key(|(_, health)| health.state != State::Silent);
-    let away: Vec<_> = servers::away(server).into_iter().filter(|name| nodes.contains_key(name)).collect();
+    let away: Vec<_> = servers::away(server).into_iter().filter(|name| nodes.get(name).is_some()).collect();
     let mut seeds = Seeds::default();
     for part in PARTS {
         let stand_in = |state| Health { part: part.into(), state, last_restart: None, version: None };
         let mut instances = BTreeMap::new();
         instances.extend(away.iter().filter(|_| part == health::API).map(|name| (&**name, stand_in(State::Silent))));
         for (node, health) in reports.iter().filter(|(_, health)| health.part == part) {
-            if nodes.get(node).is_none_or(|node| is_ready(node) && (part != health::ROUTER || has_router(node))) {
+            if nodes.get(node).is_none_or(|node| node.is_ready() && (part != health::ROUTER || node.has_router)) {
                 instances.insert(&**node, health.clone());
             }
         }
         let is_planned = server.config.parts.contains(&part);
         if part == health::NODE && (is_planned || !instances.is_empty()) {
-            let unready = nodes.iter().filter(|(_, node)| !node["status"]["conditions"].is_null() && !is_ready(node));
-            instances.extend(unready.map(|(name, _)| (&**name, stand_in(State::NodeNotReady))));
+            let unready = nodes.iter().filter(|(_, node)| node.readiness != Readiness::New && !node.is_ready());
+            instances.extend(unready.map(|(name, _)| (name, stand_in(State::NodeNotReady))));
         }
         if instances.is_empty() && is_planned && all_have_had_time {
             instances.insert("the server", stand_in(State::Silent));
@@ -117,9 +122,9 @@ async fn publish(server: &Server, all_have_had_time: bool) -> Result<(), Failure
 }
 
 /// Each part on each node that reports to this server.
-fn heard(server: &Server, nodes: &BTreeMap<String, Value>) -> Vec<(String, Health)> {
+fn heard(server: &Server, nodes: &Nodes) -> Vec<(String, Health)> {
     let mut reports = server.operators.reports.lock();
-    reports.retain(|(_, node), (_, heard)| nodes.contains_key(node) || heard.elapsed() <= SILENCE);
+    reports.retain(|(_, node), (_, heard)| nodes.get(node).is_some() || heard.elapsed() <= SILENCE);
     let silent = |part: &str| Health { part: part.into(), state: State::Silent, last_restart: None, version: None };
     reports
         .iter()
@@ -127,15 +132,6 @@ fn heard(server: &Server, nodes: &BTreeMap<String, Value>) -> Vec<(String, Healt
             (node.clone(), if heard.elapsed() > SILENCE { silent(part) } else { health.clone() })
         })
         .collect()
-}
-
-fn is_ready(node: &Value) -> bool {
-    node["status"]["conditions"].items().iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
-}
-
-fn has_router(node: &Value) -> bool {
-    let metadata = &node["metadata"];
-    router::ports(metadata["labels"][router::LABEL].is_string(), |key| metadata["annotations"][key].as_str()).is_some()
 }
 
 fn operator(

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_kinds::json::Json;
-use evenkeel_schema::time;
 use futures::future::BoxFuture;
 use http::Request;
 use http::header::{CONTENT_TYPE, USER_AGENT};
@@ -87,17 +86,9 @@ pub(crate) fn condition(name: &str, holds: bool, reason: &str, message: &str) ->
 }
 
 /// Puts a condition into a `status`. Its time changes only with its truth.
-pub(crate) fn set_condition(status: &mut Value, mut condition: Value) {
-    condition.set("lastTransitionTime", time::format(Timestamp::now()));
-    match status["conditions"].items_mut().iter_mut().find(|known| known["type"] == condition["type"]) {
-        Some(known) => {
-            if known["status"] == condition["status"] {
-                condition.copy_from(known, "lastTransitionTime");
-            }
-            *known = condition;
-        }
-        None => status["conditions"].push(condition),
-    }
+pub(crate) fn set_condition(status: &mut Value, condition: Value) {
+    let sort = condition["type"].text().to_owned();
+    evenkeel_kinds::meta::set_condition(status, &sort, condition, Timestamp::now());
 }
 
 /// Waits until there has been a change after `since` to a key of `collection` that `matters`.

@@ -21,12 +21,14 @@ use crate::bootstrap;
 use crate::catalog::Catalog;
 use crate::definitions::{self, Definitions};
 use crate::discovery::Documents;
+use crate::http::lodging::Rooms;
 use crate::http::{Guests, LocalService, listener};
 use crate::images::{self, Imports};
 use crate::login::{Logins, inactivity};
 use crate::operations::Operations;
 use crate::operators::{self, Operators};
 use crate::outbound::Pool;
+use crate::read::narrowed::Porters;
 use crate::servers::{self, Servers};
 use crate::stored::Summary;
 
@@ -109,6 +111,8 @@ pub(crate) struct Server {
     pub(crate) config: Config,
     pub(crate) store: Store<Summary>,
     pub(crate) catalog: Catalog,
+    pub(crate) porters: Porters,
+    pub(crate) rooms: Rooms,
     pub(crate) openapi: Documents,
     pub(crate) operations: Operations,
     pub(crate) operators: Operators,
@@ -163,6 +167,8 @@ impl ApiServer {
             operations: Operations::new(&config.audit_log),
             config,
             catalog: Catalog::built_in(),
+            porters: Porters::default(),
+            rooms: Rooms::default(),
             openapi: Documents::default(),
             operators: Operators::default(),
             servers: Servers::default(),

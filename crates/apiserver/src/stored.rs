@@ -16,6 +16,7 @@ use crate::access::Policy;
 use crate::admission::{Allocated, Configuration};
 use crate::catalog::Resource;
 use crate::failure::Failure;
+use crate::nodes;
 use crate::server::Server;
 
 pub(crate) type Entry = evenkeel_store::Entry<Summary>;
@@ -76,6 +77,17 @@ pub(crate) fn splice(out: &mut Vec<u8>, entry: &Entry, revision: u64, with_type:
     out.extend_from_slice(rest.get(METADATA.len()..).unwrap_or_default());
 }
 
+/// Appends the object's `metadata` field alone, as of `revision`.
+pub(crate) fn splice_metadata(out: &mut Vec<u8>, entry: &Entry, revision: u64) -> Result<(), Failure> {
+    let object = entry.value.get(metadata_start(entry) + METADATA.len() - 1..).unwrap_or_default();
+    let mut reader = serde_json::Deserializer::from_slice(object).into_iter::<serde::de::IgnoredAny>();
+    reader.next().transpose()?;
+    out.extend_from_slice(METADATA);
+    let _ = write!(out, "\"resourceVersion\":\"{revision}\",");
+    out.extend_from_slice(object.get(1..reader.byte_offset()).unwrap_or_default());
+    Ok(())
+}
+
 /// What selectors, authentication, authorization and allocation need to know of an object.
 pub(crate) struct Summary {
     pub(crate) uid: Box<str>,
@@ -86,6 +98,7 @@ pub(crate) struct Summary {
     pub(crate) admission: Option<Box<Configuration>>,
     pub(crate) policy: Option<Box<Policy>>,
     pub(crate) allocated: Option<Box<Allocated>>,
+    pub(crate) node: Option<Box<nodes::Facts>>,
     /// Worked out only once a quota asks.
     pub(crate) charge: std::sync::OnceLock<Box<evenkeel_kinds::core::quota::Charge>>,
 }
@@ -107,6 +120,7 @@ impl Summary {
             charge: Default::default(),
             policy: Policy::of(&object, resource).map(Box::new),
             allocated: (&*resource.collection == "services").then(|| Box::new(Allocated::of(&object))),
+            node: (&*resource.collection == nodes::NODES).then(|| Box::new(nodes::Facts::of(&object))),
         }
     }
 

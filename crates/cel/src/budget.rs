@@ -23,10 +23,6 @@ impl Budget {
     pub fn new(units: u64) -> Self {
         Self { tenths: units.saturating_mul(TENTHS) }
     }
-
-    pub fn remaining(&self) -> u64 {
-        self.tenths / TENTHS
-    }
 }
 
 /// The spending of one evaluation.

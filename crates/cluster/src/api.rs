@@ -249,3 +249,8 @@ struct Written {
 pub(crate) struct Version {
     pub(crate) resource_version: String,
 }
+
+/// Text as one segment of a path, or one value of a query.
+pub fn escaped(text: &str) -> String {
+    utf8_percent_encode(text, SEGMENT).to_string()
+}

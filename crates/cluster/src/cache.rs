@@ -133,11 +133,13 @@ impl<K: Object> Sink for Store<K> {
         Box::new(Staged { store: self, objects: BTreeMap::new() })
     }
 
-    fn put(&self, json: &str) {
-        let Some((key, new)) = decode::<K>(json) else { return };
+    fn put(&self, json: &str) -> Option<String> {
+        let (key, new) = decode::<K>(json)?;
+        let version = new.object_meta().resource_version.clone();
         let observers = self.observers.lock();
         let old = self.objects.write().insert(key.clone(), new.clone());
         announce(&observers, &Change { key, old, new: Some(new) });
+        version
     }
 
     fn remove(&self, json: &str) {

@@ -1,11 +1,11 @@
 //! How objects and their kinds are named.
 
-use std::any::TypeId;
+use std::any::{Any, TypeId};
 use std::fmt;
 
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -113,7 +113,18 @@ impl<K: Typed> Object for K {
 
     fn trim(&mut self) {
         self.metadata_mut().managed_fields = None;
+        (self as &mut dyn Any).downcast_mut().into_iter().for_each(shrink);
     }
+}
+
+/// A decoded list has room for at least four items, and these are of kilobytes each. That room would be most of a pod.
+fn shrink(pod: &mut Pod) {
+    if let Some(spec) = &mut pod.spec {
+        spec.containers.shrink_to_fit();
+        spec.init_containers.iter_mut().for_each(Vec::shrink_to_fit);
+        spec.volumes.iter_mut().for_each(Vec::shrink_to_fit);
+    }
+    pod.status.iter_mut().flat_map(|it| &mut it.container_statuses).for_each(Vec::shrink_to_fit);
 }
 
 /// The metadata of an object of any kind.

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{REQUEST_TIMEOUT, Version};
 use crate::cache::Progress;
-use crate::{Api, Backoff, Error};
+use crate::{Api, Backoff, Error, Pace};
 
 /// The server ends each watch after this long, so a longer silence means a dead connection.
 const WATCH_SECONDS: u64 = 240;
@@ -24,7 +24,8 @@ const WARN_AFTER: u32 = 8;
 pub(crate) trait Sink: Send + Sync {
     /// Starts a list. Readers see none of it until it is committed.
     fn stage(&self) -> Box<dyn Stage + '_>;
-    fn put(&self, json: &str);
+    /// Returns the object's version, if it has read that.
+    fn put(&self, json: &str) -> Option<String>;
     fn remove(&self, json: &str);
 }
 
@@ -111,9 +112,11 @@ impl Watch {
         ])?;
         let body = timeout(REQUEST_TIMEOUT, self.api.client().request_stream(request));
         let mut lines = Box::pin(body.await.map_err(|_| Error::Timeout)??.lines());
+        let mut pace = Pace::default();
         while let Some(line) = timeout(SILENCE, lines.next()).await.map_err(|_| Error::Timeout)? {
             *version = self.apply(&line?)?;
             self.progress.saw(version);
+            pace.step().await;
         }
         Ok(())
     }
@@ -122,7 +125,7 @@ impl Watch {
         let event: Event<'_> = serde_json::from_str(line)?;
         let object = event.object.get();
         match event.r#type {
-            "ADDED" | "MODIFIED" => self.sink.put(object),
+            "ADDED" | "MODIFIED" if let Some(version) = self.sink.put(object) => return Ok(version),
             "DELETED" => self.sink.remove(object),
             "ERROR" => return Err(Error::Refused(serde_json::from_str(object)?)),
             _ => {}

@@ -136,5 +136,6 @@ pub(crate) fn read(body: Body, most_bytes: usize) -> BoxFuture<'static, Result<B
 
 pub(crate) async fn decode(response: Response) -> Result<Value, Fault> {
     let bytes = read(response.into_body(), MOST_BYTES).await?;
-    serde_json::from_slice(&bytes).map_err(|cause| Fault::Unreadable(cause.into()))
+    // Pages take it for an object, and an aggregated API can answer with anything.
+    serde_json::from_slice(&bytes).map(Value::Object).map_err(|cause| Fault::Unreadable(cause.into()))
 }

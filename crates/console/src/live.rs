@@ -93,6 +93,10 @@ pub(crate) fn page(visit: Visit) -> Result<Response, Fault> {
         let (mut shown, mut watched, mut changes) = (String::new(), Vec::new(), watch(&visit, &[]).await);
         loop {
             let began = Instant::now();
+            // Not every page asks the API for something.
+            if visit.is_live && matches!(visit.api.get("/version").await, Err(Fault::LoggedOut)) {
+                return Ok(());
+            }
             let page = match pages::answer(&visit).await {
                 Ok(Reply::Show(page)) => page,
                 Ok(Reply::Go(_)) | Err(Fault::LoggedOut) => return Ok(()),

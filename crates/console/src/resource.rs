@@ -1,6 +1,7 @@
 //! Any kind that the API serves, and its addresses there and in the console.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use serde_json::Value;
 
 use crate::api::{Api, Optional};
@@ -16,37 +17,6 @@ pub(crate) struct Resource {
     pub(crate) can_scale: bool,
     root: String,
     plural: String,
-}
-
-pub(crate) trait Object {
-    fn name(&self) -> &str;
-    fn namespace(&self) -> &str;
-    /// Null if it has none of this type.
-    fn condition(&self, name: &str) -> &Value;
-    fn is(&self, condition: &str) -> bool;
-    fn is_deleted(&self) -> bool;
-}
-
-impl Object for Value {
-    fn name(&self) -> &str {
-        self["metadata"]["name"].text()
-    }
-
-    fn namespace(&self) -> &str {
-        self["metadata"]["namespace"].text()
-    }
-
-    fn condition(&self, name: &str) -> &Value {
-        evenkeel_kinds::openshift::operator::condition(self, name)
-    }
-
-    fn is(&self, condition: &str) -> bool {
-        self.condition(condition)["status"] == "True"
-    }
-
-    fn is_deleted(&self) -> bool {
-        !self["metadata"]["deletionTimestamp"].is_null()
-    }
 }
 
 fn root(api_version: &str) -> String {

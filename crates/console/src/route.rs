@@ -56,6 +56,14 @@ async fn guarded(shared: Arc<Shared>, head: &mut Parts, body: Body) -> Result<Re
         (_, false) if terminal::is_asked_for(head) => return terminal::connect(&visit, head).await,
         _ => {}
     }
+    if visit.form.is_none() {
+        return show(visit).await;
+    }
+    // A form is carried out in a task of its own, so that a browser that leaves can't stop it halfway.
+    tokio::spawn(show(visit)).await.map_err(|cause| Fault::Unreadable(cause.into()))?
+}
+
+async fn show(visit: Visit) -> Result<Response, Fault> {
     let page = match pages::answer(&visit).await {
         Ok(Reply::Go(path)) => return Ok(respond::redirect(&path)),
         Ok(Reply::Show(page)) => page,

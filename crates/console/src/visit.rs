@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use evenkeel_cluster::escaped;
+use evenkeel_door::{Charge, Place};
 use evenkeel_kinds::json::Json;
 use evenkeel_pki::secret;
 use http::Method;
 use http::header::{AsHeaderName, COOKIE, HOST, ORIGIN};
 use http::request::Parts;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 use crate::api::{self, Api};
@@ -19,7 +20,6 @@ use crate::{Body, Shared, login};
 const MOST_FORM_BYTES: usize = 12 << 20;
 const MOST_FIELDS: usize = 1000;
 const FORM_TIME: Duration = Duration::from_secs(30);
-const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 
 pub(crate) struct Visit {
     pub(crate) shared: Arc<Shared>,
@@ -33,6 +33,8 @@ pub(crate) struct Visit {
     pub(crate) form: Option<Fields>,
     /// The page is on screen already, so what is slow to find out may now be added.
     pub(crate) is_live: bool,
+    /// For the form, on its connection.
+    _charge: Option<Charge>,
 }
 
 /// Of a query or a form.
@@ -75,11 +77,6 @@ impl Fields {
     }
 }
 
-/// As one segment of a path, or one value of a query.
-pub(crate) fn escaped(text: &str) -> String {
-    utf8_percent_encode(text, SEGMENT).to_string()
-}
-
 pub(crate) fn header(head: &Parts, name: impl AsHeaderName) -> &str {
     head.headers.get(name).and_then(|it| it.to_str().ok()).unwrap_or_default()
 }
@@ -112,6 +109,10 @@ impl Visit {
         let review = api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({})).await?;
         let (user, proof) =
             (review["status"]["userInfo"]["username"].text().into(), secret::digest(&format!("form\n{token}")));
+        let bytes = hyper::body::Body::size_hint(&body).upper().and_then(|bytes| bytes.try_into().ok());
+        let place = head.extensions.get::<Place>().filter(|_| head.method == Method::POST);
+        // It is held twice, as it came and as its fields.
+        let _charge = place.map(|place| place.charge(2 * bytes.unwrap_or(MOST_FORM_BYTES).min(MOST_FORM_BYTES)));
         let form = match head.method {
             Method::GET | Method::HEAD => None,
             Method::POST => {
@@ -130,6 +131,7 @@ impl Visit {
             query: Fields::of_query(head),
             form,
             is_live: false,
+            _charge,
         })
     }
 }

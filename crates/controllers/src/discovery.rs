@@ -5,12 +5,10 @@ use std::time::Duration;
 use evenkeel_cluster::{Cluster, Error, Kind, Metadata, Object};
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList, ObjectMeta};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 /// How long a group that hangs may keep the others waiting.
 const PATIENCE: Duration = Duration::from_secs(5);
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 #[derive(Default)]
 pub(crate) struct Served {
@@ -72,11 +70,6 @@ pub(crate) async fn resolve(cluster: &Cluster, api_version: &str, kind: &str) ->
         }
     }
     Ok(None)
-}
-
-/// Text as one segment of a path, or one value of a query.
-pub(crate) fn escaped(text: &str) -> String {
-    utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 /// Reads from a group that another server may serve, and so with little patience.

@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
-use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Object, Observer, Pulse, Queue, Typed, Vitals};
+use evenkeel_cluster::{Cache, Change, Cluster, Error, Key, Object, Observer, Pace, Pulse, Queue, Typed, Vitals};
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
@@ -45,6 +45,7 @@ pub(crate) async fn once_any<K: Typed>(cluster: &Cluster) -> Cache<K> {
 pub(crate) async fn work<'a>(queue: &Queue, reconcile: &(dyn Fn(Key) -> BoxFuture<'a, Outcome> + Sync)) {
     let worker = |_| async {
         let pulse = Pulse::new(CONTROLLER.try_with(|name| *name).unwrap_or_default());
+        let mut pace = Pace::default();
         loop {
             let job = queue.next().await;
             let key = job.key().clone();
@@ -60,8 +61,7 @@ pub(crate) async fn work<'a>(queue: &Queue, reconcile: &(dyn Fn(Key) -> BoxFutur
                     job.retry();
                 }
             }
-            // A queue that never runs dry must not hold the thread.
-            tokio::task::consume_budget().await;
+            pace.step().await;
         }
     };
     join_all((0..WORKERS).map(worker)).await;

@@ -32,6 +32,7 @@ pub use crate::kinds::resource_of;
 pub use crate::question::{Question, Subject};
 pub use crate::render::Style;
 pub use crate::report::{Link, Moment, Report, Standing, Unchecked};
+pub use crate::text::{count, span};
 
 /// More than the longest path needs.
 const MOST_ROUNDS: usize = 16;

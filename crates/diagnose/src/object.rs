@@ -1,85 +1,8 @@
-//! Reading what all objects have. They stay plain JSON, so that no cluster's version or extension is a surprise.
+//! Reading objects. They stay plain JSON, so that no cluster's version or extension is a surprise.
 
 pub(crate) use evenkeel_kinds::json::Json;
-use evenkeel_kinds::openshift::operator;
-use jiff::Timestamp;
-use serde::de::DeserializeOwned;
+pub(crate) use evenkeel_kinds::object::{Object, has_ended, selects};
 use serde_json::Value;
-
-pub(crate) trait Object {
-    fn name(&self) -> &str;
-    fn namespace(&self) -> &str;
-    fn labels(&self) -> &Value;
-    fn annotation(&self, key: &str) -> &str;
-    /// Null if it has none of this type.
-    fn condition(&self, name: &str) -> &Value;
-    fn is(&self, condition: &str) -> bool;
-    fn is_deleted(&self) -> bool;
-    /// The reference to its controller, or null.
-    fn controller(&self) -> &Value;
-    fn is_controlled_by(&self, owner: &Value) -> bool;
-    /// When anything but its status was last written.
-    fn last_change(&self) -> &Value;
-    /// Of a value that is one.
-    fn time(&self) -> Option<Timestamp>;
-    fn typed<T: DeserializeOwned>(&self) -> Option<T>;
-}
-
-impl Object for Value {
-    fn name(&self) -> &str {
-        self["metadata"]["name"].text()
-    }
-
-    fn namespace(&self) -> &str {
-        self["metadata"]["namespace"].text()
-    }
-
-    fn labels(&self) -> &Value {
-        &self["metadata"]["labels"]
-    }
-
-    fn annotation(&self, key: &str) -> &str {
-        self["metadata"]["annotations"][key].text()
-    }
-
-    fn condition(&self, name: &str) -> &Value {
-        operator::condition(self, name)
-    }
-
-    fn is(&self, condition: &str) -> bool {
-        self.condition(condition)["status"] == "True"
-    }
-
-    fn is_deleted(&self) -> bool {
-        !self["metadata"]["deletionTimestamp"].is_null()
-    }
-
-    fn controller(&self) -> &Value {
-        self["metadata"]["ownerReferences"].items().iter().find(|it| it["controller"] == true).unwrap_or(&Value::Null)
-    }
-
-    fn is_controlled_by(&self, owner: &Value) -> bool {
-        self.controller()["uid"] == owner["metadata"]["uid"]
-    }
-
-    fn last_change(&self) -> &Value {
-        let writes = self["metadata"]["managedFields"].items().iter().filter(|it| it["subresource"] != "status");
-        let times = writes.map(|it| &it["time"]).chain([&self["metadata"]["creationTimestamp"]]);
-        times.max_by_key(|time| time.text()).unwrap_or(&Value::Null)
-    }
-
-    fn time(&self) -> Option<Timestamp> {
-        self.as_str()?.parse().ok()
-    }
-
-    fn typed<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_str(&self.to_string()).ok()
-    }
-}
-
-pub(crate) fn has_ended(pod: &Value) -> bool {
-    matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
-}
 
 /// Whether a pod runs or is about to, and isn't on its way out.
 pub(crate) fn is_live(pod: &Value) -> bool {
@@ -89,11 +12,6 @@ pub(crate) fn is_live(pod: &Value) -> bool {
 /// Of a pod's spec: its init containers, then the others.
 pub(crate) fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
     spec["initContainers"].items().iter().chain(spec["containers"].items())
-}
-
-/// Whether `labels` has all of a selector that is a plain map, and not empty.
-pub(crate) fn selects(selector: &Value, labels: &Value) -> bool {
-    !selector.is_blank() && selector.entries().all(|(key, value)| labels[key] == *value)
 }
 
 /// When an event last happened.

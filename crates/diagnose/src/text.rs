@@ -1,6 +1,6 @@
 //! Small pieces of prose, and making other people's text safe to print and to paste.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+pub(crate) use evenkeel_cluster::escaped;
 use serde_json::Value;
 
 use crate::object::Json;
@@ -47,12 +47,12 @@ pub(crate) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
 }
 
 /// As "1 pod" or "2 pods".
-pub(crate) fn count(number: impl TryInto<i64>, thing: &str) -> String {
+pub fn count(number: impl TryInto<i64>, thing: &str) -> String {
     let number = number.try_into().unwrap_or(i64::MAX);
     format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
 }
 
-pub(crate) fn span(seconds: i64) -> String {
+pub fn span(seconds: i64) -> String {
     match seconds.max(0) {
         seconds @ ..120 => format!("{seconds} s"),
         seconds @ ..7200 => format!("{} min", seconds / 60),
@@ -89,12 +89,6 @@ pub(crate) fn word(text: impl ToString) -> String {
     let text = text.to_string().replace(char::is_control, " ");
     let is_plain = !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || "/._-=:,@".contains(it));
     if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}
-
-/// As one segment of a path, or one value of a query.
-pub(crate) fn escaped(text: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
-    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 /// Whether `text` has any of `words`, which are in lower case.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use evenkeel_supervisor::{Lock, remote};
 
-use crate::data_dir::{self, DataDir, Found};
+use crate::data_dir::{DataDir, Found};
+use crate::files;
 use crate::storage::Storage;
 use crate::{host, say};
 
@@ -44,7 +45,7 @@ fn stop(dir: &DataDir) -> Result<Option<Lock>> {
     if dir.inspect()? == Found::Cluster {
         remote::stop(dir.path())?;
         lock = Some(Lock::wait(dir.path(), LOCK_PATIENCE)?);
-        data_dir::remove(&dir.kubeconfig())?;
+        files::remove(&dir.kubeconfig())?;
     }
     // Even with no cluster: a directory that was deleted by hand may have left its network behind.
     stop_workloads(dir)?;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use evenkeel_images::{Reference, Store};
 
-use crate::data_dir::{self, DataDir, Found};
+use crate::data_dir::{DataDir, Found};
+use crate::files;
 use crate::{block_on, host, release, say};
 
 #[derive(clap::Subcommand)]
@@ -35,6 +36,6 @@ pub(crate) fn run(dir: &DataDir, Command::Import { file, name }: Command) -> Res
 
 /// The node's images. The node may be running.
 pub(crate) fn store(dir: &DataDir) -> Result<Store> {
-    data_dir::create_private(&dir.node())?;
+    files::create_private(&dir.node())?;
     Ok(Store::open(&evenkeel_node::images_dir(&dir.node()), Default::default())?)
 }

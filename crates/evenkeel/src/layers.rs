@@ -4,41 +4,42 @@ use std::fs;
 use std::path::Path;
 
 /// Each crate, with all that it may use of the others. A crate may name only those listed before it.
-const ALLOWED: [(&str, &str); 27] = [
+const ALLOWED: [(&str, &str); 28] = [
     // Data
     ("schema", ""),
     ("cel", "schema"),
     ("store", ""),
     ("pki", ""),
     ("streams", ""),
+    ("door", ""),
     // Rules
     ("kinds", "schema pki cel"),
     ("placement", "schema"),
     ("acknowledge", "placement"),
     ("evidence", ""),
-    ("cluster", "schema placement acknowledge"),
+    ("cluster", "placement acknowledge"),
     // Machine
     ("images", ""),
     ("runtime", ""),
     ("netfilter", ""),
     // Parts
-    ("apiserver", "schema cel store pki streams kinds acknowledge evidence images"),
+    ("apiserver", "schema cel store pki door kinds acknowledge evidence images"),
     ("controllers", "schema pki kinds placement acknowledge evidence cluster"),
-    ("scheduler", "schema placement cluster"),
-    ("node", "schema pki kinds streams placement acknowledge evidence cluster images runtime netfilter"),
-    ("network", "evidence cluster netfilter"),
-    ("router", "pki kinds acknowledge cluster"),
-    ("registry", "pki kinds cluster images"),
+    ("scheduler", "placement cluster"),
+    ("node", "schema pki kinds streams door placement acknowledge evidence cluster images runtime netfilter"),
+    ("network", "door evidence cluster netfilter"),
+    ("router", "pki door kinds acknowledge cluster"),
+    ("registry", "door kinds cluster images"),
     ("catalog", "schema pki kinds cluster"),
     ("builder", "kinds images runtime"),
     ("diagnose", "schema pki kinds placement acknowledge evidence cluster network"),
     ("upgrade", "kinds evidence cluster images"),
     // Front
-    ("console", "schema pki kinds cluster diagnose"),
+    ("console", "schema pki door kinds cluster diagnose"),
     ("supervisor", ""),
     (
         "evenkeel",
-        "store pki kinds acknowledge evidence cluster images runtime apiserver controllers scheduler node network \
+        "schema store pki door kinds acknowledge evidence cluster images runtime apiserver controllers scheduler node network \
          router registry catalog builder diagnose upgrade console supervisor",
     ),
 ];

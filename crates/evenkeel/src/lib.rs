@@ -10,6 +10,7 @@ mod console;
 mod data_dir;
 mod demo;
 mod down;
+mod files;
 mod gather;
 mod help;
 mod host;

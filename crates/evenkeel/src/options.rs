@@ -153,12 +153,13 @@ impl Options {
     }
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Self::parse(&text).with_context(|| path.display().to_string())
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Self::parse(bytes).with_context(|| path.display().to_string())
     }
 
-    fn parse(yaml: &str) -> Result<Self> {
-        let parsed = serde_saphyr::from_str_with_options(yaml, serde_saphyr::options! { with_snippet: false });
+    fn parse(file: impl AsRef<[u8]>) -> Result<Self> {
+        let yaml = evenkeel_schema::codec::sole_yaml_document(file.as_ref())?;
+        let parsed = serde_saphyr::from_str_with_options(&yaml, serde_saphyr::options! { with_snippet: false });
         parsed.map(Option::unwrap_or_default).map_err(|error| anyhow!("{error}"))
     }
 
@@ -227,7 +228,7 @@ mod tests {
         for flag in command().get_arguments() {
             let name = flag.get_long().unwrap();
             assert_eq!(flag.get_env().unwrap(), &*format!("EVENKEEL_{}", name.to_uppercase().replace('-', "_")));
-            assert_eq!(Options::parse(&format!("{name}: null")).unwrap(), Options::default());
+            assert_eq!(Options::parse(format!("{name}: null")).unwrap(), Options::default());
         }
     }
 
@@ -246,5 +247,8 @@ mod tests {
             assert!(message.contains(named) && !message.contains('\n'), "{message}");
         }
         assert_eq!(Options::parse("# nothing\n").unwrap(), Options::default());
+        let saved = "\u{feff}---\r\n# a note\r\n---\r\n\r\napi-port: 1 # another\r\n---\r\n";
+        assert_eq!(Options::parse(saved).unwrap(), flags("--api-port 1"));
+        assert!(Options::parse(saved.replace(": 1", ": x")).unwrap_err().to_string().contains("line 5"));
     }
 }

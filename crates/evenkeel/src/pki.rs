@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use evenkeel_pki::{Authority, Credential, SigningKey, Usage};
 
 use crate::access::Access;
-use crate::data_dir::{DataDir, read_if_present, write_private};
+use crate::data_dir::DataDir;
+use crate::files::{read_if_present, write_private};
 use crate::plan::Plan;
 
 pub(crate) const FILES: [&str; 5] = ["cluster.pem", "node-clients.pem", "front-proxy.pem", "signer.pem", "tokens.key"];

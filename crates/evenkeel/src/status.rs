@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use evenkeel_cluster::Kind;
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use evenkeel_kinds::openshift::{config, operator};
 use evenkeel_supervisor::remote::{self, Status};
 use serde_json::Value;
@@ -94,8 +95,7 @@ fn show_operators(operators: &[Value]) {
     say("");
     row("OPERATOR", ["AVAILABLE", "PROGRESSING", "DEGRADED"], "MESSAGE");
     for it in operators {
-        let statuses =
-            ["Available", "Progressing", "Degraded"].map(|name| operator::condition(it, name)["status"].text());
+        let statuses = ["Available", "Progressing", "Degraded"].map(|name| it.condition(name)["status"].text());
         row(it["metadata"]["name"].text(), statuses, &operator::message(it).replace(char::is_control, " "));
     }
 }

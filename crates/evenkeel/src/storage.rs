@@ -9,7 +9,8 @@ use evenkeel_pki::{Credential, Renewable, client_config, secret};
 use evenkeel_store::{Config, Etcd, Keys, OpenError, Place, Store};
 use serde::{Deserialize, Serialize};
 
-use crate::data_dir::{DataDir, read_json, write_json};
+use crate::data_dir::DataDir;
+use crate::files::{read_json, write_json};
 use crate::options::Options;
 use crate::pki::Pki;
 

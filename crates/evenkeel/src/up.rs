@@ -8,6 +8,7 @@ use evenkeel_supervisor::{Lock, Outcome, StopSignals, Supervisor, Timing, remote
 
 use crate::access::Access;
 use crate::data_dir::{self, DataDir, Found};
+use crate::files;
 use crate::host::{self, Host};
 use crate::options::Options;
 use crate::parts::Part;
@@ -105,7 +106,7 @@ pub(crate) fn say_stopped(dir: &DataDir, plan: &Plan, outcome: Outcome) {
 }
 
 pub(crate) fn lock_new(dir: &DataDir) -> Result<Lock> {
-    data_dir::create_private(dir.path())?;
+    files::create_private(dir.path())?;
     let lock = Lock::take(dir.path(), LOCK_PATIENCE)?;
     // The plan was made for an empty directory, and a failure would empty it again.
     ensure!(dir.inspect()? == Found::Empty, "another Evenkeel has just created {dir}: try again");
@@ -121,7 +122,7 @@ fn start<'a>(
     signals: StopSignals,
     sockets: Sockets,
 ) -> Result<Option<(Supervisor<'a>, Access)>> {
-    data_dir::remove(&dir.kubeconfig())?;
+    files::remove(&dir.kubeconfig())?;
     dir.prepare(&plan.fixed)?;
     let pki = Pki::open(&dir.pki(), plan)?;
     // The keys must be on disk before they are used. But a new way to etcd replaces the old only once it has worked.
@@ -153,7 +154,7 @@ pub(crate) fn undo(dir: &DataDir, found: Found, claimed_network: bool) -> Result
         dir.clear()?;
     }
     if found == Found::Nothing {
-        data_dir::remove(dir.path())?;
+        files::remove(dir.path())?;
     }
     Ok(())
 }

@@ -10,7 +10,8 @@ use anyhow::{Context, Result};
 use evenkeel_supervisor::{Courier, Notes, Supervisor, remote};
 
 use crate::backup::schedule;
-use crate::data_dir::{self, DataDir, read_json, write_json};
+use crate::data_dir::DataDir;
+use crate::files::{self, read_json, write_json};
 use crate::host::Host;
 use crate::join::{Membership, removal};
 use crate::options::Options;
@@ -207,7 +208,7 @@ impl Keeper {
                 let renewed = block_on(membership.renew(&self.servers, RENEWAL_TIME));
                 // With expired certificates, its processes can't even be told so.
                 if renewed.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(removal::is_said_by)) {
-                    data_dir::write_private(&self.dir.removed(), "")?;
+                    files::write_private(&self.dir.removed(), "")?;
                     remote::stop(self.dir.path())?;
                 }
                 renewed.context("cannot renew this node's certificates")?;

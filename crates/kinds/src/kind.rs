@@ -3,15 +3,11 @@
 use std::sync::Arc;
 
 use evenkeel_schema::{Mismatch, Shape, conform, shape_of};
-use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::check::{At, Fault, names};
-use crate::custom::ScalePaths;
-use crate::json::Json;
+use crate::check::{At, Fault};
 use crate::openshift::build;
-use crate::table::Column;
-use crate::{autoscaling, defaults, meta};
+use crate::{Rules, Subresource, autoscaling, defaults, meta};
 
 /// One resource, in one version of its group.
 #[derive(Clone)]
@@ -65,139 +61,6 @@ pub struct Traits {
     pub computed: bool,
     /// Its verbs, where they don't follow from the above.
     pub verbs: Option<&'static [&'static str]>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Subresource {
-    Approval,
-    Attach,
-    Binding,
-    /// A Build's `clone`.
-    Duplicate,
-    EphemeralContainers,
-    Eviction,
-    Exec,
-    Finalize,
-    Instantiate,
-    InstantiateBinary,
-    Layers,
-    Log,
-    PortForward,
-    Proxy,
-    Resize,
-    Rollback,
-    Scale,
-    Status,
-    Token,
-    Webhooks,
-}
-
-/// What rules may know of a write, and tell its author.
-pub struct Context {
-    pub now: Timestamp,
-    pub warnings: Vec<String>,
-}
-
-impl Context {
-    /// Tells the author of a field that was dropped, as upstream drops it, because its feature is turned off.
-    pub(crate) fn drop_disabled(&mut self, field: &str) {
-        self.warnings.push(format!("{field} was dropped: its feature is not enabled in Kubernetes 1.34"));
-    }
-
-    /// Drops such a field, if `holder` has it.
-    pub(crate) fn drop_field(&mut self, holder: Option<&mut Value>, field: &str) {
-        if holder.is_some_and(|holder| !holder.unset(field).is_null()) {
-            self.drop_disabled(field);
-        }
-    }
-}
-
-/// A kind's pure functions. `old` is the stored object, and `None` on creation.
-pub trait Rules: Send + Sync {
-    /// What a name must look like.
-    fn name(&self, name: &str) -> names::Verdict {
-        names::subdomain(name)
-    }
-
-    /// Defaults for the object as a whole. Those of the types that kinds share are in `defaults`.
-    fn defaults(&self, _object: &mut Value) {}
-
-    /// The same, for a kind whose defaults aren't ours and so may be of any size.
-    fn fill(&self, object: &mut Value, _nulls: Nulls) -> Result<(), Mismatch> {
-        self.defaults(object);
-        Ok(())
-    }
-
-    /// For a kind with the `status` subresource: undoes what a write to the object itself did to its status.
-    fn keep_status(&self, object: &mut Value, old: &Value) {
-        object.copy_from(old, "status");
-    }
-
-    /// Sets what the server decides and drops what can't be asked for, before validation.
-    fn prepare(&self, _object: &mut Value, _old: Option<&Value>, _context: &mut Context) {}
-
-    /// Checks all but `metadata`, on creation and on update.
-    fn validate(&self, _object: &At) {}
-
-    /// Checks what only a new object must satisfy.
-    fn validate_create(&self, _object: &At) {}
-
-    /// Checks what may not change.
-    fn validate_update(&self, _object: &At, _old: &Value) {}
-
-    /// For a kind that is on its way out: what every request for it is told.
-    fn deprecation(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// Warns of what is valid but probably a mistake, in a new object or a changed spec.
-    fn advise(&self, _object: &At) {}
-
-    /// Records in a new `status` when it changed.
-    fn stamp_status(&self, _object: &mut Value, _old: &Value, _now: Timestamp) {}
-
-    /// Restores what a write to `status` may not change, besides `spec`.
-    fn prepare_status(&self, _object: &mut Value, _old: &Value) {}
-
-    fn validate_status(&self, _object: &At, _old: &Value) {}
-
-    /// Dotted paths besides `spec` that a write to `status` can't come to own.
-    fn unowned_by_status(&self) -> &'static [&'static str] {
-        &[]
-    }
-
-    /// Whether this change starts a new generation.
-    fn is_new_generation(&self, object: &Value, old: &Value) -> bool {
-        object["spec"] != old["spec"]
-    }
-
-    /// For a kind that is deleted gracefully: the seconds that this object gets.
-    fn grace_period(&self, _object: &Value, _asked: Option<i64>) -> Option<i64> {
-        None
-    }
-
-    /// Marks an object whose deletion has begun, beyond its metadata.
-    fn begin_deletion(&self, _object: &mut Value) {}
-
-    /// Whether something other than `metadata.finalizers` keeps a deleted object in existence.
-    fn is_held(&self, _object: &Value) -> bool {
-        false
-    }
-
-    /// The OpenAPI v3 schema of a kind that isn't in the type table. Other kinds' follow from their shapes.
-    fn openapi(&self) -> Option<Value> {
-        None
-    }
-
-    /// For a custom resource, where `scale` finds its values.
-    fn scale_paths(&self) -> Option<&ScalePaths> {
-        None
-    }
-
-    /// The columns that follow Name.
-    fn columns(&self) -> Vec<Column> {
-        vec![Column::created_at()]
-    }
 }
 
 impl Kind {
@@ -333,46 +196,4 @@ pub enum Nulls {
     Drop,
     /// Validation then refuses it.
     Keep,
-}
-
-impl Subresource {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Approval => "approval",
-            Self::Attach => "attach",
-            Self::Binding => "binding",
-            Self::Duplicate => "clone",
-            Self::EphemeralContainers => "ephemeralcontainers",
-            Self::Eviction => "eviction",
-            Self::Exec => "exec",
-            Self::Finalize => "finalize",
-            Self::Instantiate => "instantiate",
-            Self::InstantiateBinary => "instantiatebinary",
-            Self::Layers => "layers",
-            Self::Log => "log",
-            Self::PortForward => "portforward",
-            Self::Proxy => "proxy",
-            Self::Resize => "resize",
-            Self::Rollback => "rollback",
-            Self::Scale => "scale",
-            Self::Status => "status",
-            Self::Token => "token",
-            Self::Webhooks => "webhooks",
-        }
-    }
-
-    pub fn verbs(self) -> &'static [&'static str] {
-        match self {
-            Self::Approval => &["get", "patch", "update"],
-            Self::Binding | Self::Token => &["create"],
-            Self::EphemeralContainers | Self::Resize => &["get", "patch", "update"],
-            Self::Eviction | Self::Instantiate | Self::Rollback => &["create"],
-            Self::Duplicate | Self::InstantiateBinary | Self::Webhooks => &["create"],
-            Self::Attach | Self::Exec | Self::PortForward => &["create", "get"],
-            Self::Proxy => &["create", "delete", "get", "patch", "update"],
-            Self::Finalize => &["update"],
-            Self::Layers | Self::Log => &["get"],
-            Self::Scale | Self::Status => &["get", "patch", "update"],
-        }
-    }
 }

@@ -28,18 +28,23 @@ pub mod meta;
 pub mod metrics;
 pub mod networking;
 pub mod node;
+pub mod object;
 pub mod openshift;
 pub mod pod_security;
 pub mod policy;
 pub mod rbac;
+mod rules;
 pub mod scheduling;
 pub mod selector;
 pub mod service_catalog;
 pub mod storage;
+mod subresource;
 pub mod table;
 mod webhook;
 
-pub use kind::{Context, Conversion, Kind, Nulls, Rules, Subresource, Traits};
+pub use kind::{Conversion, Kind, Nulls, Traits};
+pub use rules::{Context, Rules};
+pub use subresource::Subresource;
 
 /// Every built-in kind, in the order in which discovery prefers their groups.
 pub fn built_in() -> Vec<Kind> {

@@ -150,7 +150,7 @@ pub(crate) fn conditions(conditions: &At) {
 }
 
 /// Gives `status` a condition of this type, with these fields. Its time changes only if its own `status` does.
-pub(crate) fn set_condition(status: &mut Value, sort: &str, mut condition: Value, now: Timestamp) {
+pub fn set_condition(status: &mut Value, sort: &str, mut condition: Value, now: Timestamp) {
     condition.set("type", sort);
     condition.set("lastTransitionTime", time::format(now));
     match status["conditions"].items_mut().iter_mut().find(|existing| existing["type"] == sort) {

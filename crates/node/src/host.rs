@@ -72,20 +72,11 @@ fn processes() -> Option<[u64; 2]> {
     Some([most.saturating_sub(tasks), most])
 }
 
-/// The architecture as Kubernetes names it.
-pub(crate) fn architecture() -> &'static str {
-    match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    }
-}
-
 pub(crate) fn system_info(version: &str, kubernetes_version: &str) -> NodeSystemInfo {
     let release = read("/etc/os-release");
     let name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME=")).unwrap_or("Linux");
     NodeSystemInfo {
-        architecture: architecture().into(),
+        architecture: evenkeel_images::architecture().into(),
         boot_id: read("/proc/sys/kernel/random/boot_id"),
         container_runtime_version: format!("evenkeel://{version}"),
         kernel_version: read("/proc/sys/kernel/osrelease"),

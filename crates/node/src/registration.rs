@@ -122,9 +122,9 @@ fn facts(context: &Context) -> [(&'static str, &str); 5] {
     [
         ("kubernetes.io/hostname", hostname),
         ("kubernetes.io/os", "linux"),
-        ("kubernetes.io/arch", host::architecture()),
+        ("kubernetes.io/arch", evenkeel_images::architecture()),
         ("beta.kubernetes.io/os", "linux"),
-        ("beta.kubernetes.io/arch", host::architecture()),
+        ("beta.kubernetes.io/arch", evenkeel_images::architecture()),
     ]
 }
 

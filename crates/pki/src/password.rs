@@ -48,10 +48,25 @@ pub fn verify(password: &str, hash: &str) -> Result<bool, PasswordError> {
     }
 }
 
+/// Each line that is neither blank nor a comment, by its number, with its name and hash if it is an entry. As in Apache,
+/// a further field is a remark.
+fn lines(file: &str) -> impl Iterator<Item = (usize, Option<(&str, &str)>)> {
+    let lines = (1..).zip(file.trim_start_matches('\u{feff}').lines().map(str::trim));
+    lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).map(|(number, line)| {
+        let mut fields = line.split(':');
+        // A file in UTF-16 has a NUL beside each letter.
+        (number, fields.next().zip(fields.next()).filter(|_| !line.contains('\0')))
+    })
+}
+
 /// The names and hashes in a file.
 pub fn entries(file: &str) -> impl Iterator<Item = (&str, &str)> {
-    let lines = file.trim_start_matches('\u{feff}').lines().map(str::trim);
-    lines.filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(':'))
+    lines(file).filter_map(|(_, entry)| entry)
+}
+
+/// The number of the first line that should be an entry, and isn't.
+pub fn first_malformed(file: &str) -> Option<usize> {
+    lines(file).find(|(_, entry)| entry.is_none()).map(|(number, _)| number)
 }
 
 /// The file with another hash for `name`, or with none.
@@ -110,7 +125,11 @@ mod tests {
 
     #[test]
     fn files() {
-        let file = "\u{feff}ada:1\r\n# bo:2\n\nnonsense\n cy:3 ";
+        let file = "\u{feff}ada:1\r\n# bo:2\n\nnonsense\n cy:3:a remark ";
+        assert_eq!(
+            [file, "a:1\n\n# b\n", "\u{fffd}\u{fffd}a\0:\x001\0"].map(first_malformed),
+            [Some(4), None, Some(1)]
+        );
         assert_eq!(entries(file).collect::<Vec<_>>(), [("ada", "1"), ("cy", "3")]);
         assert_eq!(with_entry("ada:1\n# note\ncy:3", "ada", Some("4")), "# note\ncy:3\nada:4\n");
         assert_eq!(with_entry("ada:1\nadam:2\n", "ada", None), "adam:2\n");

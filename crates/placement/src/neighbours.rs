@@ -103,6 +103,11 @@ impl<'a> Neighbours<'a> {
         has_pod_affinity(self.pod) || !self.exclusive.is_empty() || !self.spread.is_empty()
     }
 
+    /// Whether the pods that were counted can make one node better than another that fits.
+    pub fn matter(&self) -> bool {
+        self.minds_everybody() || !self.wishes.0.is_empty()
+    }
+
     /// Counts a pod on its node with 1, or takes it away again with -1.
     pub fn count(&mut self, other: &'a Pod, node: &'a Node, sign: i64) {
         let (pod, namespaces, own, theirs) = (self.pod, self.namespaces, self.terms, Terms::of(other));

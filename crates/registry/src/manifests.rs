@@ -1,7 +1,9 @@
 //! Reading a manifest, and the push of one, which makes an Image and moves a tag.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
+use evenkeel_door::Place;
 use evenkeel_images::{Digest, Listing, PRIVATE};
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::image::{describe, registry, stream};
@@ -17,6 +19,7 @@ use crate::target::{Version, parse_digest};
 use crate::{Body, Response, blobs, uploads};
 
 pub(crate) const MAX_BYTES: u64 = 4 << 20;
+const UPLOAD_TIME: Duration = Duration::from_secs(120);
 /// The blobs and manifests below one manifest or index.
 const MAX_PARTS: usize = 10_000;
 
@@ -51,7 +54,10 @@ pub(crate) async fn get(call: &Call<'_>, version: &Version) -> Result<Response, 
 pub(crate) async fn put(call: &Call<'_>, version: &Version, body: Body) -> Result<Response, Fault> {
     call.shared.pruning.ask();
     let expected = if let Version::Digest(digest) = version { Some(digest) } else { None };
-    let listing = Listing::parse(read(body).await?, expected).map_err(|error| match error {
+    let _charge = call.parts.extensions.get::<Place>().map(|place| place.charge(most_bytes(&body)));
+    let bytes = tokio::time::timeout(UPLOAD_TIME, read(body)).await;
+    let bytes = bytes.map_err(|_| Fault::Broken("the manifest took too long to arrive".into()))??;
+    let listing = Listing::parse(bytes, expected).map_err(|error| match error {
         evenkeel_images::Error::DigestMismatch { expected, actual } => Fault::WrongDigest { expected, actual },
         other => Fault::Manifest(other.to_string()),
     })?;
@@ -76,6 +82,10 @@ pub(crate) async fn put(call: &Call<'_>, version: &Version, body: Body) -> Resul
     }
     let head = http::Response::builder().status(StatusCode::CREATED).header(DIGEST, digest.to_string());
     Ok(head.header(LOCATION, call.path(format_args!("manifests/{digest}"))).body(Body::default())?)
+}
+
+fn most_bytes(body: &Body) -> usize {
+    hyper::body::Body::size_hint(body).upper().unwrap_or(MAX_BYTES).min(MAX_BYTES).try_into().unwrap_or(usize::MAX)
 }
 
 async fn read(mut body: Body) -> Result<Vec<u8>, Fault> {

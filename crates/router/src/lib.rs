@@ -19,18 +19,19 @@ use std::time::Duration;
 
 use evenkeel_cluster::acknowledgements::{self, Routed};
 use evenkeel_cluster::{Cache, Cluster, Key, selector};
+use evenkeel_door::{Goes, Room};
 use evenkeel_kinds::openshift::router::LABEL;
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Node;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::routing::{Follower, Table};
 
-/// Further clients wait in the sockets.
-const MOST_CONNECTIONS: u32 = 20_000;
+/// Each further request that a connection has under way counts as one too.
+const MOST_CONNECTIONS: usize = 20_000;
 /// What a router that stops gives its connections to finish.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 const BACKLOG: i32 = 4096;
@@ -54,7 +55,7 @@ pub struct Router {
     /// For HTTP and HTTPS.
     sockets: [TcpListener; 2],
     worker: Option<String>,
-    slots: Arc<Semaphore>,
+    room: Room,
     settled: watch::Sender<bool>,
     making_way: CancellationToken,
 }
@@ -63,8 +64,8 @@ impl Router {
     /// The `sockets` for HTTP and HTTPS are bound, and need not be listening. With the name of a `worker`, the router
     /// runs only while that Node has the label for it.
     pub fn new(sockets: [TcpListener; 2], worker: Option<String>) -> Self {
-        let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS as usize));
-        Self { sockets, worker, slots, settled: watch::Sender::new(false), making_way: CancellationToken::new() }
+        let room = Room::new(MOST_CONNECTIONS, Goes::Newest);
+        Self { sockets, worker, room, settled: watch::Sender::new(false), making_way: CancellationToken::new() }
     }
 
     /// Runs until dropped. The sockets then go on listening, so that clients wait in them for the next run.
@@ -98,14 +99,14 @@ impl Router {
 
     /// Once [`Self::run`] has been dropped, gives the requests under way a moment to finish.
     pub async fn drain(&self) {
-        let _ = tokio::time::timeout(DRAIN_TIME, self.slots.acquire_many(MOST_CONNECTIONS)).await;
+        let _ = tokio::time::timeout(DRAIN_TIME, self.room.emptied()).await;
     }
 
     /// Leaves new connections to another process, and returns once its own have ended: each HTTP one with its next answer.
     /// [`Self::run`] must go on meanwhile, so that their requests still follow the pods. The caller bounds the wait.
     pub async fn make_way(&self) {
         self.making_way.cancel();
-        let _ = self.slots.acquire_many(MOST_CONNECTIONS).await;
+        self.room.emptied().await;
     }
 
     async fn serve(&self, cluster: &Cluster) -> Result<Infallible, Error> {
@@ -117,7 +118,7 @@ impl Router {
         self.settled.send_replace(true);
         let accepting = async {
             tokio::select! {
-                outcome = serving::run(listeners, table, &self.slots, self.making_way.clone()) => outcome,
+                outcome = serving::run(listeners, table, &self.room, self.making_way.clone()) => outcome,
                 never = acknowledgements::report_routed(cluster, routed.subscribe()) => match never {},
             }
         };

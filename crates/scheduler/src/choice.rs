@@ -6,10 +6,14 @@ use evenkeel_cluster::Key;
 use evenkeel_placement::{Demand, Load, Misfit, Neighbours, allocatable, misfits, preference, untolerated};
 use k8s_openapi::api::core::v1::{Node, Pod, PodSpec};
 
+use crate::ledger::has_claims;
 use crate::preemption;
 use crate::refusal::{Obstacle, Refusal};
 use crate::storage::{Step, Storage};
 use crate::world::{Tenants, World, family, name};
+
+/// A pod with no wishes chooses among this many nodes that fit, so that a decision costs no more in a larger cluster.
+const ENOUGH_NODES: usize = 100;
 
 #[derive(Debug)]
 pub(crate) enum Decision {
@@ -65,36 +69,58 @@ impl Candidate<'_> {
     }
 }
 
-/// `kept` is the node that an earlier decision kept for the pod.
-pub(crate) fn decide(pod: &Pod, spec: &PodSpec, kept: Option<&str>, world: &World) -> Decision {
+/// `kept` is the node that an earlier decision kept for the pod. `turn` counts the decisions.
+pub(crate) fn decide(pod: &Pod, spec: &PodSpec, kept: Option<&str>, turn: usize, world: &World) -> Decision {
     let has_devices = spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty());
     let storage = match if has_devices { Err(Obstacle::ResourceClaims) } else { Storage::of(pod, world) } {
         Ok(storage) => storage,
         Err(obstacle) => return Decision::Refuse(Refusal::Pod(world.nodes.len(), obstacle)),
     };
-    let (nodes, empty) = (world.nodes.values().map(AsRef::as_ref).collect::<Vec<_>>(), Tenants::default());
+    let (mut nodes, empty) = (world.nodes.values().map(AsRef::as_ref).collect::<Vec<_>>(), Tenants::default());
     let tenants = |node: &Node| world.tenants.get(name(node)).unwrap_or(&empty);
     let namespaces = |name: &str| Some(&world.namespaces.get(&Key::global(name))?.metadata);
     let mut neighbours = Neighbours::new(pod, &nodes, &namespaces, storage.exclusive.clone());
-    let minds_everybody = neighbours.minds_everybody();
-    for (node, tenants) in nodes.iter().map(|node| (*node, tenants(node))) {
-        let everybody = tenants.pods.values().take(if minds_everybody { usize::MAX } else { 0 });
-        let others = tenants.with_affinity.iter().filter(|_| !minds_everybody).filter_map(|key| tenants.pods.get(key));
-        everybody.chain(others).for_each(|other| neighbours.count(&other.pod, node, 1));
+    count_others(&mut neighbours, world);
+    let has_wishes = kept.is_some() || spec.affinity.is_some() || neighbours.matter() || has_claims(pod);
+    let enough = if has_wishes || nodes.len() <= ENOUGH_NODES { usize::MAX } else { ENOUGH_NODES };
+    if enough < nodes.len() {
+        let start = turn.wrapping_mul(enough) % nodes.len();
+        nodes.rotate_left(start);
     }
     let candidate = Candidate { pod, spec, demand: Demand::of(spec), storage, neighbours };
-    let judged = nodes.iter().map(|node| (*node, candidate.misfits(node, &tenants(node).load, &candidate.neighbours)));
-    let (fitting, refused): (Vec<_>, Vec<_>) = judged.partition(|(_, reasons)| reasons.is_empty());
-    let best = fitting.iter().min_by_key(|(node, _)| (kept != Some(name(node)), candidate.rank(node, tenants(node))));
-    if let Some((node, _)) = best {
+    let (mut fitting, mut refused, mut welcoming) = (Vec::new(), Vec::new(), 0);
+    for node in nodes {
+        match candidate.misfits(node, &tenants(node).load, &candidate.neighbours) {
+            reasons if !reasons.is_empty() => refused.push((node, reasons)),
+            _ if welcoming == enough => break,
+            _ => {
+                welcoming += usize::from(untolerated(spec, node).next().is_none());
+                fitting.push(node);
+            }
+        }
+    }
+    let best = fitting.iter().min_by_key(|node| (kept != Some(name(node)), candidate.rank(node, tenants(node))));
+    if let Some(node) = best {
         let (steps, node) = (candidate.storage.steps(node).unwrap_or_default(), name(node).to_owned());
         return if steps.is_empty() { Decision::Bind(node) } else { Decision::Prepare(node, steps) };
     }
+    // The same refusal must read the same each time.
+    refused.sort_by_key(|(node, _)| name(node));
     let hopeful = refused.iter().filter(|(_, reasons)| reasons.iter().all(Misfit::is_caused_by_pods));
     let way = preemption::find(&candidate, hopeful.map(|(node, _)| (*node, tenants(node))), kept, world);
     let why = Refusal::NoFit(refused.into_iter().map(|(node, reasons)| (name(node).to_owned(), reasons)).collect());
     match way {
         Some((node, victims)) => Decision::Preempt { node, victims, why },
         None => Decision::Refuse(why),
+    }
+}
+
+fn count_others<'a>(neighbours: &mut Neighbours<'a>, world: &'a World) {
+    let minds_everybody = neighbours.minds_everybody();
+    for (node, tenants) in world.tenants.iter().filter(|(_, it)| minds_everybody || !it.with_affinity.is_empty()) {
+        let Some(node) = world.nodes.get(&Key::global(node)) else { continue };
+        let everybody = tenants.pods.values().take(if minds_everybody { usize::MAX } else { 0 });
+        let others = tenants.with_affinity.iter().filter(|_| !minds_everybody).filter_map(|key| tenants.pods.get(key));
+        everybody.chain(others).for_each(|other| neighbours.count(&other.pod, node, 1));
     }
 }

@@ -25,6 +25,7 @@ pub(crate) struct Ledger {
     waiting: BTreeSet<Turn>,
     /// Pods that aren't worth another try until something changes.
     parked: BTreeSet<Turn>,
+    decisions: usize,
 }
 
 struct Entry {
@@ -118,7 +119,8 @@ impl Ledger {
         let pod = self.pods.get(&key)?.pod.clone();
         let (spec, before) = (pod.spec.as_ref()?, self.take(&key).0);
         let kept = before.node().or(pod.status.as_ref().and_then(|status| status.nominated_node_name.as_ref()));
-        let mut decision = decide(&pod, spec, kept.map(String::as_str), &self.world);
+        let mut decision = decide(&pod, spec, kept.map(String::as_str), self.decisions, &self.world);
+        self.decisions = self.decisions.wrapping_add(1);
         let seat = match &mut decision {
             Decision::Bind(node) => Seat::Taken(node.clone()),
             Decision::Prepare(node, _) => Seat::Kept(node.clone()),

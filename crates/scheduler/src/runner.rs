@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_cluster::{Cluster, Kind};
+use evenkeel_cluster::{Cluster, Kind, Pace};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod};
@@ -32,7 +32,9 @@ pub async fn run(cluster: Cluster) {
     // meanwhile: if its binding was stored after all, the watch will show it.
     let mut retries = FuturesUnordered::new();
     let later = |pod: Arc<Pod>| tokio::time::sleep(RETRY_AFTER).map(|()| pod);
+    let mut pace = Pace::default();
     loop {
+        pace.step().await;
         // Every change that is known is taken in before the next decision.
         tokio::select! {
             biased;

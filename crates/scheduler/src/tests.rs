@@ -298,3 +298,22 @@ fn claims_lead_to_the_nodes_of_their_volumes() {
         decides(ledger, expected);
     }
 }
+
+#[test]
+fn in_a_large_cluster_pods_still_spread_and_get_their_wishes() {
+    let names = Vec::from_iter((0..250).map(|number| format!("n{number:03}")));
+    let ledger = &mut with_nodes(&Vec::from_iter(names.iter().map(String::as_str)));
+    (0..200).for_each(|number| drop(pod(ledger, &format!("a{number}"), "0", json!({}))));
+    let all = decisions(ledger);
+    assert_eq!(std::collections::BTreeSet::from_iter(all.iter().map(|it| it.split_once(": ").unwrap().1)).len(), 200);
+    for (number, wanted) in ["n000", "n120", "n249", "n120"].into_iter().enumerate() {
+        let term = json!({"matchExpressions": [{"key": "name", "operator": "In", "values": [wanted]}]});
+        let wish = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]});
+        pod(ledger, &format!("b{number}"), "0", json!({"affinity": {"nodeAffinity": wish}}));
+        decides(ledger, wanted);
+        pod(ledger, &format!("c{number}"), "0", json!({"nodeSelector": {"name": wanted}}));
+        decides(ledger, wanted);
+        pod(ledger, &format!("d{number}"), "3", json!({}));
+        decides(ledger, "250 Insufficient cpu. Refused: n000, n001,");
+    }
+}

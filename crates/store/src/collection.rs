@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use crate::{Change, Entry, ReadError, Revision};
+use crate::{Change, Entry, ReadError, Revision, Span};
 
 /// How long a change is remembered, and so how long a paged list or a broken watch can be resumed.
 const HISTORY_AGE: Duration = Duration::from_secs(5 * 60);
@@ -87,21 +87,26 @@ impl<D> Collection<D> {
         Ok(self.history.range(first..).map(|(_, change)| change))
     }
 
-    pub(crate) fn under(&self, prefix: &str) -> impl Iterator<Item = &Arc<Entry<D>>> {
-        let from_prefix = self.entries.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        from_prefix.take_while(move |(key, _)| key.starts_with(prefix)).map(|(_, entry)| entry)
+    pub(crate) fn under(&self, prefix: &str, after: Option<&str>) -> impl Iterator<Item = &Arc<Entry<D>>> {
+        let start = after.filter(|after| *after >= prefix).map_or(Bound::Included(prefix), Bound::Excluded);
+        let from_start = self.entries.range::<str, _>((start, Bound::Unbounded));
+        from_start.take_while(move |(key, _)| key.starts_with(prefix)).map(|(_, entry)| entry)
     }
 
-    /// The entries whose keys start with `prefix`, as they were at `revision`, found by undoing the changes since.
-    pub(crate) fn entries_at(&self, revision: Revision, prefix: &str) -> Result<Vec<Arc<Entry<D>>>, ReadError> {
+    /// The entries of a span as they were at `revision`, found by undoing the changes since.
+    pub(crate) fn entries_at(&self, revision: Revision, span: &Span) -> Result<Vec<Arc<Entry<D>>>, ReadError> {
+        let Span { prefix, after, most } = *span;
+        let is_within = |key: &str| key.starts_with(prefix) && after.is_none_or(|after| key > after);
         let mut undone = BTreeMap::new();
-        for change in self.changes_after(revision)?.filter(|change| change.entry.key.starts_with(prefix)) {
+        for change in self.changes_after(revision)?.filter(|change| is_within(&change.entry.key)) {
             undone.entry(&change.entry.key).or_insert(&change.previous);
         }
-        let mut entries: Vec<_> = self.under(prefix).filter(|it| !undone.contains_key(&it.key)).cloned().collect();
+        let unchanged = self.under(prefix, after).filter(|it| !undone.contains_key(&it.key));
+        let mut entries: Vec<_> = unchanged.take(most).cloned().collect();
         if !undone.is_empty() {
             entries.extend(undone.into_values().flatten().cloned());
             entries.sort_by(|a, b| a.key.cmp(&b.key));
+            entries.truncate(most);
         }
         Ok(entries)
     }

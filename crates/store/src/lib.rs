@@ -23,7 +23,7 @@ use bytes::Bytes;
 pub use error::{OpenError, ReadError, WriteError};
 pub use etcd::Etcd;
 pub use seal::Keys;
-pub use store::{Snapshot, Store, replace};
+pub use store::{Snapshot, Span, Store, replace};
 pub use watch::Watcher;
 
 /// The number of a change. It only ever grows, across restarts too.

@@ -46,6 +46,19 @@ pub struct Snapshot<D> {
     pub entries: Vec<Arc<Entry<D>>>,
 }
 
+/// The first `most` of the keys that start with `prefix`, and come `after` another.
+pub struct Span<'a> {
+    pub prefix: &'a str,
+    pub after: Option<&'a str>,
+    pub most: usize,
+}
+
+impl<'a> Span<'a> {
+    fn under(prefix: &'a str) -> Self {
+        Self { prefix, after: None, most: usize::MAX }
+    }
+}
+
 /// Makes a store of `records` alone, in place of whatever is there. Every watcher from before `revision` is told to list
 /// again, so that must exceed all that any client has seen by at least the number of records.
 pub async fn replace(config: &Config, records: Vec<Record>, revision: Revision) -> Result<(), OpenError> {
@@ -89,24 +102,30 @@ impl<D: Send + Sync + 'static> Store<D> {
     /// The current entries whose keys start with `prefix`.
     pub fn list(&self, collection: &str, prefix: &str) -> Snapshot<D> {
         let state = self.state.read();
-        let entries = state.collections.get(collection).and_then(|it| it.entries_at(state.revision, prefix).ok());
-        Snapshot { revision: state.revision, entries: entries.unwrap_or_default() }
+        let entries = state.collections.get(collection).into_iter().flat_map(|it| it.under(prefix, None));
+        Snapshot { revision: state.revision, entries: entries.cloned().collect() }
     }
 
     /// Those of the current entries under `prefix` that `wanted` picks. Writes wait meanwhile, so it must be quick.
     pub fn select(&self, collection: &str, prefix: &str, wanted: impl Fn(&Entry<D>) -> bool) -> Vec<Arc<Entry<D>>> {
         let state = self.state.read();
-        let entries = state.collections.get(collection).into_iter().flat_map(|it| it.under(prefix));
+        let entries = state.collections.get(collection).into_iter().flat_map(|it| it.under(prefix, None));
         entries.filter(|entry| wanted(entry)).cloned().collect()
     }
 
     /// The entries under `prefix`, as they were at an earlier revision.
     pub fn list_at(&self, collection: &str, prefix: &str, revision: Revision) -> Result<Snapshot<D>, ReadError> {
+        self.span_at(collection, &Span::under(prefix), Some(revision))
+    }
+
+    /// The entries of a span, as they were at a revision or else as they are. It costs no more than the span is long.
+    pub fn span_at(&self, collection: &str, span: &Span, revision: Option<Revision>) -> Result<Snapshot<D>, ReadError> {
         let state = self.state.read();
+        let revision = revision.unwrap_or(state.revision);
         if revision > state.revision {
             return Err(ReadError::Future { asked: revision, current: state.revision });
         }
-        let entries = state.collections.get(collection).map(|it| it.entries_at(revision, prefix)).transpose()?;
+        let entries = state.collections.get(collection).map(|it| it.entries_at(revision, span)).transpose()?;
         Ok(Snapshot { revision, entries: entries.unwrap_or_default() })
     }
 

@@ -25,6 +25,11 @@ impl<D> Watcher<D> {
         self.revision
     }
 
+    /// Passes over the changes up to `revision`, which the caller knows to be of no concern.
+    pub fn skip_to(&mut self, revision: Revision) {
+        self.revision = self.revision.max(revision);
+    }
+
     /// The next few changes, in order; none if the watcher has caught up.
     pub fn take(&mut self) -> Result<Vec<Change<D>>, ReadError> {
         self.changed.mark_unchanged();

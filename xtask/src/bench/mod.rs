@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: measures Evenkeel and upstream Kubernetes the same way, in turns, and prints the ratios.
 
 mod console;
+mod growth;
 mod round;
 mod router;
 mod table;
@@ -21,6 +22,9 @@ use crate::{cargo, tools};
 
 pub(crate) const STEP: &str = "bench-step";
 const WITHOUT_CONSOLE: &str = "evenkeel without its console";
+const ROOMY: &str = "evenkeel for growth";
+/// Built beside the binary.
+const SIMULATOR: &str = "simulator";
 
 pub(crate) fn run(options: &[&str]) -> Result<()> {
     let (rounds, groups) = parse(options)?;
@@ -29,10 +33,12 @@ pub(crate) fn run(options: &[&str]) -> Result<()> {
     let programs = [tools::SANDBOX, evenkeel_e2e::upstream::PROGRAMS, &["hey"], for_router].concat();
     tools::install(&programs, Some(root));
     tools::require(&programs)?;
-    let binary = cargo::platform(&cargo::build(cargo::RELEASE)?)?;
+    let binary = cargo::platform(&cargo::build(&[cargo::RELEASE, &["--bin", SIMULATOR]].concat())?)?;
 
-    let (mut ours, mut theirs) = (Samples::default(), Samples::default());
-    let compared = Vec::from_iter(groups.iter().copied().filter(|it| ![upgrade::GROUP, console::GROUP].contains(it)));
+    let [mut ours, mut theirs, mut grown] = [(); 3].map(|()| Samples::default());
+    let compared = Vec::from_iter(
+        groups.iter().copied().filter(|it| ![upgrade::GROUP, console::GROUP, growth::GROUP].contains(it)),
+    );
     for round in 1..=rounds {
         let measure = |subject: &str, groups: &[&str]| {
             eprintln!("round {round} of {rounds}: {subject}");
@@ -41,8 +47,13 @@ pub(crate) fn run(options: &[&str]) -> Result<()> {
             ensure!(output.status.success(), "measuring {subject} failed");
             Ok(String::from_utf8(output.stdout)?)
         };
-        ours.add(&measure("evenkeel", &compared)?)?;
-        theirs.add(&measure("upstream", &compared)?)?;
+        if !compared.is_empty() {
+            ours.add(&measure("evenkeel", &compared)?)?;
+            theirs.add(&measure("upstream", &compared)?)?;
+        }
+        for turn in growth::turns().filter(|_| groups.contains(&growth::GROUP)) {
+            grown.add(&measure(ROOMY, &[&turn])?)?;
+        }
         for (measure, figure) in
             without_counterpart(&groups, |subject, groups| Ok(serde_json::from_str(&measure(subject, groups)?)?))?
         {
@@ -51,8 +62,9 @@ pub(crate) fn run(options: &[&str]) -> Result<()> {
         }
     }
     let (mut table, mut missed) = table::render(&ours, &theirs, "Upstream");
-    if groups.contains(&"router") {
-        let (more, more_missed) = table::render(&ours, &ours.of_rival(), "HAProxy");
+    let router = groups.contains(&"router").then(|| table::render(&ours, &ours.of_rival(), "HAProxy"));
+    let growth = groups.contains(&growth::GROUP).then(|| growth::render(|name| grown.median(name)));
+    for (more, more_missed) in router.into_iter().chain(growth) {
         table += &format!("\n{more}");
         missed.extend(more_missed);
     }
@@ -114,10 +126,11 @@ pub(crate) fn step(binary: &Path, subject: &str, groups: &[&str]) -> Result<()> 
     let subject = match subject {
         "upstream" => Subject::Upstream,
         WITHOUT_CONSOLE => Subject::WithoutConsole,
+        ROOMY => Subject::Roomy,
         _ => Subject::Evenkeel,
     };
-    let figures =
-        round::measure(subject, groups).inspect_err(|_| eprintln!("{}", process::logs().unwrap_or_default()))?;
+    let figures = round::measure(subject, groups, &binary.with_file_name(SIMULATOR))
+        .inspect_err(|_| eprintln!("{}", process::logs().unwrap_or_default()))?;
     println!("{}", serde_json::to_string(&figures)?);
     Ok(())
 }

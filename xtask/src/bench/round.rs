@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -13,12 +13,24 @@ use evenkeel_e2e::{http, registry, sandbox, wait};
 use serde_json::{Value, json};
 
 use super::table::{self, Figures, Measure};
-use super::{console, upgrade};
+use super::{console, growth, upgrade};
 use evenkeel_e2e::upstream;
 
 /// What a run can be limited to. Each needs a cluster, so the cold start is always measured.
-pub(super) const GROUPS: &[&str] =
-    &["start", "idle", "pod", "pods", "why", "api", "rollout", "router", "routing", upgrade::GROUP, console::GROUP];
+pub(super) const GROUPS: &[&str] = &[
+    "start",
+    "idle",
+    "pod",
+    "pods",
+    "why",
+    "api",
+    "rollout",
+    "router",
+    "routing",
+    upgrade::GROUP,
+    console::GROUP,
+    growth::GROUP,
+];
 
 pub(super) const PODS: &str = "/api/v1/namespaces/default/pods";
 pub(super) const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
@@ -39,6 +51,8 @@ const OBJECTS: usize = 157 * CLIENTS;
 pub(super) enum Subject {
     Evenkeel,
     WithoutConsole,
+    /// With room for many nodes.
+    Roomy,
     Upstream,
 }
 
@@ -48,6 +62,7 @@ impl Subject {
         match self {
             Self::Evenkeel => Platform::up("").map(|platform| (platform.kubeconfig, vec![platform.supervisor])),
             Self::WithoutConsole => Platform::up("--without console").map(|it| (it.kubeconfig, vec![it.supervisor])),
+            Self::Roomy => Platform::up(growth::FLAGS).map(|it| (it.kubeconfig, vec![it.supervisor])),
             Self::Upstream => upstream::start(),
         }
     }
@@ -55,7 +70,7 @@ impl Subject {
     /// Upstream is left with one node, which favours it.
     pub(super) fn add_workers(self) -> Result<Vec<Worker>> {
         match self {
-            Self::Evenkeel | Self::WithoutConsole => (2..=3).map(Worker::add).collect(),
+            Self::Evenkeel | Self::WithoutConsole | Self::Roomy => (2..=3).map(Worker::add).collect(),
             Self::Upstream => Ok(Vec::new()),
         }
     }
@@ -66,11 +81,12 @@ pub(super) struct Round {
     pub(super) api: Api,
     pub(super) kubeconfig: PathBuf,
     /// The processes that were there before the cluster.
-    bystanders: Vec<u32>,
+    pub(super) bystanders: Vec<u32>,
     figures: Figures,
 }
 
-pub(super) fn measure(subject: Subject, groups: &[&str]) -> Result<Figures> {
+/// For [`Subject::Roomy`], `groups` are turns of growth instead.
+pub(super) fn measure(subject: Subject, groups: &[&str], simulator: &Path) -> Result<Figures> {
     let _registry = registry::start()?;
     let bystanders = Process::all()?.iter().map(|process| process.id).collect();
     // Earlier work, such as copying the binary, isn't left for the cluster's first fsync to pay for.
@@ -99,6 +115,9 @@ pub(super) fn measure(subject: Subject, groups: &[&str]) -> Result<Figures> {
         if groups.contains(&group) {
             step(&mut round)?;
         }
+    }
+    if matches!(subject, Subject::Roomy) {
+        groups.iter().try_for_each(|turn| round.grow(simulator, turn))?;
     }
     Ok(round.figures)
 }
@@ -137,7 +156,7 @@ impl Round {
     }
 
     /// In MiB. A shared page is divided among the processes that share it.
-    fn memory(&self) -> Result<f64> {
+    pub(super) fn memory(&self) -> Result<f64> {
         let pss = |process: &Process| {
             let summary = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", process.id)).ok()?;
             summary.lines().find_map(|line| line.strip_prefix("Pss:"))?.split_whitespace().next()?.parse::<f64>().ok()
@@ -215,6 +234,7 @@ impl Round {
         let listed: Value = serde_json::from_slice(&std::fs::read(file)?)?;
         ensure!(listed["items"].as_array().is_some_and(|items| items.len() > OBJECTS), "the list lacks objects");
         self.note(&table::LIST, table::median(times).context("no list was timed")?);
+        self.note(&table::OBJECTS_MEMORY, self.memory()?);
         Ok(())
     }
 

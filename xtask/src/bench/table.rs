@@ -26,18 +26,20 @@ enum Target {
     LeastRatio(f64),
 }
 
-pub(super) const COLD_START: Measure = Measure { name: "Cold start", unit: "s", target: Some(Ratio(0.2)) };
-pub(super) const IDLE_MEMORY: Measure = Measure { name: "Idle memory", unit: "MiB", target: Some(Ratio(0.2)) };
-pub(super) const IDLE_CPU: Measure = Measure { name: "Idle CPU", unit: "% of a core", target: None };
-pub(super) const ONE_POD: Measure = Measure { name: "One pod", unit: "ms", target: Some(Ratio(0.2)) };
-pub(super) const PODS_UP: Measure = Measure { name: "100 pods up", unit: "s", target: None };
-pub(super) const PODS_DOWN: Measure = Measure { name: "100 pods down", unit: "s", target: None };
-pub(super) const PODS_MEMORY: Measure = Measure { name: "Memory at 100 pods", unit: "MiB", target: None };
+pub(super) const COLD_START: Measure = Measure { name: "Cold start", unit: "s", target: Some(Ratio(0.1)) };
+pub(super) const IDLE_MEMORY: Measure = Measure { name: "Idle memory", unit: "MiB", target: Some(Ratio(0.1)) };
+pub(super) const IDLE_CPU: Measure = Measure { name: "Idle CPU", unit: "% of a core", target: Some(Ratio(0.1)) };
+pub(super) const ONE_POD: Measure = Measure { name: "One pod", unit: "ms", target: Some(Ratio(0.1)) };
+pub(super) const PODS_UP: Measure = Measure { name: "100 pods up", unit: "s", target: Some(Ratio(0.2)) };
+pub(super) const PODS_DOWN: Measure = Measure { name: "100 pods down", unit: "s", target: Some(Ratio(0.2)) };
+pub(super) const PODS_MEMORY: Measure = Measure { name: "Memory at 100 pods", unit: "MiB", target: Some(Ratio(0.1)) };
 pub(super) const WHY_SERVICE: Measure = Measure { name: "Why, of a Service", unit: "ms", target: Some(Figure(1000.0)) };
 pub(super) const WHY_CLUSTER: Measure = Measure { name: "Why, of 200 pods", unit: "ms", target: Some(Figure(1000.0)) };
-pub(super) const CREATES: Measure = Measure { name: "Creates", unit: "a second", target: None };
-pub(super) const GETS: Measure = Measure { name: "Gets", unit: "a second", target: None };
-pub(super) const LIST: Measure = Measure { name: "List", unit: "ms", target: None };
+pub(super) const CREATES: Measure = Measure { name: "Creates", unit: "a second", target: Some(LeastRatio(5.0)) };
+pub(super) const GETS: Measure = Measure { name: "Gets", unit: "a second", target: Some(LeastRatio(4.0)) };
+pub(super) const LIST: Measure = Measure { name: "List", unit: "ms", target: Some(Ratio(0.25)) };
+pub(super) const OBJECTS_MEMORY: Measure =
+    Measure { name: "Memory with 10,000 objects", unit: "MiB", target: Some(Ratio(0.25)) };
 pub(super) const LOST: Measure = Measure { name: "Failed in 5 rollouts", unit: "requests", target: Some(Figure(0.0)) };
 pub(super) const ROLLOUT: Measure = Measure { name: "Rollout", unit: "s", target: None };
 pub(super) const LOST_ASLEEP: Measure =
@@ -60,7 +62,7 @@ const PLAIN_COST: Measure = Measure { name: "CPU for a plain request", unit: "µ
 const TLS_RATE: Measure = Measure { name: "TLS requests", unit: "a second", target: Some(LeastRatio(0.8)) };
 const TLS_COST: Measure = Measure { name: "CPU for a TLS request", unit: "µs", target: None };
 
-const ROWS: [Measure; 27] = [
+const ROWS: [Measure; 28] = [
     COLD_START,
     IDLE_MEMORY,
     IDLE_CPU,
@@ -73,6 +75,7 @@ const ROWS: [Measure; 27] = [
     CREATES,
     GETS,
     LIST,
+    OBJECTS_MEMORY,
     LOST,
     ROLLOUT,
     LOST_ASLEEP,
@@ -111,8 +114,8 @@ impl Samples {
         Self(self.0.iter().filter_map(|(name, all)| Some((name.strip_prefix(RIVAL)?.into(), all.clone()))).collect())
     }
 
-    fn median(&self, measure: &Measure) -> Option<f64> {
-        median(self.0.get(measure.name)?.clone())
+    pub(super) fn median(&self, name: &str) -> Option<f64> {
+        median(self.0.get(name)?.clone())
     }
 }
 
@@ -122,11 +125,11 @@ pub(super) fn median(mut figures: Vec<f64>) -> Option<f64> {
 }
 
 /// A Markdown table, and the measures that miss their targets.
-pub(super) fn render(ours: &Samples, theirs: &Samples, rival: &str) -> (String, Vec<&'static str>) {
+pub(super) fn render(ours: &Samples, theirs: &Samples, rival: &str) -> (String, Vec<String>) {
     let mut table = format!("| Measure | Evenkeel | {rival} | Ratio | Target |\n|---|--:|--:|--:|---|\n");
     let mut missed = Vec::new();
     for measure in &ROWS {
-        let (Some(ours), Some(theirs)) = (ours.median(measure), theirs.median(measure)) else { continue };
+        let (Some(ours), Some(theirs)) = (ours.median(measure.name), theirs.median(measure.name)) else { continue };
         let ratio = ours / theirs;
         let verdict = measure.target.map_or_else(String::new, |target| {
             let (what, is_met) = match target {
@@ -134,7 +137,7 @@ pub(super) fn render(ours: &Samples, theirs: &Samples, rival: &str) -> (String, 
                 Figure(most) => (format!("figure at most {most}"), ours <= most),
                 LeastRatio(least) => (format!("ratio at least {least}"), ratio >= least),
             };
-            missed.extend((!is_met).then_some(measure.name));
+            missed.extend((!is_met).then(|| measure.name.to_owned()));
             format!("{what}: {}", if is_met { "met" } else { "missed" })
         });
         let [ours, theirs, ratio] = [ours, theirs, ratio].map(rounded);
@@ -144,7 +147,7 @@ pub(super) fn render(ours: &Samples, theirs: &Samples, rival: &str) -> (String, 
 }
 
 /// With no more decimals than a run can repeat.
-fn rounded(figure: f64) -> String {
+pub(super) fn rounded(figure: f64) -> String {
     if !figure.is_normal() {
         return if figure == 0.0 { "0" } else { "" }.into();
     }
@@ -184,11 +187,12 @@ mod tests {
         let (table, missed) = render(&ours, &theirs, "Upstream");
         let rows: Vec<&str> = table.lines().skip(2).collect();
         let expected = [
-            "| Cold start, s | 0.50 | 5.0 | 0.100 | ratio at most 0.2: met |",
-            "| One pod, ms | 300 | 1000 | 0.30 | ratio at most 0.2: missed |",
-            "| Gets, a second | 9000 | 2000 | 4.5 |  |",
+            "| Cold start, s | 0.50 | 5.0 | 0.100 | ratio at most 0.1: met |",
+            "| One pod, ms | 300 | 1000 | 0.30 | ratio at most 0.1: missed |",
+            "| Gets, a second | 9000 | 2000 | 4.5 | ratio at least 4: met |",
             "| Failed in 5 rollouts, requests | 30 | 0 |  | figure at most 0: missed |",
         ];
-        assert_eq!((rows, missed), (expected.to_vec(), vec!["One pod", "Failed in 5 rollouts"]));
+        assert_eq!(rows, expected);
+        assert_eq!(missed, ["One pod", "Failed in 5 rollouts"]);
     }
 }

@@ -13,11 +13,14 @@ use parking_lot::Mutex;
 use super::token::{self, Token};
 use super::{User, login};
 use crate::failure::Failure;
+use crate::http::lodging::Lodging;
 use crate::server::Server;
 
 /// What is known of the other end of a connection.
 pub(crate) struct Caller {
     pub(crate) address: Option<IpAddr>,
+    /// For a connection of its own.
+    pub(crate) lodging: Option<Arc<Lodging>>,
     local: bool,
     /// For a part that leads: its writes are made only while this holds.
     pub(crate) term: Option<evenkeel_store::Guard>,
@@ -33,6 +36,7 @@ impl Caller {
     pub(crate) fn local(user: User) -> Self {
         Self {
             address: None,
+            lodging: None,
             local: true,
             term: None,
             node: None,
@@ -46,7 +50,7 @@ impl Caller {
         let uid = node.as_ref().map(|node| node.uid.clone()).unwrap_or_default();
         let known = certificate
             .map(|peer| (Arc::new(User { uid, ..User::authenticated(peer.user, peer.groups) }), peer.expires));
-        Self { address: None, local: false, term: None, node, known, last_token: Mutex::default() }
+        Self { address: None, lodging: None, local: false, term: None, node, known, last_token: Mutex::default() }
     }
 
     /// Whether it is a part of the platform, in this process.

@@ -78,7 +78,7 @@ pub(crate) fn user(server: &Server, name: String, now: Timestamp) -> Result<Arc<
         server.logins.activity.note(&name);
     }
     let extra = [(scope::EXTRA.to_owned(), login.scopes.clone())].into();
-    let user = User { name: login.user.clone(), uid: login.uid.clone(), groups: Vec::new(), extra, login: Some(name) };
+    let user = User { name: login.user.clone(), uid: login.uid.clone(), extra, login: Some(name), ..User::default() };
     Ok(Arc::new(with_current_groups(server, user)))
 }
 
@@ -90,7 +90,7 @@ pub(crate) fn with_current_groups(server: &Server, user: User) -> User {
     let mut groups = groups_of(server, &user.name);
     groups.push(LOGGED_IN.to_owned());
     groups.extend((user.name == oauth::ADMINISTRATOR).then(|| "system:cluster-admins".to_owned()));
-    User { groups: User::authenticated("", groups).groups, ..user }
+    User { groups: User::authenticated("", groups).groups, roles: Default::default(), ..user }
 }
 
 /// The names of the Groups that list a user.

@@ -30,6 +30,8 @@ pub(crate) struct User {
     /// The name of the OAuth access token that they came with.
     #[serde(skip)]
     pub(crate) login: Option<String>,
+    #[serde(skip)]
+    pub(crate) roles: super::rbac::Recent,
 }
 
 impl User {

@@ -7,9 +7,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evenkeel_acknowledge::{ANNOTATION, Ledger, Standing};
-use evenkeel_kinds::json::Json;
-use evenkeel_kinds::openshift::router;
+use evenkeel_acknowledge::{Ledger, Standing};
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -18,13 +16,13 @@ use tokio::sync::Notify;
 use crate::access::{User, edge};
 use crate::failure::{Failure, Subject};
 use crate::http::{Query, Response, respond};
+use crate::nodes::{Facts, NODES};
 use crate::operations::{Histogram, Page};
 use crate::own;
 use crate::server::Server;
 use crate::stored::{self, Entry};
 
 pub(crate) const SLICES: &str = "endpointslices.discovery.k8s.io";
-const NODES: &str = "nodes";
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
 /// Changes beyond this many that await the nodes go untimed.
 const MOST_TIMED: usize = 4096;
@@ -174,13 +172,11 @@ fn router_of(node: &str) -> String {
 
 /// A node's proxy and its router, each with whether it is waited for.
 fn reporters(entry: &Entry) -> [(String, bool); 2] {
-    let node = stored::decode(entry).unwrap_or_default();
-    let is_ready =
-        node["status"]["conditions"].items().iter().any(|it| it["type"] == "Ready" && it["status"] == "True");
-    let annotation = |key: &str| node["metadata"]["annotations"][key].as_str();
-    let has_router = router::ports(node["metadata"]["labels"][router::LABEL].is_string(), annotation).is_some();
-    let has_proxy = annotation(ANNOTATION).is_some();
-    [(entry.key.to_string(), is_ready && has_proxy), (router_of(&entry.key), is_ready && has_router)]
+    let node = Facts::of(&stored::decode(entry).unwrap_or_default());
+    [
+        (entry.key.to_string(), node.is_ready() && node.has_proxy),
+        (router_of(&entry.key), node.is_ready() && node.has_router),
+    ]
 }
 
 async fn follow_nodes(server: Arc<Server>, mut revision: u64) {

@@ -11,7 +11,8 @@ use crate::access::node::{LEASE_NAMESPACE, values_at};
 use crate::access::{self, Action, token};
 use crate::call::Call;
 use crate::failure::Failure;
-use crate::membership::{addresses, has_joined};
+use crate::membership::has_joined;
+use crate::nodes::{Nodes, Readiness, addresses};
 
 /// The labels in Kubernetes' own domains that a node may give itself, besides those under [`OWN_DOMAINS`].
 const OWN_LABELS: [&str; 10] = [
@@ -157,13 +158,10 @@ fn check_identity(call: &Call, node: &str, object: &Value, old: &Value) -> Verdi
         return Ok(());
     }
     // A lost node's address may have been handed on, and two machines may have swapped theirs.
-    let is_lost = |it: &Value| {
-        it["status"]["conditions"].items().iter().any(|it| it["type"] == "Ready" && it["status"] == "Unknown")
-    };
-    let nodes = call.server.objects("nodes", "").map_err(|_| "can't be compared with the other nodes")?;
-    for other in nodes.iter().filter(|it| !is_lost(it)) {
-        if let Some(address) = addresses(other).find(|it| claimed.contains(it)) {
-            return Err(format!("may not take the address {address} of node {}", other["metadata"]["name"].text()));
+    let nodes = Nodes::of(&call.server);
+    for address in claimed {
+        if let Some((other, _)) = nodes.at(address).find(|(_, it)| it.readiness != Readiness::Lost) {
+            return Err(format!("may not take the address {address} of node {other}"));
         }
     }
     Ok(())

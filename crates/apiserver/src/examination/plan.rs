@@ -10,7 +10,7 @@ use std::sync::Arc;
 use evenkeel_evidence::examination::{At, Look, Sight, Task};
 use evenkeel_kinds::Subresource;
 use evenkeel_kinds::json::Json;
-use evenkeel_kinds::openshift::operator::condition;
+use evenkeel_kinds::object::Object;
 use evenkeel_kinds::openshift::{route, router};
 use serde_json::{Value, json};
 
@@ -50,8 +50,7 @@ pub(super) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub(super) fn new(server: &'a Arc<Server>, user: &'a Arc<User>, notes: &'a Arc<Notes>) -> Result<Self, Failure> {
-        let ready =
-            server.objects("nodes", "")?.into_iter().filter(|node| condition(node, "Ready")["status"] == "True");
+        let ready = server.objects("nodes", "")?.into_iter().filter(|node| node.condition("Ready")["status"] == "True");
         let nodes = ready.map(|node| (node["metadata"]["name"].text().to_owned(), node)).collect();
         let knows_nodes = access::grant(server, user, &Action::on("list", "", "nodes")).is_some();
         Ok(Self { server, user, notes, nodes, knows_nodes, connections: 0 })

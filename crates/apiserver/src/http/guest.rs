@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::hosted::Site;
 use futures::future::BoxFuture;
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -11,6 +10,7 @@ use rustls::sign::CertifiedKey;
 
 use super::{Request, Response};
 use crate::access::Caller;
+use crate::nodes::Nodes;
 use crate::server::Server;
 use crate::{ApiServer, login, route};
 
@@ -20,7 +20,8 @@ pub trait Guest: Send + Sync + 'static {
 
     fn certificate(&self) -> Option<Arc<CertifiedKey>>;
 
-    /// The request's extensions have the client's [`IpAddr`].
+    /// The request's extensions have the client's [`IpAddr`], and its connection's [`Place`](evenkeel_door::Place), which is
+    /// to be charged for a body that is held whole.
     fn answer(&self, request: Request) -> BoxFuture<'static, Response>;
 
     /// For the registry of another server, which asks below [`GUEST_PATH`](crate::servers::GUEST_PATH).
@@ -49,8 +50,7 @@ impl ApiServer {
 }
 
 fn is_a_nodes(server: &Server, peer: IpAddr) -> bool {
-    let (nodes, peer) = (server.objects("nodes", "").unwrap_or_default(), peer.to_string());
-    nodes.iter().flat_map(|node| node["status"]["addresses"].items()).any(|it| it["address"] == peer)
+    Nodes::of(server).at(peer).next().is_some()
 }
 
 pub(super) struct Certificates {

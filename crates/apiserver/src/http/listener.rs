@@ -7,29 +7,26 @@ use std::time::Duration;
 
 use evenkeel_kinds::openshift::hosted::REGISTRY;
 use evenkeel_pki::Peer;
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use http::header::CONNECTION;
 use http::{HeaderValue, StatusCode};
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::guest::{self, Certificates};
-use super::{Body, BoxError, Guests, Response, boxed};
+use super::lodging::{CONNECTION_BYTES, Lodging, Metered};
+use super::{BoxError, Guests, Response, boxed};
 use crate::access::Caller;
 use crate::server::Server;
 use crate::servers::GUEST_PATH;
 use crate::{membership, route};
 
-/// Further connections wait in the socket's backlog.
-const MAX_CONNECTIONS: usize = 10_000;
 const MAX_STREAMS: u32 = 1000;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// Longer than the 90 s for which clients keep an idle connection, so that they are the ones to close it.
@@ -39,31 +36,20 @@ const NODE_SILENCE: Duration = Duration::from_secs(30);
 /// A client can't tell whether a request on a connection that was closed under it has been acted on. So a server that makes
 /// way leaves a connection this long for one more request, or for its first, and says in that answer that it closes.
 const LAST_CALL: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(server: &Arc<Server>, listener: TcpListener, mut tls: rustls::ServerConfig, guests: Guests) {
     tls.cert_resolver = Arc::new(Certificates { own: tls.cert_resolver, guests: guests.clone() });
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    let (acceptor, slots) = (TlsAcceptor::from(Arc::new(tls)), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let acceptor = TlsAcceptor::from(Arc::new(tls));
     let accepting = async {
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            match listener.accept().await {
-                Ok((socket, from)) => {
-                    let serving =
-                        serve(server.clone(), acceptor.clone(), socket, guests.clone(), server.answering.token());
-                    server.connections.spawn(async move {
-                        if let Err(cause) = serving.await {
-                            tracing::debug!("the connection from {from} ended: {cause}");
-                        }
-                        drop(slot);
-                    });
-                }
-                // Usually the process is out of descriptors, and accepting again at once would spin.
-                Err(cause) => {
-                    tracing::warn!("accepting a connection: {cause}");
-                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
-                }
-            }
+        loop {
+            let (socket, from, place) =
+                evenkeel_door::admit(&listener, &server.rooms.strangers, CONNECTION_BYTES).await;
+            let greeting = greet(acceptor.clone(), socket);
+            let serving =
+                serve(server.clone(), greeting, Lodging::new(place.clone()), guests.clone(), server.answering.token());
+            let ended = move |cause: &BoxError| tracing::debug!("the connection from {from} ended: {cause}");
+            place.served_by(server.connections.spawn(serving.inspect_err(ended)).abort_handle());
         }
     };
     server.stopping.run_until_cancelled(accepting).await;
@@ -88,12 +74,13 @@ async fn greet(acceptor: TlsAcceptor, socket: TcpStream) -> Result<(TlsStream<Tc
 /// `listening` is held for as long as the connection may bring a request.
 async fn serve(
     server: Arc<Server>,
-    acceptor: TlsAcceptor,
-    socket: TcpStream,
+    greeting: impl Future<Output = Result<(TlsStream<TcpStream>, Caller), BoxError>>,
+    lodging: Arc<Lodging>,
     guests: Guests,
     listening: TaskTrackerToken,
 ) -> Result<(), BoxError> {
-    let (stream, caller) = greet(acceptor, socket).await?;
+    let (stream, mut caller) = greeting.await?;
+    caller.lodging = Some(lodging.clone());
     let session = stream.get_ref().1;
     let (named, registry) =
         (guest::named(&guests, session.server_name()), guests.iter().find(|it| it.site() == REGISTRY));
@@ -102,7 +89,7 @@ async fn serve(
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);
     builder.http2().timer(TokioTimer::new()).max_concurrent_streams(MAX_STREAMS).keep_alive_interval(IDLE_TIME);
-    // Each request holds a clone of this until its answer is sent.
+    // Each request holds a clone of this until it is answered, or until its stream has ended.
     let used = Arc::new(AtomicBool::new(false));
     let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
         used.store(true, Ordering::Relaxed);
@@ -111,6 +98,7 @@ async fn serve(
             (Some(guest), _) => {
                 let mut request = request.map(boxed);
                 caller.address.map(|peer| request.extensions_mut().insert(peer));
+                request.extensions_mut().insert(lodging.place.clone());
                 guest.answer(request).map(Ok).boxed()
             }
             (_, Some(guest)) if request.uri().path().starts_with(GUEST_PATH) && caller.is_certified_administrator() => {
@@ -118,9 +106,10 @@ async fn serve(
             }
             _ => route::call(server.clone(), caller.clone(), request.map(boxed)),
         };
-        holding(used.clone(), server.clone(), is_http2, answering)
+        holding(used.clone(), lodging.clone(), server.clone(), is_http2, answering)
     });
-    let mut connection = std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    let stream = TokioIo::new(Metered::new(stream, lodging.clone()));
+    let mut connection = std::pin::pin!(builder.serve_connection_with_upgrades(stream, service));
     let idle = async {
         loop {
             tokio::time::sleep(IDLE_TIME).await;
@@ -150,17 +139,20 @@ async fn serve(
 
 type Answering = BoxFuture<'static, Result<Response, Infallible>>;
 
-/// Keeps `held` alive until the answer's body has ended.
-fn holding(held: impl Send + 'static, server: Arc<Server>, is_http2: bool, answering: Answering) -> Answering {
-    let unanswered = server.answering.token();
+/// Keeps `held` alive until the answer is whole. So one that is never read doesn't keep its connection from being idle.
+fn holding(
+    held: Arc<AtomicBool>,
+    lodging: Arc<Lodging>,
+    server: Arc<Server>,
+    is_http2: bool,
+    answering: Answering,
+) -> Answering {
+    let (unanswered, charge) = (server.answering.token(), lodging.begin_request());
     Box::pin(async move {
-        let inspect = move |_: &_| {
-            let _ = &held;
-        };
         let (mut answer, _) = (answering.await?, unanswered);
         if !is_http2 && server.stopping.is_cancelled() && answer.status() != StatusCode::SWITCHING_PROTOCOLS {
             answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Ok(answer.map(|body| Body::new(body.inspect_frame(inspect))))
+        Ok(answer.map(|body| lodging.charge_for(body, charge, held)))
     })
 }

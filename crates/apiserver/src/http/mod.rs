@@ -4,6 +4,7 @@ mod guest;
 pub(crate) mod gzip;
 pub(crate) mod listener;
 mod local;
+pub(crate) mod lodging;
 mod media;
 mod query;
 pub(crate) mod relay;

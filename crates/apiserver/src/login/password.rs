@@ -100,7 +100,14 @@ impl Check<'_> {
         let own = password::entries(&file).find(|(name, _)| *name == self.name);
         *is_known |= own.is_some();
         // An unknown name takes as long as a known one.
-        let Some((_, hash)) = own.or_else(|| password::entries(&file).next()) else { return Ok(None) };
+        let malformed = password::first_malformed(&file).filter(|_| own.is_none()).map(ProviderError::Line);
+        let Some((_, hash)) = own.or_else(|| password::entries(&file).next()) else {
+            return malformed.map_or(Ok(None), |cause| Err(failed(cause)));
+        };
+        // Only the log is told, since the answer would show a stranger which names are known.
+        if let Some(cause) = malformed {
+            tracing::warn!("the identity provider {:?} doesn't know a name, and {cause}", provider.name());
+        }
         let (hash, given) = (hash.to_owned(), self.password.to_owned());
         let verdict = tokio::task::spawn_blocking(move || (password::verify(&given, &hash), turn).0);
         match verdict.await.map_err(Failure::internal)? {

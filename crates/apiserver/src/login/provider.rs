@@ -34,6 +34,8 @@ pub(super) enum ProviderError {
     Missing { kind: &'static str, name: String, key: &'static str },
     #[error("the entry of {0:?} is unusable: {1}")]
     Entry(String, PasswordError),
+    #[error("line {0} of its file is not NAME:HASH in UTF-8")]
+    Line(usize),
     #[error("{url}: {cause}")]
     Call { url: String, cause: outbound::Error },
     #[error("its configuration has no https:// URL as {0}")]

@@ -9,8 +9,9 @@
 pub(crate) mod recall;
 pub mod token;
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use evenkeel_kinds::check::names;
 use evenkeel_kinds::core::JOINED_WITH;
@@ -26,6 +27,8 @@ use serde_json::{Value, json};
 use crate::access::User;
 use crate::failure::Failure;
 use crate::http::{Body, Response, respond};
+use crate::nodes::{NODES, Nodes};
+use crate::read::narrowed::{By, Narrowed};
 use crate::server::Server;
 use crate::{own, write};
 
@@ -43,6 +46,9 @@ pub const REVIVE: &str = "/evenkeel/v1/revive";
 pub const JOIN_AS_SERVER: &str = "/evenkeel/v1/join-as-server";
 /// The reason of the 401 that the certificates of a removed node get.
 pub const REMOVED: &str = "NodeRemoved";
+/// Anybody may send these, so they may hold a seat only briefly.
+const BODY_TIME: Duration = Duration::from_secs(10);
+const MOST_BYTES: usize = 64 << 10;
 
 pub struct Config {
     /// The PEM of the authority that the server's own certificate is from.
@@ -154,15 +160,16 @@ async fn take(server: &Arc<Server>, user: &User, step: Step, body: Body) -> Resu
 
 fn bequeath(server: &Server, candidate: &Candidate) -> Result<Inheritance, Failure> {
     let sealed = token::sealed(server, &candidate.token_id, &candidate.token_hash)?;
-    let nodes = server.objects("nodes", "")?;
-    match candidate.node.as_ref().and_then(|(name, address)| obstacle(&server.config.joining, &nodes, name, *address)) {
+    match candidate.node.as_ref().and_then(|(name, address)| obstacle(server, name, *address)) {
         Some(why) => Err(refusal(409, "Conflict", &why)),
         None => Ok(Inheritance { sealed, store_keys: server.store.keys().borrow().clone() }),
     }
 }
 
 async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Failure> {
-    serde_json::from_slice(&write::read_bytes(body).await?).map_err(Failure::bad_request)
+    let bytes =
+        tokio::time::timeout(BODY_TIME, write::read_up_to(MOST_BYTES, body)).await.map_err(|_| Failure::Timeout)?;
+    serde_json::from_slice(&bytes?).map_err(Failure::bad_request)
 }
 
 /// Creates the Node, after every check that could refuse it.
@@ -174,7 +181,7 @@ async fn admit(server: &Arc<Server>, application: &Application) -> Result<Bindin
         return Err(refusal(400, "BadRequest", &format!("{address} can't be a node's address: set another --node-ip")));
     }
     let _alone = server.joining.lock().await;
-    if let Some(why) = obstacle(&server.config.joining, &server.objects("nodes", "")?, name, *address) {
+    if let Some(why) = obstacle(server, name, *address) {
         return Err(refusal(409, "Conflict", &why));
     }
     let labels = json!({"node-role.kubernetes.io/worker": ""});
@@ -186,31 +193,22 @@ async fn admit(server: &Arc<Server>, application: &Application) -> Result<Bindin
     binding(server, name)?.ok_or_else(|| refusal(409, "Conflict", "the node was deleted or changed as it joined"))
 }
 
-fn obstacle(config: &Config, nodes: &[Value], name: &str, address: Ipv4Addr) -> Option<String> {
-    let mut names: Vec<_> = nodes.iter().map(|node| node["metadata"]["name"].text()).collect();
-    names.extend(config.own_node.as_deref().filter(|own| !names.contains(own)));
-    let is_there = |node: &&Value| addresses(node).any(|it| it == address);
-    if config.own_node.as_deref() == Some(name) {
+fn obstacle(server: &Server, name: &str, address: Ipv4Addr) -> Option<String> {
+    let (Config { own_node, most_nodes: most, .. }, nodes) = (&server.config.joining, Nodes::of(server));
+    if own_node.as_deref() == Some(name) {
         Some(format!("the name {name} is taken by the server: set another --node-name"))
-    } else if names.contains(&name) {
+    } else if nodes.get(name).is_some() {
         Some(format!("the name {name} is taken: set another --node-name, or free it with `oc delete node {name}`"))
-    } else if let Some(other) = nodes.iter().find(is_there).map(|node| node["metadata"]["name"].text()) {
+    } else if let Some((other, _)) = nodes.at(address.into()).next() {
         Some(format!("node {other} has the address {address}: set another --node-ip, or `oc delete node {other}`"))
     } else {
-        let most = config.most_nodes;
-        (names.len() >= most).then(|| format!("the cluster's pod range has no room for more nodes than {most}"))
+        let count = nodes.iter().count() + own_node.iter().filter(|own| nodes.get(own).is_none()).count();
+        (count >= *most).then(|| format!("the cluster's pod range has no room for more nodes than {most}"))
     }
 }
 
 fn refusal(code: u16, reason: &str, message: &str) -> Failure {
     Failure::Relayed(json!({"code": code, "reason": reason, "message": message}))
-}
-
-/// The addresses by which others reach a node. A `Hostname` is not among them, whatever it looks like.
-pub(crate) fn addresses(node: &Value) -> impl Iterator<Item = IpAddr> {
-    let listed = node["status"]["addresses"].items().iter();
-    let used = listed.filter(|it| it["type"] == "InternalIP" || it["type"] == "ExternalIP");
-    used.filter_map(|it| it["address"].text().parse().ok()).map(|address: IpAddr| address.to_canonical())
 }
 
 pub(crate) fn has_joined(node: &Value) -> bool {
@@ -235,12 +233,14 @@ pub(crate) fn require_member(server: &Server, node: &Binding) -> Result<(), Fail
 }
 
 /// Completes when a member is removed, whose watches must not go on to show what is meant for its successor.
-pub(crate) async fn removal(server: &Server, node: Option<&Binding>) {
+pub(crate) async fn removal(server: &Arc<Server>, node: Option<&Binding>) {
     let mut since = server.store.revision();
     // One that is no member any more keeps its connection, to be told so.
-    let Some(node) = node.filter(|node| is_member(server, node)) else { return std::future::pending().await };
+    let member = node.filter(|node| is_member(server, node)).zip(server.catalog.collection(NODES));
+    let Some((node, resource)) = member else { return std::future::pending().await };
     while is_member(server, node) {
-        own::change(server, "nodes", since, |changed| changed == node.name).await;
+        let mut changes = Narrowed::new(server, &resource, since, Some((By::Name, &node.name)));
+        while changes.next().await.is_ok_and(|all| all.iter().all(|it| *it.entry.key != node.name)) {}
         since = server.store.revision();
         // A store that has closed ends the wait at once.
         tokio::task::yield_now().await;

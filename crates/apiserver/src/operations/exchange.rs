@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use bytes::Bytes;
+use evenkeel_door::Charge;
 use futures::future::BoxFuture;
 use http::header::{CONTENT_ENCODING, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Uri};
@@ -45,6 +46,8 @@ pub(crate) struct Exchange<'e> {
     pub(super) seat: Option<Seat>,
     standing: Option<Box<Standing>>,
     body_bytes: Option<u64>,
+    /// For a body that may be held whole.
+    charge: Option<Charge>,
     takes_gzip: bool,
     pub(super) is_aggregated: bool,
     _in_flight: Counted,
@@ -70,6 +73,7 @@ impl<'e> Exchange<'e> {
             seat: None,
             standing: None,
             body_bytes: if is_read { Some(0) } else { request.body().size_hint().upper() },
+            charge: None,
             takes_gzip: gzip::is_accepted(request.headers()),
             is_aggregated: server.remotes.for_path(request.uri().path()).is_some(),
             _in_flight: server.operations.metrics.in_flight(is_read),
@@ -79,6 +83,7 @@ impl<'e> Exchange<'e> {
     /// The user that the request acts as.
     pub(crate) fn identify(&mut self, headers: &HeaderMap) -> Result<Arc<User>, Failure> {
         let real = self.user.insert(self.caller.authenticate(self.server, headers)?);
+        self.caller.lodging.iter().for_each(|lodging| lodging.know(&self.server.rooms, real));
         let user = access::impersonate::apply(self.server, real.clone(), headers)?;
         self.impersonated = (!Arc::ptr_eq(real, &user)).then(|| user.clone());
         Ok(user)
@@ -96,15 +101,22 @@ impl<'e> Exchange<'e> {
         };
     }
 
-    /// Lets an authorized request in, if its user has a seat left. The parts in this process need none, and nor
-    /// does a health check: all who ask for one without credentials are the same user.
+    /// Lets an authorized request in, if its user has a seat left. The parts in this process always have one, and a
+    /// health check needs none: all who ask for one without credentials are the same user.
     pub(crate) async fn admit(&mut self, user: &User, allowed_by: String) -> Result<(), Failure> {
         self.allowed_by = Some(allowed_by);
         let is_probe = matches!(self.uri.path(), "/healthz" | "/livez" | "/readyz");
-        if is_probe || (self.caller.is_local() && self.impersonated.is_none()) {
+        let (flows, is_part) = (&self.server.operations.flows, self.caller.is_local() && self.impersonated.is_none());
+        if is_probe || (is_part && (self.method.is_safe() || self.lane() != Lane::Plain)) {
             return Ok(());
         }
-        let seat = self.server.operations.flows.seat(user, self.caller.address, self.lane(), self.body_bytes)?;
+        let seat = if is_part {
+            flows.seat_of_a_part()
+        } else {
+            flows.seat(user, self.caller.address, self.lane(), self.body_bytes)?
+        };
+        let body = Some(seat.body_bytes()).filter(|_| self.body_bytes.is_none_or(|bytes| bytes > COSTLY_BYTES as u64));
+        self.charge = self.caller.lodging.as_ref().zip(body).map(|(lodging, bytes)| lodging.place.charge(bytes));
         let seat = self.seat.insert(seat);
         if seat.must_wait() {
             seat.turn().await;

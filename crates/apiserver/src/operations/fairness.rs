@@ -17,8 +17,10 @@ use crate::failure::Failure;
 
 /// A user with more than this many plain requests under way takes turns with those too.
 const UNHINDERED: usize = 64;
+/// The same for the parts in this process. No network paces them, so a large rollout would otherwise fill the runtime's queue.
+const UNHINDERED_FOR_PARTS: usize = 4;
 /// A body takes a seat for each of these that it may hold.
-const SEAT_BYTES: u64 = 1 << 20;
+const SEAT_BYTES: u32 = 1 << 20;
 const MOST_SEATS: u64 = 3;
 /// Idle users are forgotten once there are this many.
 const REMEMBERED: usize = 256;
@@ -60,6 +62,7 @@ impl Lane {
 #[derive(Default)]
 pub(super) struct Flows {
     by_user: Mutex<HashMap<String, Arc<Flow>>>,
+    of_parts: Arc<Flow>,
     refused: [AtomicUsize; Lane::ALL.len()],
 }
 
@@ -68,10 +71,17 @@ struct Flow {
     turns: Semaphore,
 }
 
+impl Default for Flow {
+    fn default() -> Self {
+        Self { taken: Default::default(), turns: Semaphore::new(*TURNS) }
+    }
+}
+
 pub(super) struct Seat {
     flow: Arc<Flow>,
     lane: Lane,
     weight: usize,
+    unhindered: usize,
     /// A stranger's seat among those of their address.
     share: Option<Box<Seat>>,
 }
@@ -85,7 +95,7 @@ impl Flows {
         lane: Lane,
         body_bytes: Option<u64>,
     ) -> Result<Seat, Failure> {
-        let weight = body_bytes.map_or(MOST_SEATS, |bytes| bytes.div_ceil(SEAT_BYTES).clamp(1, MOST_SEATS));
+        let weight = body_bytes.map_or(MOST_SEATS, |bytes| bytes.div_ceil(SEAT_BYTES.into()).clamp(1, MOST_SEATS));
         let (weight, seats) = (weight.try_into().unwrap_or(1), lane.seats(user));
         // All who log in are one user until they have, so no single machine may take all of that user's seats.
         let stranger = address.filter(|_| user.is_anonymous()).map(|address| format!("{} at {address}", user.name));
@@ -95,8 +105,20 @@ impl Flows {
         Ok(seat)
     }
 
+    /// For a write of a part in this process, which is never refused.
+    pub(super) fn seat_of_a_part(&self) -> Seat {
+        self.of_parts.taken[Lane::Plain as usize].fetch_add(1, Relaxed);
+        Seat {
+            flow: self.of_parts.clone(),
+            lane: Lane::Plain,
+            weight: 1,
+            unhindered: UNHINDERED_FOR_PARTS,
+            share: None,
+        }
+    }
+
     fn take(&self, user: &str, lane: Lane, weight: usize, seats: usize) -> Result<Seat, Failure> {
-        let seat = Seat { flow: self.flow(user), lane, weight, share: None };
+        let seat = Seat { flow: self.flow(user), lane, weight, unhindered: UNHINDERED, share: None };
         if seat.flow.taken[lane as usize].fetch_add(weight, Relaxed) + weight > seats {
             self.refused[lane as usize].fetch_add(1, Relaxed);
             let what = lane.name();
@@ -117,15 +139,19 @@ impl Flows {
         if flows.len() >= REMEMBERED {
             flows.retain(|_, flow| Arc::strong_count(flow) > 1);
         }
-        let flow = Arc::new(Flow { taken: Default::default(), turns: Semaphore::new(*TURNS) });
+        let flow = Arc::<Flow>::default();
         flows.insert(user.to_owned(), flow.clone());
         flow
     }
 }
 
 impl Seat {
+    pub(super) fn body_bytes(&self) -> usize {
+        self.weight * SEAT_BYTES as usize
+    }
+
     pub(super) fn must_wait(&self) -> bool {
-        self.lane != Lane::Plain || self.flow.taken[Lane::Plain as usize].load(Relaxed) > UNHINDERED
+        self.lane != Lane::Plain || self.flow.taken[Lane::Plain as usize].load(Relaxed) > self.unhindered
     }
 
     /// Lets everybody else's work go first. Only a few of a user's tasks are ever in the runtime's queue this way,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use evenkeel_kinds::openshift::oauth;
 use evenkeel_kinds::selector::Selector;
 
+use super::narrowed::By;
 use crate::call::Call;
 use crate::catalog::Resource;
 use crate::failure::Failure;
@@ -15,7 +16,7 @@ const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
 
 pub(crate) struct Filter {
-    resource: Arc<Resource>,
+    pub(super) resource: Arc<Resource>,
     /// What every matching key starts with.
     pub(crate) prefix: String,
     /// Whether it looks at fields that an object has only once it is in the version asked for.
@@ -55,6 +56,24 @@ impl Filter {
 
     pub(crate) fn has_selectors(&self) -> bool {
         !self.labels.is_empty() || !self.fields.is_empty()
+    }
+
+    fn only_name(&self) -> Option<&str> {
+        Some(&*self.name).filter(|name| !name.is_empty()).or_else(|| self.fields.exactly(NAME))
+    }
+
+    /// As [`Self::prefix`], with the name where only one matches.
+    pub(super) fn narrowest_prefix(&self) -> String {
+        let is_placed = self.resource.traits.cluster_scoped || !self.prefix.is_empty();
+        format!("{}{}", self.prefix, self.only_name().filter(|_| is_placed).unwrap_or_default())
+    }
+
+    /// What all matching objects share, if anything.
+    pub(super) fn concern(&self) -> Option<(By, &str)> {
+        let node = self.fields.exactly(By::NODE_FIELD).filter(|_| &*self.resource.collection == "pods");
+        let namespace = self.prefix.strip_suffix('/').or_else(|| self.fields.exactly(NAMESPACE));
+        let all = [(By::Name, self.only_name()), (By::Node, node), (By::Namespace, namespace)];
+        all.into_iter().find_map(|(by, term)| Some((by, term?)))
     }
 
     /// The object is parsed only if its key doesn't decide.

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use evenkeel_kinds::check::{Fault, Problem};
 use evenkeel_kinds::json::Json;
-use evenkeel_store::ReadError;
+use evenkeel_store::{ReadError, Span};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -21,6 +21,8 @@ use crate::stored::Entry;
 
 /// A list is sent in pieces of about this size, so that a long one is never in memory whole.
 pub(super) const CHUNK_BYTES: usize = 64 << 10;
+/// The fewest entries that are taken from the store at once, to be tried against a selector.
+const LEAST_SPAN: usize = 512;
 
 /// Where the next page starts. Every page is of the revision that the first was.
 #[derive(Serialize, Deserialize)]
@@ -28,6 +30,9 @@ struct Continuation {
     /// `None` for the latest, once that revision has expired.
     revision: Option<u64>,
     after: String,
+    /// How many follow, where that is known, so that they aren't counted again for each page.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    remaining: Option<usize>,
 }
 
 impl Continuation {
@@ -39,8 +44,8 @@ impl Continuation {
         Ok(parsed)
     }
 
-    fn token(revision: Option<u64>, after: &str) -> Result<String, Failure> {
-        Ok(URL_SAFE_NO_PAD.encode(serde_json::to_vec(&Self { revision, after: after.into() })?))
+    fn token(revision: Option<u64>, after: &str, remaining: Option<usize>) -> Result<String, Failure> {
+        Ok(URL_SAFE_NO_PAD.encode(serde_json::to_vec(&Self { revision, after: after.into(), remaining })?))
     }
 }
 
@@ -65,33 +70,54 @@ pub(crate) async fn page(call: &Call) -> Result<(Value, Vec<Arc<Entry>>), Failur
         (None, "") => asked.filter(|_| limit.is_some()),
         (None, _) => None,
     };
-    let (store, collection) = (&call.server.store, &call.resource.collection);
-    let snapshot = match exact {
-        Some(revision) => match (store.list_at(collection, &filter.prefix, revision), &continuation) {
-            (Err(ReadError::Expired { .. }), Some(it)) => {
-                return Err(Failure::ExpiredPage(Continuation::token(None, &it.after)?));
-            }
-            (listed, _) => listed?,
-        },
-        None => store.list(collection, &filter.prefix),
-    };
-    let start = continuation.map_or(0, |it| snapshot.entries.partition_point(|entry| *entry.key <= *it.after));
-    let mut entries = snapshot.entries;
-    entries.drain(..start);
-    if sight::is_limited(call) {
-        entries.retain(|entry| sight::sees(&call.server, &call.user, &entry.key));
-    }
-    if filter.needs_presented {
-        entries = call.present(entries).await?;
-    }
-    let mut matching = entries.into_iter().filter(|entry| filter.matches(entry));
-    let page: Vec<_> = matching.by_ref().take(limit.unwrap_or(usize::MAX)).collect();
-    let mut metadata = json!({"resourceVersion": snapshot.revision.to_string()});
-    if let (Some(last), Some(_)) = (page.last(), matching.next()) {
-        metadata.set("continue", Continuation::token(Some(snapshot.revision), &last.key)?);
-        metadata.set("remainingItemCount", (!filter.has_selectors()).then(|| matching.count() + 1));
+    let is_counted = !filter.has_selectors();
+    let known = continuation.as_ref().and_then(|it| it.remaining).filter(|_| is_counted && !sight::is_limited(call));
+    // Only the first page reads to the end. One more than the limit shows whether a page follows.
+    let wanted =
+        limit.filter(|_| continuation.is_some() && (known.is_some() || !is_counted)).map(|it| it.saturating_add(1));
+    let (revision, mut page) = matching(call, &filter, exact, continuation.as_ref(), wanted).await?;
+    let mut metadata = json!({"resourceVersion": revision.to_string()});
+    if let Some(limit) = limit.filter(|limit| page.len() > *limit) {
+        let remaining = is_counted.then(|| known.unwrap_or(page.len()).saturating_sub(limit));
+        page.truncate(limit);
+        metadata.set("continue", Continuation::token(Some(revision), &page[limit - 1].key, remaining)?);
+        metadata.set("remainingItemCount", remaining);
     }
     Ok((metadata, if filter.needs_presented { page } else { call.present(page).await? }))
+}
+
+/// At least the first `wanted` of the matching entries after the continuation, with the revision that they are of.
+async fn matching(
+    call: &Call,
+    filter: &Filter,
+    mut revision: Option<u64>,
+    continuation: Option<&Continuation>,
+    wanted: Option<usize>,
+) -> Result<(u64, Vec<Arc<Entry>>), Failure> {
+    let (prefix, most) = (filter.narrowest_prefix(), wanted.map_or(usize::MAX, |it| it.max(LEAST_SPAN)));
+    let (mut found, mut after) = (Vec::new(), continuation.map(|it| Arc::<str>::from(&*it.after)));
+    loop {
+        let span = Span { prefix: &prefix, after: after.as_deref(), most };
+        let snapshot = match (call.server.store.span_at(&call.resource.collection, &span, revision), continuation) {
+            (Err(ReadError::Expired { .. }), Some(it)) => {
+                return Err(Failure::ExpiredPage(Continuation::token(None, &it.after, None)?));
+            }
+            (listed, _) => listed?,
+        };
+        let mut entries = snapshot.entries;
+        let is_last = entries.len() < most;
+        (revision, after) = (Some(snapshot.revision), entries.last().map(|it| it.key.clone()));
+        if sight::is_limited(call) {
+            entries.retain(|entry| sight::sees(&call.server, &call.user, &entry.key));
+        }
+        if filter.needs_presented {
+            entries = call.present(entries).await?;
+        }
+        found.extend(entries.into_iter().filter(|entry| filter.matches(entry)));
+        if is_last || wanted.is_some_and(|wanted| found.len() >= wanted) {
+            return Ok((snapshot.revision, found));
+        }
+    }
 }
 
 pub(crate) fn respond_with_list(view: View, metadata: &Value, entries: Vec<Arc<Entry>>) -> Result<Response, Failure> {

@@ -2,6 +2,7 @@
 
 mod filter;
 mod list;
+pub(crate) mod narrowed;
 pub(crate) mod network;
 mod view;
 mod watch;

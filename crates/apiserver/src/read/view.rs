@@ -136,6 +136,12 @@ impl View {
             stored::splice(out, entry, revision, true);
             return Ok(());
         }
+        if matches!(self.form, Form::Metadata) {
+            out.extend(
+                [r#"{"kind":"PartialObjectMetadata","apiVersion":""#, self.meta_version, "\","].concat().bytes(),
+            );
+            return stored::splice_metadata(out, entry, revision).map(|()| out.push(b'}'));
+        }
         let mut object = stored::decode(entry)?;
         object["metadata"]["resourceVersion"] = revision.to_string().into();
         Ok(serde_json::to_writer(out, &self.one(object))?)
@@ -146,6 +152,9 @@ impl View {
         if matches!(self.form, Form::Whole) {
             stored::splice(out, entry, entry.revision, self.resource.custom.is_some());
             return Ok(());
+        }
+        if matches!(self.form, Form::Metadata) {
+            return self.write_one(out, entry, entry.revision);
         }
         Ok(serde_json::to_writer(out, &self.item(&self.form, stored::decode(entry)?))?)
     }

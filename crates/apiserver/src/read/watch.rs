@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_kinds::check::{Fault, Problem};
-use evenkeel_store::{Change, Watcher};
+use evenkeel_store::Change;
 use futures::future::OptionFuture;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::list::CHUNK_BYTES;
+use super::narrowed::Narrowed;
 use super::view::Encoding;
 use super::{Filter, View, asked_revision};
 use crate::access::sight::{self, Sight};
@@ -39,7 +40,7 @@ pub(crate) fn watch(call: &Call) -> Result<Response, Failure> {
     let (store, collection) = (&call.server.store, &call.resource.collection);
     let (revision, existing) = if streamed_list.unwrap_or(asked.is_none()) {
         asked_revision(call)?;
-        let snapshot = store.list(collection, &filter.prefix);
+        let snapshot = store.list(collection, &filter.narrowest_prefix());
         (snapshot.revision, snapshot.entries)
     } else {
         (asked.unwrap_or_else(|| store.revision()), Vec::new())
@@ -52,6 +53,7 @@ pub(crate) fn watch(call: &Call) -> Result<Response, Failure> {
         true => Some(Box::new(Sight::new(call, revision))),
         false => None,
     };
+    let changes = Narrowed::new(&call.server, &filter.resource, revision, filter.concern().filter(|_| sight.is_none()));
     let events = Events {
         server: call.server.clone(),
         resource: call.resource.clone(),
@@ -60,7 +62,7 @@ pub(crate) fn watch(call: &Call) -> Result<Response, Failure> {
         sight,
         existing: existing.into_iter(),
         mark_existing: bookmarks && streamed_list == Some(true),
-        watcher: store.watch(collection, revision),
+        changes,
         backlog: VecDeque::new(),
         next_bookmark: bookmarks.then(|| Instant::now() + BOOKMARK_INTERVAL),
         deadline: Instant::now() + Duration::from_secs(seconds),
@@ -100,7 +102,7 @@ struct Events {
     existing: std::vec::IntoIter<Arc<Entry>>,
     /// Whether a bookmark is still to mark the end of those.
     mark_existing: bool,
-    watcher: Watcher<Summary>,
+    changes: Narrowed,
     /// What is to be sent next.
     backlog: VecDeque<Event>,
     next_bookmark: Option<Instant>,
@@ -159,16 +161,16 @@ impl Events {
             () = sleep_until(self.deadline) => false,
             Some(changed) = OptionFuture::from(self.sight.as_deref_mut().map(Sight::changed)) => {
                 changed?;
-                let differences = self.sight.as_ref().map(|sight| sight.differences(self.watcher.revision()));
+                let differences = self.sight.as_ref().map(|sight| sight.differences(self.changes.watcher.revision()));
                 return self.queue(differences.transpose()?.unwrap_or_default()).await;
             }
             () = sleep_until(self.next_bookmark.unwrap_or(self.deadline)) => true,
-            changes = self.watcher.next() => return self.queue(changes?).await,
+            changes = self.changes.next() => return self.queue(changes?).await,
             () = ending.cancelled() => false,
         };
         if self.next_bookmark.is_some() {
             self.next_bookmark = Some(Instant::now() + BOOKMARK_INTERVAL);
-            let changes = self.watcher.take()?;
+            let changes = self.changes.watcher.take()?;
             self.queue(changes).await?;
             self.queue_bookmark(json!({}));
         }
@@ -177,7 +179,7 @@ impl Events {
     }
 
     fn queue_bookmark(&mut self, mut metadata: Value) {
-        metadata["resourceVersion"] = self.watcher.revision().to_string().into();
+        metadata["resourceVersion"] = self.changes.watcher.revision().to_string().into();
         self.backlog.push_back(Event::Bookmark(metadata));
     }
 

@@ -55,7 +55,7 @@ fn selected(call: &Call) -> Result<Vec<Value>, Failure> {
     let entries = call.server.store.list(&call.resource.plural, &filter.prefix).entries;
     let matching = entries.iter().filter(|entry| filter.matches(entry));
     let mut objects = matching.map(|entry| stored::decode(entry)).collect::<Result<Vec<_>, _>>()?;
-    objects.retain(|it| !node_of(it).is_empty() && !matches!(it["status"]["phase"].text(), "Succeeded" | "Failed"));
+    objects.retain(|it| !node_of(it).is_empty() && !evenkeel_kinds::object::has_ended(it));
     Ok(objects)
 }
 

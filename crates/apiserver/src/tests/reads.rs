@@ -143,3 +143,75 @@ async fn the_answer_to_head_has_no_body() {
         assert_eq!(api.ask(&format!("HEAD {path}"), &[], &Value::Null).await, (code, Value::Null), "{path}");
     }
 }
+
+#[tokio::test]
+async fn pages_add_up_to_the_list_whatever_selects() {
+    let api = Api::start().await;
+    let labelled = |number: usize| json!({"metadata": {"name": format!("m{number}"), "labels": {"n": (number % 600).to_string()}}});
+    futures::future::join_all((0..1300).map(|number| api.create(MAPS, labelled(number)))).await;
+    for (selector, limit, count) in [
+        ("", 600, 1300),
+        ("", 650, 1300),
+        ("labelSelector=n=7", 1, 3),
+        ("labelSelector=n!=7", 400, 1297),
+        ("fieldSelector=metadata.name=m12", 1, 1),
+    ] {
+        let whole = api.get(&format!("{MAPS}?{selector}")).await["items"].as_array().unwrap().clone();
+        let (mut items, mut token) = (Vec::new(), String::new());
+        loop {
+            let page = api.get(&format!("{MAPS}?{selector}&limit={limit}&continue={token}")).await;
+            items.extend(page["items"].as_array().unwrap().clone());
+            let remaining = Some(count - items.len()).filter(|left| *left > 0 && selector.is_empty());
+            assert_eq!(page["metadata"]["remainingItemCount"], json!(remaining), "{selector}");
+            let Some(next) = page["metadata"]["continue"].as_str() else { break };
+            token = next.into();
+        }
+        assert!(items == whole && items.len() == count, "{selector}: {} of {}", items.len(), whole.len());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn narrowed_watches_miss_nothing_among_concurrent_writes() {
+    let (api, nodes) = (Arc::new(Api::start().await), ["n0", "n1", "n2"]);
+    let open = async |query: String| api.send(&format!("GET /api/v1/pods?watch=1&{query}"), &[], "").await;
+    let mut readers = Vec::new();
+    for node in nodes {
+        let mut watch = open(format!("fieldSelector=spec.nodeName={node}")).await;
+        readers.push(tokio::spawn(async move { events(&mut watch, 40).await }));
+    }
+    let mut unbound = open("fieldSelector=spec.nodeName=,metadata.namespace=default".into()).await;
+    let mut named = open("fieldSelector=metadata.name=p7".into()).await;
+    let writers = (0..60).map(|number| {
+        let (api, name) = (api.clone(), format!("p{number}"));
+        tokio::spawn(async move {
+            api.create(PODS, pod(&name)).await;
+            let binding = json!({"metadata": {"name": name}, "target": {"name": nodes[number % 3]}});
+            api.create(&format!("{PODS}/{name}/binding"), binding).await;
+            api.patch(&format!("{PODS}/{name}"), json!({"metadata": {"labels": {"a": "b"}}})).await;
+        })
+    });
+    futures::future::try_join_all(writers).await.unwrap();
+    let count = |events: &[Value], sort: &str| events.iter().filter(|it| it["type"] == sort).count();
+    for (reader, node) in readers.into_iter().zip(nodes) {
+        let seen = reader.await.unwrap();
+        assert!(seen.iter().all(|it| it["object"]["spec"]["nodeName"] == node));
+        assert_eq!([count(&seen, "ADDED"), count(&seen, "MODIFIED")], [20, 20]);
+    }
+    assert_eq!(count(&events(&mut unbound, 120).await, "DELETED"), 60);
+    assert_eq!(summary(&events(&mut named, 3).await), ["ADDED p7", "MODIFIED p7", "MODIFIED p7"]);
+}
+
+#[tokio::test]
+async fn a_narrowed_watch_outlives_the_history_that_it_sleeps_through() {
+    let api = Api::start().await;
+    let mut watch = api.send(&format!("GET {MAPS}?watch=1&fieldSelector=metadata.name=quiet"), &[], "").await;
+    let reader = tokio::spawn(async move { events(&mut watch, 1).await });
+    let first = api.create(MAPS, named("busy")).await;
+    for round in 0..14 {
+        api.patch(&format!("{MAPS}/busy"), json!({"data": {"k": format!("{round}{}", "x".repeat(900_000))}})).await;
+    }
+    let since = first["metadata"]["resourceVersion"].as_str().unwrap();
+    assert_eq!(api.code(&format!("GET {MAPS}?resourceVersionMatch=Exact&resourceVersion={since}"), &[]).await, 410);
+    api.create(MAPS, named("quiet")).await;
+    assert_eq!(summary(&reader.await.unwrap()), ["ADDED quiet"]);
+}

@@ -45,6 +45,10 @@ pub(super) struct Dockerfile {
 /// An error has the number of its line.
 pub(super) fn parse(text: &str) -> Result<Dockerfile, (usize, Fault)> {
     let text = text.trim_start_matches('\u{feff}');
+    // UTF-16 has one beside each letter.
+    if let Some((number, _)) = (1..).zip(text.lines()).find(|(_, line)| line.contains('\0')) {
+        return Err((number, Fault::Unsupported("text that isn't UTF-8".into())));
+    }
     let directives = text.lines().map_while(|line| line.trim().strip_prefix('#')?.split_once('='));
     let mut escapes = directives.filter(|(name, _)| name.trim().eq_ignore_ascii_case("escape"));
     let escape = if escapes.any(|(_, value)| value.trim() == "`") { '`' } else { '\\' };
@@ -124,6 +128,7 @@ mod tests {
             ("FROM a\nFETCH b", "2: there is no instruction \"FETCH\""),
             ("FROM a\n\nRUN --mount=type=cache b", "3: RUN --mount is not supported"),
             ("RUN cat <<EOF\na\nEOF", "1: RUN with a here-document is not supported"),
+            ("\u{fffd}\u{fffd}F\0R\0", "1: text that isn't UTF-8 is not supported"),
             ("USER", "1: USER needs an argument"),
         ];
         for (text, expected) in cases {

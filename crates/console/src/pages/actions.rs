@@ -1,6 +1,7 @@
 //! What can be done to an object: scale, restart, roll back, build and delete.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use evenkeel_schema::time;
 use http::Method;
 use jiff::Timestamp;
@@ -11,7 +12,7 @@ use super::object::Subject;
 use super::{Outcome, Reply, nodes, still};
 use crate::api::JSON;
 use crate::fault::Fault;
-use crate::resource::{Object, collection, page_of};
+use crate::resource::{collection, page_of};
 use crate::view::parts::{Tone, action, ago, badge, field, proof, section};
 use crate::view::table;
 use crate::visit::Fields;
@@ -70,7 +71,7 @@ async fn history(subject: &Subject<'_>) -> Result<Vec<(i64, Value)>, Fault> {
     };
     let all = subject.visit.api.visible(&collection(resource, subject.object.namespace())).await?;
     let mut own = Vec::from_iter(all.into_iter().filter(is_own).map(|it| (number(&it), it)));
-    own.sort_by_key(|it| -it.0);
+    own.sort_by_key(|it| std::cmp::Reverse(it.0));
     Ok(own)
 }
 

@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use evenkeel_kinds::selector::Selector;
 use maud::{Markup, html};
 use serde_json::Value;
@@ -12,7 +13,7 @@ use super::{Outcome, actions, list, live};
 use crate::address::url_of;
 use crate::api::{Optional, TABLE};
 use crate::fault::Fault;
-use crate::resource::{Object, collection, page_named};
+use crate::resource::{collection, page_named};
 use crate::view::diagnosis::{self, Diagnosis};
 use crate::view::parts::{Tone, ago, badge, facts, outside, plain, section};
 use crate::view::table;

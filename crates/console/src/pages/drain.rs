@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use evenkeel_diagnose::Subject;
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::{Object, has_ended};
 use maud::{Markup, html};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -14,7 +15,7 @@ use super::{Outcome, Reply, live, nodes};
 use crate::Shared;
 use crate::api::Api;
 use crate::fault::Fault;
-use crate::resource::{Object, collection, item, page_of};
+use crate::resource::{collection, item, page_of};
 use crate::view::diagnosis::{self, Diagnosis};
 use crate::view::parts::{Tone, action, badge, count, empty, heading, pod_state, proof, tick};
 use crate::view::table;
@@ -39,11 +40,11 @@ const LOSSES: [Loss; 2] = [
 ];
 
 fn controller(pod: &Value) -> Option<&str> {
-    pod["metadata"]["ownerReferences"].items().iter().find(|it| it["controller"] == true).map(|it| it["kind"].text())
+    pod.controller()["kind"].as_str()
 }
 
 fn has(pod: &Value, loss: &Loss) -> bool {
-    !matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed") && loss.2(pod)
+    !has_ended(pod) && loss.2(pod)
 }
 
 fn pods_path(node: &str) -> String {
@@ -121,10 +122,10 @@ async fn begin(visit: &Visit, node: &str, pods: &[Value], form: &Fields) -> Outc
     if let Some((loss, pod)) = unwanted.iter().find_map(|loss| Some((loss, pods.iter().find(|pod| has(pod, loss))?))) {
         return Err(Fault::Input(format!("The pod {}/{} can go only with “{}”.", pod.namespace(), pod.name(), loss.1)));
     }
-    nodes::cordon(visit, node, true).await?;
     if visit.shared.drains.0.lock().len() >= MOST_AT_ONCE {
         return Err(Fault::Busy("Too many nodes are being drained."));
     }
+    nodes::cordon(visit, node, true).await?;
     // A lack of rights shows at the first pod.
     evict(&visit.api, &pods[..pods.len().min(1)]).await?;
     if visit.shared.drains.0.lock().insert(node.into()) {
@@ -135,21 +136,28 @@ async fn begin(visit: &Visit, node: &str, pods: &[Value], form: &Fields) -> Outc
 
 async fn go_on(shared: Arc<Shared>, api: Api, node: String, unwanted: Vec<Loss>) {
     let rounds = async {
-        while api.get(&item("nodes", "", &node)).await?["spec"]["unschedulable"] == true {
-            let mut pods = movable(&api, &node).await?;
-            pods.retain(|pod| !unwanted.iter().any(|loss| has(pod, loss)));
-            if pods.is_empty() {
-                break;
+        loop {
+            match round(&api, &node, &unwanted).await {
+                Ok(false) => return Ok(()),
+                Err(fault) if matches!(fault.status().as_u16(), 401 | 403 | 404) => return Err(fault),
+                Ok(true) | Err(_) => tokio::time::sleep(PAUSE).await,
             }
-            evict(&api, &pods).await?;
-            tokio::time::sleep(PAUSE).await;
         }
-        Ok::<_, Fault>(())
     };
     if let Ok(Err(fault)) = tokio::time::timeout(LONGEST, rounds).await {
         tracing::warn!("the drain of {node} has stopped: {fault}");
     }
     shared.drains.0.lock().remove(&node);
+}
+
+/// Says whether there was anything left to do.
+async fn round(api: &Api, node: &str, unwanted: &[Loss]) -> Result<bool, Fault> {
+    if api.get(&item("nodes", "", node)).await?["spec"]["unschedulable"] != true {
+        return Ok(false);
+    }
+    let mut pods = movable(api, node).await?;
+    pods.retain(|pod| !unwanted.iter().any(|loss| has(pod, loss)));
+    evict(api, &pods).await.map(|()| !pods.is_empty())
 }
 
 async fn evict(api: &Api, pods: &[Value]) -> Result<(), Fault> {

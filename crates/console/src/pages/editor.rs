@@ -71,7 +71,7 @@ fn intent(object: &Value) -> Value {
 
 pub(super) async fn save(subject: &Subject<'_>, fields: &Fields) -> Outcome {
     let (text, present) = (fields.raw("yaml"), &subject.object);
-    let base: Value = serde_json::from_str(fields.raw("base")).map_err(|_| Fault::Foreign)?;
+    let base = evenkeel_schema::codec::read_json(fields.raw("base").as_bytes()).map_err(|_| Fault::Foreign)?.value;
     let again = |status, base: &Value, text: &str, above| {
         Ok(Reply::Show(Page { status, title: subject.title(), body: form(subject, base, text, above), follows: None }))
     };

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use maud::{Markup, html};
 use serde_json::Value;
 
 use super::{Outcome, Reply, live, still};
 use crate::api::TABLE;
 use crate::fault::Fault;
-use crate::resource::{self, Object, Resource, home, page_named};
+use crate::resource::{self, Resource, home, page_named};
 use crate::view::parts::{empty, heading, plain};
 use crate::view::table;
 use crate::visit::{Visit, escaped};

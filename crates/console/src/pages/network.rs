@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use evenkeel_kinds::openshift::connectivity::{COLLECTION, SOURCE_PREFIX};
 use maud::{Markup, html};
 use serde_json::Value;
 
 use super::{Outcome, live};
-use crate::resource::{Object, collection, page_of};
+use crate::resource::{collection, page_of};
 use crate::view::parts::{Tone, ago, badge, empty, heading, seconds_between, section, span};
 use crate::view::table;
 use crate::visit::Visit;

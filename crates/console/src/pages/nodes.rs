@@ -1,11 +1,12 @@
 //! The nodes, and cordoning one.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use super::{Outcome, Reply, live};
-use crate::resource::{Object, collection, item, page_of};
+use crate::resource::{collection, item, page_of};
 use crate::view::chart;
 use crate::view::parts::{Tone, action, badge, empty, heading, loading};
 use crate::visit::{Visit, escaped};

@@ -1,12 +1,13 @@
 //! One object of any kind, with its views.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use maud::{Markup, html};
 use serde_json::Value;
 
 use super::{Outcome, actions, details, editor, live, logs, terminal};
 use crate::fault::Fault;
-use crate::resource::{Object, Resource, collection, home, page_of};
+use crate::resource::{Resource, collection, home, page_of};
 use crate::view::parts::{Tone, ago, badge, empty, heading, tabs};
 use crate::view::table;
 use crate::visit::{Visit, escaped};

@@ -2,13 +2,14 @@
 
 use evenkeel_diagnose::Subject;
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use evenkeel_kinds::openshift::operator;
 use maud::{Markup, html};
 use serde_json::Value;
 
 use super::{Outcome, live, nodes, projects};
 use crate::api::Optional;
-use crate::resource::{Object, collection, item, page_of};
+use crate::resource::{collection, item, page_of};
 use crate::view::diagnosis::{self, Diagnosis};
 use crate::view::parts::{Tone, badge, heading, section};
 use crate::visit::Visit;

@@ -1,11 +1,12 @@
 //! The visitor's projects, and making one.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use super::{Outcome, Reply, live};
-use crate::resource::{Object, collection, home};
+use crate::resource::{collection, home};
 use crate::view::parts::{Tone, ago, badge, empty, field, heading, name_input, proof, section};
 use crate::visit::{Fields, Visit};
 

@@ -1,5 +1,6 @@
 //! A shell in a container. The browser's WebSocket is handed to the API's `exec`.
 
+use evenkeel_kinds::object::Object;
 use http::header::{CONNECTION, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_VERSION, UPGRADE};
 use http::request::Parts;
 use maud::html;
@@ -7,7 +8,7 @@ use maud::html;
 use super::object::Subject;
 use super::{Outcome, logs, steps, still};
 use crate::fault::Fault;
-use crate::resource::{Object, item};
+use crate::resource::item;
 use crate::view::parts::empty;
 use crate::visit::{Visit, check_origin, escaped, header};
 use crate::{Body, Response, assets};

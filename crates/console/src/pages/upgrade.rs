@@ -1,13 +1,14 @@
 //! The cluster's version: what is available, how an upgrade is going, and those before it.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use evenkeel_kinds::openshift::config::{self, VERSION_NAME, VERSIONS};
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use super::{Outcome, Reply, live};
 use crate::fault::Fault;
-use crate::resource::{Object, collection, item, page_of};
+use crate::resource::{collection, item, page_of};
 use crate::view::parts::{Tone, ago, badge, count, empty, heading, proof, seconds_between, section, span};
 use crate::view::table;
 use crate::visit::{Fields, Visit};

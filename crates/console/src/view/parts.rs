@@ -1,12 +1,13 @@
 //! Small pieces of pages.
 
+pub(crate) use evenkeel_diagnose::{count, span};
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use jiff::Timestamp;
 use maud::{Markup, Render, html};
 use serde_json::Value;
 
 use crate::fault::Fault;
-use crate::resource::Object;
 use crate::visit::Visit;
 
 /// How something is doing. Each has a shape as well as a colour.
@@ -136,15 +137,6 @@ pub(crate) fn plain(value: &Value) -> String {
     if value.is_string() || value.is_null() { value.text().into() } else { value.to_string() }
 }
 
-pub(crate) fn span(seconds: i64) -> String {
-    match seconds.max(0) {
-        seconds @ ..120 => format!("{seconds} s"),
-        seconds @ ..7200 => format!("{} min", seconds / 60),
-        seconds @ ..172_800 => format!("{} h", seconds / 3600),
-        seconds => format!("{} days", seconds / 86_400),
-    }
-}
-
 pub(crate) fn seconds_between(start: &Value, end: &Value) -> i64 {
     let time = |it: &Value| it.text().parse().unwrap_or_else(|_| Timestamp::now());
     time(end).duration_since(time(start)).as_secs()
@@ -152,10 +144,6 @@ pub(crate) fn seconds_between(start: &Value, end: &Value) -> i64 {
 
 pub(crate) fn ago(time: &Value) -> Markup {
     html! { @if let Some(text) = time.as_str() { time datetime=(text) title=(text) { (span(seconds_between(time, &Value::Null))) " ago" } } }
-}
-
-pub(crate) fn count(number: usize, thing: &str) -> String {
-    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Other people's addresses are links only if they are the web's.

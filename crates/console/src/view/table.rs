@@ -1,11 +1,12 @@
 //! Tables.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use maud::{Markup, html};
 use serde_json::Value;
 
 use super::parts::{Tone, ago, badge, plain};
-use crate::resource::{Object, home, page_of};
+use crate::resource::{home, page_of};
 
 pub(crate) fn of(columns: &[&str], rows: Markup) -> Markup {
     html! {

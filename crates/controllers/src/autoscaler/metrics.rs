@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use evenkeel_cluster::{Cluster, Error};
+use evenkeel_cluster::{Cluster, Error, escaped};
 use evenkeel_kinds::selector::Selector;
 use evenkeel_schema::Quantity;
 use jiff::{SignedDuration, Timestamp};
@@ -10,7 +10,7 @@ use k8s_openapi::api::autoscaling::v2::{CrossVersionObjectReference, MetricIdent
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use serde_json::{Value, json};
 
-use crate::discovery::{self, escaped};
+use crate::discovery::{self};
 
 const CUSTOM: &str = "/apis/custom.metrics.k8s.io";
 

@@ -1,6 +1,9 @@
 //! Gives each node a range of pod addresses.
 
-use evenkeel_cluster::{Cluster, Error, Key, Queue, reference};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use evenkeel_cluster::{Cache, Cluster, Error, Key, Queue, reference};
 use futures::FutureExt;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
@@ -15,12 +18,18 @@ pub(crate) async fn run(cluster: &Cluster, config: &Config) {
     let needs_range =
         |node: Option<&Node>| node.is_none_or(|node| range(node).is_none()).then(|| Key::global("pod ranges"));
     let _trigger = trigger(&nodes, &queue, move |change| needs_range(change.new.as_deref()));
-    runner::work(&queue, &|_| allocate(cluster, config).boxed()).await;
+    let is_unsure = AtomicBool::new(true);
+    runner::work(&queue, &|_| allocate(cluster, config, &nodes, &is_unsure).boxed()).await;
 }
 
-/// Reads live: a write that seemed to fail may have taken a range that the cache doesn't show yet.
-async fn allocate(cluster: &Cluster, config: &Config) -> Outcome {
-    let (api, nodes) = (cluster.api::<Node>(), live_nodes(cluster).await?);
+/// Reads live unless its last pass succeeded: a write that seemed to fail may have taken a range that the cache doesn't
+/// show yet.
+async fn allocate(cluster: &Cluster, config: &Config, cache: &Cache<Node>, is_unsure: &AtomicBool) -> Outcome {
+    let nodes = match is_unsure.swap(true, Relaxed) {
+        true => live_nodes(cluster).await?,
+        false => cache.settled().await.map(|()| cache.list())?,
+    };
+    let api = cluster.api::<Node>();
     for (node, range) in plan_ranges(&nodes, config) {
         if let Some(range) = range {
             // A range can't be changed once set, so this needs no version and can't lose to a heartbeat.
@@ -33,10 +42,11 @@ async fn allocate(cluster: &Cluster, config: &Config) -> Outcome {
             cluster.recorder("cidrAllocator").warning(reference(node), "CIDRNotAvailable", message);
         }
     }
+    is_unsure.store(false, Relaxed);
     Ok(None)
 }
 
-async fn live_nodes(cluster: &Cluster) -> Result<Vec<Node>, Error> {
+async fn live_nodes(cluster: &Cluster) -> Result<Vec<Arc<Node>>, Error> {
     let (mut nodes, mut token) = (Vec::new(), String::new());
     loop {
         let page = cluster.api::<Node>().list("", "", &token).await?;
@@ -53,14 +63,18 @@ fn range(node: &Node) -> Option<&str> {
 }
 
 /// Each node that has no range, with the lowest free one.
-fn plan_ranges<'a>(nodes: &'a [Node], config: &Config) -> Vec<(&'a Node, Option<Ipv4Net>)> {
-    let secondary =
-        nodes.iter().filter_map(|node| node.spec.as_ref()?.pod_cidrs.as_ref()).flatten().map(String::as_str);
-    let taken: Vec<Ipv4Net> =
-        nodes.iter().filter_map(range).chain(secondary).filter_map(|it| it.parse().ok()).collect();
-    let all = config.pod_range.subnets(config.node_prefix_len).into_iter().flatten();
-    let mut free = all.filter(|range| !taken.iter().any(|other| other.contains(range) || range.contains(other)));
-    nodes.iter().filter(|node| range(node).is_none()).map(|node| (node, free.next())).collect()
+fn plan_ranges<'a>(nodes: &'a [Arc<Node>], config: &Config) -> Vec<(&'a Node, Option<Ipv4Net>)> {
+    let nodes = || nodes.iter().map(Arc::as_ref);
+    let secondary = nodes().filter_map(|node| node.spec.as_ref()?.pod_cidrs.as_ref()).flatten().map(String::as_str);
+    let mut taken: Vec<Ipv4Net> = nodes().filter_map(range).chain(secondary).filter_map(|it| it.parse().ok()).collect();
+    taken.sort_by_key(Ipv4Net::network);
+    let (all, mut taken) =
+        (config.pod_range.subnets(config.node_prefix_len).into_iter().flatten(), taken.into_iter().peekable());
+    let mut free = all.filter(|range| {
+        while taken.next_if(|other| other.broadcast() < range.network()).is_some() {}
+        taken.peek().is_none_or(|other| other.network() > range.broadcast())
+    });
+    nodes().filter(|node| range(node).is_none()).map(|node| (node, free.next())).collect()
 }
 
 #[cfg(test)]

@@ -12,7 +12,8 @@ use evenkeel_upgrade::state;
 use jiff::Timestamp;
 
 use super::archive::{self, Contents};
-use crate::data_dir::{self, DataDir, Found};
+use crate::data_dir::{DataDir, Found};
+use crate::files;
 use crate::options::Options;
 use crate::pki::Pki;
 use crate::plan::Fixed;
@@ -158,7 +159,7 @@ async fn read_store(dir: &DataDir) -> Result<(Storage, Revision, Vec<Record>)> {
 
 /// The store's own files are moved, and only once all else is there.
 fn copy_files(dir: &DataDir, kept: &DataDir) -> Result<()> {
-    [kept.path(), &kept.pki(), &kept.store()].into_iter().try_for_each(data_dir::create_private)?;
+    [kept.path(), &kept.pki(), &kept.store()].into_iter().try_for_each(files::create_private)?;
     let keys = fs::read_dir(dir.pki())
         .into_iter()
         .flatten()

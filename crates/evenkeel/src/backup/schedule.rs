@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use evenkeel_supervisor::Courier;
 use jiff::Timestamp;
 
-use crate::data_dir::{self, DataDir};
+use crate::data_dir::DataDir;
+use crate::files;
 use crate::one_line;
 use crate::options::Options;
 
@@ -72,7 +73,7 @@ fn made(folder: &Path) -> Result<Vec<(u64, PathBuf)>> {
 impl Schedule {
     /// An old one goes only once a new one is whole.
     fn make_if_due(&self) -> Result<()> {
-        data_dir::create_private(&self.folder)?;
+        files::create_private(&self.folder)?;
         let (all, age) = (made(&self.folder)?, |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok());
         if all.last().and_then(|last| age(&last.1)).is_some_and(|age| age < self.period) {
             return Ok(());
@@ -82,7 +83,7 @@ impl Schedule {
             .filter(|it| it.file_name().to_string_lossy().starts_with(super::DRAFT));
         drafts
             .filter(|it| age(&it.path()).is_none_or(|age| age > LONGEST_PAUSE))
-            .try_for_each(|it| data_dir::remove(&it.path()))?;
+            .try_for_each(|it| files::remove(&it.path()))?;
         let name = format!(
             "{PREFIX}{:06}-{}{SUFFIX}",
             all.last().map_or(1, |last| last.0 + 1),
@@ -101,6 +102,6 @@ impl Schedule {
             "{}",
             String::from_utf8_lossy(&outcome.stderr).trim().trim_start_matches("evenkeel: ")
         );
-        made(&self.folder)?.iter().rev().skip(self.keep).try_for_each(|(_, path)| data_dir::remove(path))
+        made(&self.folder)?.iter().rev().skip(self.keep).try_for_each(|(_, path)| files::remove(path))
     }
 }

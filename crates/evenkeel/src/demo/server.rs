@@ -1,21 +1,21 @@
 //! What runs in the sample's container.
 
 use std::net::Ipv4Addr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use evenkeel_door::{Goes, Room};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Semaphore;
 
 use super::PORT;
 use crate::say;
 
 const MAX_CONNECTIONS: usize = 512;
+const MAX_HEAD_BYTES: usize = 32 << 10;
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 
 /// Answers every request with the pod's name, until SIGTERM.
@@ -27,7 +27,7 @@ pub(crate) fn serve() -> Result<()> {
         let connections = GracefulShutdown::new();
         say(format_args!("Listening on port {PORT}."));
         tokio::select! {
-            outcome = accept(listener, &connections, page) => outcome?,
+            () = accept(listener, &connections, page) => {}
             _ = terminate.recv() => say("Stopping."),
         }
         let _ = tokio::time::timeout(DRAIN_TIME, connections.shutdown()).await;
@@ -35,17 +35,18 @@ pub(crate) fn serve() -> Result<()> {
     })
 }
 
-async fn accept(listener: TcpListener, connections: &GracefulShutdown, page: String) -> Result<()> {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+async fn accept(listener: TcpListener, connections: &GracefulShutdown, page: String) {
+    let room = Room::new(MAX_CONNECTIONS, Goes::Oldest);
     loop {
-        let (slot, page) = (slots.clone().acquire_owned().await?, page.clone());
-        let stream = TokioIo::new(listener.accept().await?.0);
+        let (stream, _, place) = evenkeel_door::admit(&listener, &room, 1).await;
+        let (page, held) = (page.clone(), place.clone());
         let service = hyper::service::service_fn(move |_| {
             let response = http::Response::builder().header(http::header::CONTENT_TYPE, "text/plain; charset=utf-8");
             std::future::ready(response.body(page.clone()))
         });
-        let connection =
-            connections.watch(http1::Builder::new().timer(TokioTimer::new()).serve_connection(stream, service));
-        tokio::spawn(async move { (connection.await, drop(slot)) });
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES);
+        let connection = connections.watch(builder.serve_connection(TokioIo::new(stream), service));
+        place.served_by(tokio::spawn(async move { drop((connection.await, held)) }).abort_handle());
     }
 }

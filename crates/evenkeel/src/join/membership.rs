@@ -13,7 +13,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{self, Access};
-use crate::data_dir::{DataDir, read_json, write_json};
+use crate::data_dir::DataDir;
+use crate::files::{read_json, write_json};
 use crate::options::Options;
 use crate::pki::{NodeKeys, Pki};
 use crate::plan::Plan;

@@ -9,7 +9,8 @@ use evenkeel_cluster::{Cluster, Error};
 use evenkeel_supervisor::remote;
 use tokio::sync::Notify;
 
-use crate::data_dir::{self, DataDir};
+use crate::data_dir::DataDir;
+use crate::files;
 use crate::{down, up};
 
 pub(crate) fn is_said_by(error: &Error) -> bool {
@@ -27,14 +28,14 @@ pub(crate) async fn watch(cluster: Cluster, dir: DataDir, doubted: Arc<Notify>) 
         // The question's own refusal is a new doubt.
         tokio::time::sleep(evenkeel_cluster::Backoff::RECONNECT.limit).await;
     }
-    data_dir::write_private(&dir.removed(), "")?;
+    files::write_private(&dir.removed(), "")?;
     tokio::task::spawn_blocking(move || remote::stop(dir.path())).await??;
     std::future::pending().await
 }
 
 /// Stops the containers, and returns the error to end with.
 pub(crate) fn leave(dir: &DataDir) -> anyhow::Error {
-    match data_dir::write_private(&dir.removed(), "").and_then(|()| down::stop_workloads(dir)) {
+    match files::write_private(&dir.removed(), "").and_then(|()| down::stop_workloads(dir)) {
         Ok(()) => anyhow!(explain(dir)),
         Err(error) => error.context("this node was removed from its cluster, but can't stop its containers"),
     }
@@ -42,7 +43,7 @@ pub(crate) fn leave(dir: &DataDir) -> anyhow::Error {
 
 /// A server that was restored from a backup may know the node again.
 pub(super) fn forget(dir: &DataDir) -> Result<()> {
-    data_dir::remove(&dir.removed())
+    files::remove(&dir.removed())
 }
 
 pub(crate) fn explain(dir: &DataDir) -> String {

@@ -18,7 +18,8 @@ use tokio::time::{sleep, timeout};
 use super::runner::{self, End};
 use super::{DNS_TCP, DNS_UDP, EDGE_ID, HTTP, HTTPS, Sockets, cores};
 use crate::access::Access;
-use crate::data_dir::{self, DataDir};
+use crate::data_dir::DataDir;
+use crate::files;
 use crate::parts::Part;
 use crate::pki::NodeKeys;
 use crate::plan::Plan;
@@ -97,7 +98,7 @@ pub(super) fn run(link: &Arc<Link>, plan: &Plan, orders: &Orders, mut sockets: S
 /// Takes the folder as the working directory, which stays within reach however private the folders above it are. A
 /// private mount or a new root, as the control process has, could hide the host's `resolv.conf`.
 fn enter(folder: &Path) -> Result<()> {
-    data_dir::create_private(folder)?;
+    files::create_private(folder)?;
     // A disk that has turned read-only must not keep DNS from starting.
     if let Err(error) = hand_over(folder, EDGE_ID) {
         tracing::warn!("cannot give {} to the user {EDGE_ID}: {error}", folder.display());

@@ -10,22 +10,23 @@ mod leaders;
 mod machine;
 mod registry;
 mod runner;
+mod sockets;
 
-use std::collections::HashMap;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use evenkeel_supervisor::{Handover, Link, Order, Process, raise_file_limit, sockets};
+use anyhow::Result;
+use evenkeel_supervisor::{Handover, Link, Order, Process, raise_file_limit};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::Interest;
 use tokio::sync::watch;
 
+pub(crate) use self::sockets::Sockets;
 use crate::data_dir::DataDir;
 use crate::one_line;
 use crate::parts::Part;
@@ -69,59 +70,6 @@ pub(crate) enum Note {
     Upgrade(Box<evenkeel_upgrade::state::Order>),
     /// A release has been.
     Imported,
-}
-
-/// Listening sockets, by name.
-pub(crate) struct Sockets(HashMap<String, OwnedFd>);
-
-impl From<HashMap<String, OwnedFd>> for Sockets {
-    fn from(all: HashMap<String, OwnedFd>) -> Self {
-        Self(all)
-    }
-}
-
-impl Sockets {
-    /// Where the plan asks for any free port, it is told which one that is.
-    pub(crate) fn bind(plan: &mut Plan) -> Result<Self> {
-        let mut all = HashMap::new();
-        let (has_api, has_node) = (plan.has(Part::Api), plan.has(Part::Node));
-        let ports = [has_api.then_some((API, &mut plan.api_port)), has_node.then_some((NODE, &mut plan.node_port))];
-        for (name, port) in ports.into_iter().flatten() {
-            let listener = sockets::listen((plan.bind_address, *port).into())
-                .map_err(|error| anyhow::anyhow!("{error}; --{name}-port and --bind-address choose another"))?;
-            *port = listener.local_addr()?.port();
-            all.insert(name.into(), listener.into());
-        }
-        match plan.router().map(|ports| reserve_for_router(plan, ports)) {
-            Some(Ok(sockets)) => all.extend(sockets),
-            Some(Err(error)) if plan.insists_on_router => return Err(error),
-            Some(Err(error)) => {
-                tracing::warn!("starting without the router, so this node serves no Routes: {error}");
-                plan.parts.remove(&Part::Router);
-            }
-            None => {}
-        }
-        if plan.has(Part::Network) {
-            let (udp, tcp) = sockets::listen_ahead((plan.ranges().dns, 53).into()).map_err(|error| {
-                anyhow::anyhow!("{error}; cluster DNS needs it, so bind other DNS servers to their own addresses")
-            })?;
-            all.extend([(DNS_UDP.into(), udp.into()), (DNS_TCP.into(), tcp.into())]);
-        }
-        Ok(Self(all))
-    }
-
-    fn take<T: From<OwnedFd>>(&mut self, name: &str) -> Result<T> {
-        self.0.remove(name).map(T::from).with_context(|| format!("the {name} socket was not handed over"))
-    }
-}
-
-/// The router listens on them only once it has its table.
-fn reserve_for_router(plan: &Plan, ports: [u16; 2]) -> Result<Vec<(String, OwnedFd)>> {
-    let reserve = |(name, port): (&str, u16)| match sockets::reserve((plan.bind_address, port).into()) {
-        Ok(socket) => Ok((name.into(), socket.into())),
-        Err(error) => Err(anyhow::anyhow!("{error}; --{name}-port and --bind-address choose another")),
-    };
-    [HTTP, HTTPS].into_iter().zip(ports).map(reserve).collect()
 }
 
 /// The name and the orders of each process that the plan needs, in the order in which they start.

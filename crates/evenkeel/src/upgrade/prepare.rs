@@ -17,7 +17,8 @@ use tokio::time::timeout;
 
 use super::shelf::{PROGRAM, SIGNED, Shelf};
 use super::trial;
-use crate::data_dir::{self, DataDir};
+use crate::data_dir::DataDir;
+use crate::files;
 use crate::join::Membership;
 use crate::target::Target;
 use crate::{block_on, demo, upkeep};
@@ -66,7 +67,7 @@ impl Preparation<'_> {
             }
             usage::check(&cluster, &self.check(&cluster, &release).await?).await?;
             let backup: PathBuf = backups.join(format!("upgrade-{}-to-{}.tar.gz", self.own.version, release.version));
-            data_dir::create_private(backups)?;
+            files::create_private(backups)?;
             trial::own("backup", self.dir, &backup).await.context("the backup failed")?;
             Ok((release, Some(backup)))
         })?;

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::OWN_PROGRAM;
-use crate::data_dir::{self, DataDir, read_json, write_json};
+use crate::data_dir::DataDir;
+use crate::files::{self, read_json, write_json};
 
 pub(super) const PROGRAM: &str = "evenkeel";
 pub(super) const SIGNED: &str = "signed.json";
@@ -93,12 +94,12 @@ impl Shelf {
     }
 
     pub(super) fn write(&self, record: &Record) -> Result<()> {
-        data_dir::create_private(&self.0).and_then(|()| write_json(&self.0.join("record.json"), record))
+        files::create_private(&self.0).and_then(|()| write_json(&self.0.join("record.json"), record))
     }
 
     /// For a binary of `size`: there must be room for it, its layer, this one's copy, and the canary's image.
     pub(crate) fn draft(&self, size: u64) -> Result<Draft> {
-        data_dir::create_private(&self.0)?;
+        files::create_private(&self.0)?;
         let needed =
             size.saturating_add(fs::metadata(OWN_PROGRAM)?.len()).saturating_mul(2).saturating_add(SPARE_BYTES);
         let disk = nix::sys::statvfs::statvfs(&self.0)?;
@@ -118,7 +119,7 @@ impl Shelf {
         write_json(&draft.0.path().join(RELEASE), release)?;
         let folder = self.0.join(release.digest.hex());
         // File by file, since a start may need the one that is there.
-        data_dir::create_private(&folder)?;
+        files::create_private(&folder)?;
         for name in [PROGRAM, SIGNED, RELEASE].into_iter().filter(|name| draft.0.path().join(name).exists()) {
             fs::rename(draft.0.path().join(name), folder.join(name))?;
         }
@@ -146,6 +147,6 @@ impl Shelf {
             entry.metadata().ok().and_then(|it| it.modified().ok()?.elapsed().ok()).is_none_or(|age| age > DRAFT_LIFE)
         };
         let abandoned = self.folders().filter(|it| it.file_name().to_string_lossy().starts_with(DRAFT) && is_old(it));
-        unused.chain(abandoned.map(|it| it.path())).try_for_each(|folder| data_dir::remove(&folder))
+        unused.chain(abandoned.map(|it| it.path())).try_for_each(|folder| files::remove(&folder))
     }
 }

@@ -13,7 +13,8 @@ use tokio::time::{sleep, timeout};
 
 use super::OWN_PROGRAM;
 use crate::block_on;
-use crate::data_dir::{self, DataDir};
+use crate::data_dir::DataDir;
+use crate::files;
 
 const ANSWER_TIME: Duration = Duration::from_secs(20);
 const DATA_TIME: Duration = Duration::from_secs(600);
@@ -66,7 +67,7 @@ pub(super) fn remove_copy(copy: &DataDir) -> Result<()> {
         remote::stop(copy.path())?;
         drop(Lock::wait(copy.path(), ANSWER_TIME)?);
     }
-    data_dir::remove(copy.path())
+    files::remove(copy.path())
 }
 
 /// Has `program` serve the API from a copy of the data, which this version must be able to read afterwards. Returns how

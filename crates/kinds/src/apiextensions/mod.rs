@@ -112,9 +112,7 @@ impl Rules for Definition {
     }
 
     fn prepare_status(&self, object: &mut Value, old: &Value) {
-        for field in ["labels", "annotations", "finalizers", "ownerReferences"] {
-            object["metadata"].copy_from(&old["metadata"], field);
-        }
+        crate::meta::keep(object, old);
     }
 
     fn validate_status(&self, object: &At, _: &Value) {

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::operator::condition;
 use super::{node_selector, providers, registries};
 use crate::check::{At, names};
 use crate::json::Json;
+use crate::object::Object;
 use crate::table::{Column, since};
 use crate::{Kind, Rules, Subresource, Traits};
 
@@ -167,10 +167,10 @@ impl Rules for ClusterVersion {
     fn columns(&self) -> Vec<Column> {
         vec![
             Column::text("Version", |it| completed(it).into()),
-            Column::text("Available", |it| condition(it, "Available")["status"].text().into()),
-            Column::text("Progressing", |it| condition(it, "Progressing")["status"].text().into()),
-            Column::timed("Since", |it, now| since(&condition(it, "Progressing")["lastTransitionTime"], now)),
-            Column::text("Status", |it| condition(it, "Progressing")["message"].text().into()),
+            Column::text("Available", |it| it.condition("Available")["status"].text().into()),
+            Column::text("Progressing", |it| it.condition("Progressing")["status"].text().into()),
+            Column::timed("Since", |it, now| since(&it.condition("Progressing")["lastTransitionTime"], now)),
+            Column::text("Status", |it| it.condition("Progressing")["message"].text().into()),
         ]
     }
 }

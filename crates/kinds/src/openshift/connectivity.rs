@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::operator::condition;
 use crate::check::{At, names};
 use crate::json::Json;
+use crate::object::Object;
 use crate::table::{Column, since};
 use crate::{Kind, Rules, Subresource, Traits};
 
@@ -49,7 +49,7 @@ impl Rules for Check {
     }
 
     fn columns(&self) -> Vec<Column> {
-        let reachable = |it: &Value| condition(it, "Reachable").clone();
+        let reachable = |it: &Value| it.condition("Reachable").clone();
         vec![
             Column::field("Target", "/spec/targetEndpoint", ""),
             Column::text("Reachable", move |it| reachable(it)["status"].text().into()),

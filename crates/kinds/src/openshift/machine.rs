@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::operator::condition;
 use crate::json::Json;
+use crate::object::Object;
 use crate::table::Column;
 use crate::{Kind, Rules, Traits};
 
@@ -34,7 +34,7 @@ impl Rules for Config {
 
 impl Rules for Pool {
     fn columns(&self) -> Vec<Column> {
-        let status = |name: &'static str| Column::text(name, move |it| condition(it, name)["status"].text().into());
+        let status = |name: &'static str| Column::text(name, move |it| it.condition(name)["status"].text().into());
         vec![
             Column::field("Config", "/status/configuration/name", ""),
             status("Updated"),

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::config;
 use crate::json::Json;
+use crate::object::Object;
 use crate::table::{Column, since};
 use crate::{Kind, Rules};
 
@@ -13,16 +14,11 @@ pub(super) fn kinds() -> Vec<Kind> {
     vec![config::kind("ClusterOperator", "clusteroperators", Operator).short("co")]
 }
 
-/// The condition of this type, or null.
-pub fn condition<'v>(object: &'v Value, name: &str) -> &'v Value {
-    object["status"]["conditions"].items().iter().find(|it| it["type"] == name).unwrap_or(&Value::Null)
-}
-
 /// The gravest thing that an operator has to say.
 pub fn message(operator: &Value) -> &str {
     let unusual = [("Available", "False"), ("Degraded", "True"), ("Progressing", "True")].into_iter();
     let found =
-        unusual.map(|(name, status)| (condition(operator, name), status)).find(|(it, status)| it["status"] == *status);
+        unusual.map(|(name, status)| (operator.condition(name), status)).find(|(it, status)| it["status"] == *status);
     found.map_or("", |(it, _)| it["message"].text())
 }
 
@@ -34,13 +30,13 @@ impl Rules for Operator {
             let own = object["status"]["versions"].items().iter().find(|it| it["name"] == "operator");
             own.map_or("", |it| it["version"].text()).to_owned()
         };
-        let status = |name: &'static str| Column::text(name, move |it| condition(it, name)["status"].text().into());
+        let status = |name: &'static str| Column::text(name, move |it| it.condition(name)["status"].text().into());
         vec![
             Column::text("Version", version),
             status("Available"),
             status("Progressing"),
             status("Degraded"),
-            Column::timed("Since", |it, now| since(&condition(it, "Available")["lastTransitionTime"], now)),
+            Column::timed("Since", |it, now| since(&it.condition("Available")["lastTransitionTime"], now)),
             Column::text("Message", |it| message(it).into()),
         ]
     }

@@ -28,7 +28,7 @@ const HANDLERS: [&str; 5] =
     ["/livenessProbe", "/readinessProbe", "/startupProbe", "/lifecycle/postStart", "/lifecycle/preStop"];
 
 /// Whether a pod can't harm another with this setting.
-pub(crate) fn is_safe_sysctl(name: &str) -> bool {
+pub fn is_safe_sysctl(name: &str) -> bool {
     SYSCTLS.iter().any(|(_, names)| is_among(name, names))
 }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::check::{At, names};
 use crate::json::Json;
-pub(crate) use baseline::is_safe_sysctl;
+pub use baseline::is_safe_sysctl;
 use pod::Pod;
 
 pub const PREFIX: &str = "pod-security.kubernetes.io/";

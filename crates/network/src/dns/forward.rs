@@ -99,7 +99,7 @@ async fn exchange(
     if transport == Transport::Tcp {
         let mut stream = TcpStream::connect(server).await?;
         write_framed(&mut stream, bytes).await?;
-        let answer = read_framed(&mut stream).await?;
+        let answer = read_framed(&mut stream, u16::MAX).await?;
         return Ok((verdict(query, &answer).ok_or(io::ErrorKind::InvalidData)?, answer));
     }
     let any = if server.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };

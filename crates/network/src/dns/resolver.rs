@@ -5,12 +5,13 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
+use evenkeel_door::{Goes, Room};
 use evenkeel_netfilter::pod::GATEWAY;
 use hickory_proto::op::{Edns, Header, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
 use parking_lot::RwLock;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 use super::forward::Servers;
 use super::transport::{MAX_DATAGRAM, Transport};
@@ -19,7 +20,8 @@ use super::{Config, saved};
 use crate::directory::Updates;
 use crate::{Error, Ranges};
 
-/// Each holds a socket. Beyond this, a query fails at once, so slow name servers never delay the cluster's own names.
+/// Each holds a socket. Beyond this, the query of the client that has the most fails at once, so slow name servers
+/// never delay the cluster's own names.
 pub(super) const MAX_FORWARDS: usize = 256;
 const MAX_ALIASES: usize = 8;
 /// How long a query waits, just after a start, for the list of Services.
@@ -30,7 +32,7 @@ pub(super) struct Resolver {
     zone: RwLock<Zone>,
     loaded: watch::Sender<bool>,
     servers: Servers,
-    forwards: Semaphore,
+    forwards: Room,
 }
 
 impl Resolver {
@@ -41,7 +43,7 @@ impl Resolver {
             zone,
             loaded: watch::Sender::new(false),
             servers,
-            forwards: Semaphore::new(MAX_FORWARDS),
+            forwards: Room::new(MAX_FORWARDS, Goes::Newest),
         })
     }
 
@@ -77,7 +79,7 @@ impl Resolver {
     }
 
     /// `None` for bytes that are not a query.
-    pub(super) async fn answer(&self, bytes: &[u8], transport: Transport) -> Option<Vec<u8>> {
+    pub(super) async fn answer(&self, bytes: &[u8], client: IpAddr, transport: Transport) -> Option<Vec<u8>> {
         let header =
             Header::read(&mut BinDecoder::new(bytes)).ok().filter(|it| it.message_type == MessageType::Query)?;
         let Ok(query) = Message::from_vec(bytes) else {
@@ -87,9 +89,9 @@ impl Resolver {
         response.metadata.response_code = match question(&query) {
             Err(code) => code,
             Ok(question) if self.zone.read().covers(&question.name) => {
-                self.resolve(question, transport, &mut response).await
+                self.resolve(question, client, transport, &mut response).await
             }
-            Ok(_) => match self.forward(&query, transport).await {
+            Ok(_) => match self.forward(&query, client, transport).await {
                 Some(answer) => return Some(answer),
                 None => ResponseCode::ServFail,
             },
@@ -98,13 +100,19 @@ impl Resolver {
         encode(response, limit.into())
     }
 
-    async fn forward(&self, query: &Message, transport: Transport) -> Option<Vec<u8>> {
-        let _permit = self.forwards.try_acquire().ok()?;
+    async fn forward(&self, query: &Message, client: IpAddr, transport: Transport) -> Option<Vec<u8>> {
+        let _place = self.forwards.enter(&client.to_string(), 1)?;
         self.servers.ask(query, transport).await
     }
 
     /// Answers for one of our names, following aliases even out of the cluster, since clients' resolvers won't.
-    async fn resolve(&self, question: &Query, transport: Transport, response: &mut Message) -> ResponseCode {
+    async fn resolve(
+        &self,
+        question: &Query,
+        client: IpAddr,
+        transport: Transport,
+        response: &mut Message,
+    ) -> ResponseCode {
         if tokio::time::timeout(LOADING, self.loaded.subscribe().wait_for(|loaded| *loaded)).await.is_err() {
             return ResponseCode::ServFail;
         }
@@ -112,7 +120,9 @@ impl Resolver {
         let mut name = question.name.clone();
         for _ in 0..MAX_ALIASES {
             if !self.zone.read().covers(&name) {
-                return self.resolve_outside(Query::query(name, question.query_type), transport, response).await;
+                return self
+                    .resolve_outside(Query::query(name, question.query_type), client, transport, response)
+                    .await;
             }
             match look_up(&self.zone.read(), &name, question.query_type, response) {
                 Step::Done(code) => return code,
@@ -123,11 +133,18 @@ impl Resolver {
         ResponseCode::ServFail
     }
 
-    async fn resolve_outside(&self, question: Query, transport: Transport, response: &mut Message) -> ResponseCode {
+    async fn resolve_outside(
+        &self,
+        question: Query,
+        client: IpAddr,
+        transport: Transport,
+        response: &mut Message,
+    ) -> ResponseCode {
         let mut query = Message::query();
         query.metadata.recursion_desired = true;
         query.add_query(question).edns.clone_from(&response.edns);
-        let Some(outside) = self.forward(&query, transport).await.and_then(|bytes| Message::from_vec(&bytes).ok())
+        let Some(outside) =
+            self.forward(&query, client, transport).await.and_then(|bytes| Message::from_vec(&bytes).ok())
         else {
             return ResponseCode::ServFail;
         };

@@ -66,8 +66,10 @@ fn query(name: &str, kind: RecordType) -> Vec<u8> {
     query.add_query(Query::query(super::records::absolute(name).unwrap(), kind)).to_vec().unwrap()
 }
 
+const CLIENT: std::net::IpAddr = std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);
+
 async fn ask(resolver: &Resolver, name: &str, kind: RecordType, transport: Transport) -> Message {
-    let bytes = resolver.answer(&query(name, kind), transport).await.unwrap();
+    let bytes = resolver.answer(&query(name, kind), CLIENT, transport).await.unwrap();
     assert!(transport == Transport::Tcp || bytes.len() <= 512);
     let answer = Message::from_vec(&bytes).unwrap();
     assert_eq!(answer.id, 600);
@@ -233,12 +235,12 @@ fn saved_names_that_were_cut_short_are_refused() {
 async fn damaged_queries_get_an_error_and_responses_get_nothing() {
     let ((resolver, _files), good) = (start(), query("web.shop.svc.cluster.local", A));
     for length in 0..good.len() {
-        let answer = resolver.answer(&good[..length], Transport::Udp).await;
+        let answer = resolver.answer(&good[..length], CLIENT, Transport::Udp).await;
         let code = answer.map(|bytes| Message::from_vec(&bytes).unwrap().response_code);
         assert_eq!(code, (length >= 12).then_some(ResponseCode::FormErr), "{length} bytes");
     }
-    let response = resolver.answer(&good, Transport::Udp).await.unwrap();
-    assert_eq!(resolver.answer(&response, Transport::Udp).await, None);
+    let response = resolver.answer(&good, CLIENT, Transport::Udp).await.unwrap();
+    assert_eq!(resolver.answer(&response, CLIENT, Transport::Udp).await, None);
 }
 
 #[tokio::test]

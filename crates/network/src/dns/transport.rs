@@ -2,10 +2,12 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use evenkeel_door::{Goes, Room};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::task::JoinSet;
@@ -60,7 +62,11 @@ async fn serve_udp(resolver: &Arc<Resolver>, socket: Arc<UdpSocket>) -> Infallib
             Ok((length, client)) if resolver.serves(client.ip()) => {
                 let (resolver, socket, query) = (resolver.clone(), socket.clone(), buffer[..length].to_vec());
                 tasks.running.spawn(async move {
-                    socket.send_to(&resolver.answer(&query, Transport::Udp).await?, client).await.ok().map(drop)
+                    socket
+                        .send_to(&resolver.answer(&query, client.ip(), Transport::Udp).await?, client)
+                        .await
+                        .ok()
+                        .map(drop)
                 });
             }
             Ok(_) => {}
@@ -70,25 +76,29 @@ async fn serve_udp(resolver: &Arc<Resolver>, socket: Arc<UdpSocket>) -> Infallib
 }
 
 async fn serve_tcp(resolver: &Arc<Resolver>, listener: TcpListener) -> Infallible {
-    let mut tasks = Tasks::default();
+    let (mut tasks, room) = (Tasks::default(), Room::new(MAX_CONNECTIONS, Goes::Oldest));
     loop {
-        make_room(&mut tasks.running, MAX_CONNECTIONS).await;
-        match listener.accept().await {
-            Ok((stream, client)) if resolver.serves(client.ip()) => {
-                drop(tasks.running.spawn(converse(resolver.clone(), stream, tasks.is_dropped.clone())))
-            }
-            Ok(_) => {}
-            Err(error) => pause(error).await,
+        let (stream, client, place) = evenkeel_door::admit(&listener, &room, 1).await;
+        while tasks.running.try_join_next().is_some() {}
+        if resolver.serves(client.ip()) {
+            let (talk, held) =
+                (converse(resolver.clone(), stream, client.ip(), tasks.is_dropped.clone()), place.clone());
+            place.served_by(tasks.running.spawn(async move { (talk.await, held).0 }));
         }
     }
 }
 
 /// Ends when the client leaves, stalls or sends nonsense.
-async fn converse(resolver: Arc<Resolver>, mut stream: TcpStream, is_last: Arc<AtomicBool>) -> Option<()> {
+async fn converse(
+    resolver: Arc<Resolver>,
+    mut stream: TcpStream,
+    client: IpAddr,
+    is_last: Arc<AtomicBool>,
+) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     loop {
-        let query = timeout(IDLE, read_framed(&mut stream)).await.ok()?.ok()?;
-        let answer = resolver.answer(&query, Transport::Tcp).await?;
+        let query = timeout(IDLE, read_framed(&mut stream, MAX_DATAGRAM)).await.ok()?.ok()?;
+        let answer = resolver.answer(&query, client, Transport::Tcp).await?;
         timeout(IDLE, write_framed(&mut stream, &answer)).await.ok()?.ok()?;
         if is_last.load(Relaxed) {
             return None;
@@ -108,8 +118,9 @@ async fn pause(error: io::Error) {
     sleep(PAUSE).await;
 }
 
-pub(super) async fn read_framed(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
-    let mut message = vec![0; stream.read_u16().await?.into()];
+pub(super) async fn read_framed(stream: &mut TcpStream, most: u16) -> io::Result<Vec<u8>> {
+    let length = Some(stream.read_u16().await?).filter(|length| *length <= most);
+    let mut message = vec![0; length.ok_or(io::ErrorKind::InvalidData)?.into()];
     stream.read_exact(&mut message).await?;
     Ok(message)
 }

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_cluster::Key;
-use futures::StreamExt;
+use evenkeel_door::{Goes, Room};
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::timeout;
 
 const CLIENTS_AT_ONCE: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -77,15 +77,13 @@ fn listen(port: u16) -> io::Result<TcpListener> {
 }
 
 async fn serve(listener: TcpListener, answer: Arc<Mutex<String>>) {
-    let clients = futures::stream::repeat(()).then(|()| listener.accept());
-    let answer = &answer;
-    let each = |client: io::Result<(TcpStream, _)>| async move {
-        match client {
-            Ok((stream, _)) => _ = timeout(PATIENCE, reply(stream, answer)).await,
-            Err(_) => sleep(PATIENCE).await,
-        }
-    };
-    clients.for_each_concurrent(CLIENTS_AT_ONCE, each).await;
+    let (room, mut replies) = (Room::new(CLIENTS_AT_ONCE, Goes::Oldest), JoinSet::new());
+    loop {
+        let (stream, _, place) = evenkeel_door::admit(&listener, &room, 1).await;
+        let (answer, held) = (answer.clone(), place.clone());
+        while replies.try_join_next().is_some() {}
+        place.served_by(replies.spawn(async move { drop((timeout(PATIENCE, reply(stream, &answer)).await, held)) }));
+    }
 }
 
 /// Every request gets the same answer.

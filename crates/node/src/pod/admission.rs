@@ -2,27 +2,12 @@
 
 use std::path::PathBuf;
 
+use evenkeel_kinds::pod_security::is_safe_sysctl;
 use evenkeel_placement::Misfit;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::PodExt;
 use crate::container::security;
-
-/// The settings that belong to a pod's own namespaces, and with which it can't harm another pod.
-const SAFE_SYSCTLS: [&str; 12] = [
-    "kernel.shm_rmid_forced",
-    "net.ipv4.ip_local_port_range",
-    "net.ipv4.ip_local_reserved_ports",
-    "net.ipv4.ip_unprivileged_port_start",
-    "net.ipv4.ping_group_range",
-    "net.ipv4.tcp_fin_timeout",
-    "net.ipv4.tcp_keepalive_intvl",
-    "net.ipv4.tcp_keepalive_probes",
-    "net.ipv4.tcp_keepalive_time",
-    "net.ipv4.tcp_rmem",
-    "net.ipv4.tcp_syncookies",
-    "net.ipv4.tcp_wmem",
-];
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Refusal {
@@ -65,7 +50,7 @@ pub(super) fn sysctls(pod: &Pod) -> impl Iterator<Item = (PathBuf, &str)> {
 
 pub(super) fn refusal(pod: &Pod, has_app_armor: fn() -> bool) -> Option<Refusal> {
     let forbidden = |name: String| match name.starts_with("net.") {
-        _ if !SAFE_SYSCTLS.contains(&&*name) => Some(Refusal::UnsafeSysctl(name)),
+        _ if !is_safe_sysctl(&name) => Some(Refusal::UnsafeSysctl(name)),
         true => pod.on_host_network().then_some(Refusal::HostSysctl(name, "net")),
         false => (pod.spec().host_ipc == Some(true)).then_some(Refusal::HostSysctl(name, "ipc")),
     };

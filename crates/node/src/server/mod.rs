@@ -12,6 +12,7 @@ mod part_logs;
 mod ports;
 mod query;
 mod releases;
+mod respond;
 mod session;
 mod usage;
 
@@ -20,121 +21,39 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use evenkeel_cluster::Key;
-use evenkeel_evidence::health::PARTS;
+use evenkeel_door::{Goes, Place, Room};
 use evenkeel_runtime::Container;
-use futures::{Stream, TryStreamExt};
-use http::{Method, Request, Response, StatusCode, header};
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::body::{Frame, Incoming};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use http::{Method, Request, Response};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use k8s_openapi::api::core::v1::{Container as ContainerSpec, ContainerStatus, Pod};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use usage::Meter;
 
 use self::query::Query;
+use self::respond::{Body, Refusal, streamed, text, whole};
 use self::session::{Sessions, Upgrade};
 use crate::Error;
 use crate::container::{ID_PREFIX, Labels};
 use crate::context::Shared;
 use crate::pod::PodExt;
 
-const MAX_CONNECTIONS: usize = 1024;
+/// Anybody can begin a handshake, but only an API server can finish one.
+const MAX_HANDSHAKES: usize = 1024;
+const MAX_CONNECTIONS: usize = 4096;
+/// For the head of a connection's next request.
+const IDLE_TIME: Duration = Duration::from_secs(120);
 /// For the streams that are open when the node stops.
 const LINGER: Duration = Duration::from_secs(30);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A quiet stream, such as a followed log, would otherwise outlast a peer whose machine has vanished.
 const PROBES: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
-
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
-type Body = UnsyncBoxBody<Bytes, BoxError>;
-
-#[derive(Debug, thiserror::Error)]
-enum Refusal {
-    #[error("the node has no such path")]
-    Path,
-    #[error("the method is not allowed here")]
-    Method,
-    #[error("{value:?} is not a valid {name}")]
-    Parameter { name: String, value: String },
-    #[error("you must specify at least one command for the container")]
-    NoCommand,
-    #[error("you must specify at least 1 of stdin, stdout, stderr")]
-    NoStream,
-    #[error(transparent)]
-    Handshake(#[from] evenkeel_streams::Refusal),
-    #[error("pod {0:?} does not exist on this node")]
-    NoPod(String),
-    #[error("container {container:?} not found in pod {pod:?}")]
-    NoContainer { pod: String, container: String },
-    #[error("container {container:?} in pod {pod:?} is waiting to start: {reason}")]
-    Waiting { pod: String, container: String, reason: String },
-    #[error("previous terminated container {container:?} in pod {pod:?} not found")]
-    NoPrevious { pod: String, container: String },
-    #[error("container {container:?} in pod {pod:?} is not running")]
-    NotRunning { pod: String, container: String },
-    #[error("the upload did not arrive whole")]
-    BrokenInput,
-    #[error("the node no longer has that container")]
-    Removed,
-    #[error("pod {0:?} is not running")]
-    PodNotRunning(String),
-    #[error("this machine has no journalctl; `--path=/` lists its log files, and `--unit` takes {}", PARTS.join(", "))]
-    NoJournal,
-    #[error("there is no log {0:?}")]
-    NoLog(String),
-    #[error("{0:?} is not a file or folder within /var/log")]
-    NotALog(String),
-    #[error("cannot read the log: {0}")]
-    Log(#[source] std::io::Error),
-    #[error("the tasks can't be understood: {0}")]
-    Tasks(#[source] serde_json::Error),
-    #[error(transparent)]
-    Network(#[from] evenkeel_netfilter::Error),
-    #[error(transparent)]
-    Api(#[from] evenkeel_cluster::Error),
-    #[error(transparent)]
-    Runtime(#[from] evenkeel_runtime::Error),
-    #[error(transparent)]
-    Task(#[from] tokio::task::JoinError),
-}
-
-impl Refusal {
-    fn response(&self) -> Response<Body> {
-        let mut response = text(whole(self.to_string()));
-        *response.status_mut() = match self {
-            Self::Path | Self::NoPod(_) | Self::NoContainer { .. } | Self::Removed => StatusCode::NOT_FOUND,
-            Self::NoJournal | Self::NoLog(_) => StatusCode::NOT_FOUND,
-            Self::Method => StatusCode::METHOD_NOT_ALLOWED,
-            Self::Api(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Runtime(_) | Self::Network(_) | Self::Task(_) | Self::Log(_) => StatusCode::INTERNAL_SERVER_ERROR,
-            _ => StatusCode::BAD_REQUEST,
-        };
-        response
-    }
-}
-
-fn whole(content: String) -> Body {
-    Full::from(content).map_err(|never| match never {}).boxed_unsync()
-}
-
-fn streamed(pieces: impl Stream<Item = Result<Bytes, impl Into<BoxError> + 'static>> + Send + 'static) -> Body {
-    StreamBody::new(pieces.map_ok(Frame::data).map_err(Into::into)).boxed_unsync()
-}
-
-fn text(body: Body) -> Response<Body> {
-    let mut response = Response::new(body);
-    response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("text/plain"));
-    response
-}
 
 pub(crate) async fn run(
     context: &Shared,
@@ -143,29 +62,28 @@ pub(crate) async fn run(
 ) -> Result<(), Error> {
     let listener =
         listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)).map_err(Error::Listen)?;
-    let (slots, closing) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), CancellationToken::new());
+    let (lobby, room) = (Room::new(MAX_HANDSHAKES, Goes::Oldest), Room::new(MAX_CONNECTIONS, Goes::Newest));
+    let closing = CancellationToken::new();
     let _closes = closing.clone().drop_guard();
-    while let Ok(slot) = slots.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            // Most likely out of descriptors, which passes.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let (serving, closing) = (serve(context.clone(), stream, tls.clone().into()), closing.clone());
-        context.config.connections.spawn(async move {
+    loop {
+        let (stream, _, place) = evenkeel_door::admit(&listener, &lobby, 1).await;
+        let serving = serve(context.clone(), stream, tls.clone().into(), place.clone(), room.clone());
+        let closing = closing.clone();
+        let task = context.config.connections.spawn(async move {
             tokio::select! {
-                () = serving => drop(slot),
+                () = serving => {}
                 () = async { closing.cancelled().await; tokio::time::sleep(LINGER).await } => {}
             }
         });
+        place.served_by(task.abort_handle());
     }
-    Ok(())
 }
 
-async fn serve(context: Shared, stream: TcpStream, tls: TlsAcceptor) {
+async fn serve(context: Shared, stream: TcpStream, tls: TlsAcceptor, place: Place, room: Room) {
     let _ = stream.set_nodelay(true);
     let _ = SockRef::from(&stream).set_tcp_keepalive(&PROBES);
     let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await else { return };
+    place.move_to(&room, "the servers");
     // An upgraded connection goes on as a session, which stays part of this task so that it counts and ends with it.
     let (sessions, mut session) = tokio::sync::mpsc::channel(1);
     let service = hyper::service::service_fn(move |request| {
@@ -175,7 +93,8 @@ async fn serve(context: Shared, stream: TcpStream, tls: TlsAcceptor) {
             Ok::<_, Infallible>(response.unwrap_or_else(|refusal| refusal.response()))
         }
     });
-    let builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+    let mut builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);
     if builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await.is_ok()
         && let Ok(session) = session.try_recv()
     {

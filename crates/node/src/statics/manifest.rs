@@ -23,6 +23,8 @@ enum ManifestError {
     File(#[from] std::io::Error),
     #[error(transparent)]
     Text(#[from] TextError),
+    #[error("it is larger than {MAX_BYTES} bytes")]
+    TooLarge,
     #[error("it is not a v1 Pod with a name")]
     NotAPod,
     #[error(transparent)]
@@ -75,8 +77,8 @@ impl Manifests {
 
 fn load(file: &Path, node: &str) -> Result<Pod, ManifestError> {
     let mut text = Vec::new();
-    std::fs::File::open(file)?.take(MAX_BYTES).read_to_end(&mut text)?;
-    parse(&text, node)
+    std::fs::File::open(file)?.take(MAX_BYTES + 1).read_to_end(&mut text)?;
+    if text.len() as u64 > MAX_BYTES { Err(ManifestError::TooLarge) } else { parse(&text, node) }
 }
 
 fn parse(text: &[u8], node: &str) -> Result<Pod, ManifestError> {
@@ -140,9 +142,17 @@ mod tests {
     }
 
     #[test]
+    fn a_file_as_people_save_it_is_the_same_pod() {
+        let clean = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  containers: [{name: a, image: app}]\n";
+        let saved = format!("\u{feff}---\n# a note\n---\n\n{clean}\n---\n").replace('\n', "\r\n");
+        assert_eq!(parse(saved.as_bytes(), "node1").unwrap(), parse(clean.as_bytes(), "node1").unwrap());
+    }
+
+    #[test]
     fn a_bad_manifest_is_refused_with_its_fault() {
         for (spec, expected) in [
             ("{", "malformed YAML"),
+            ("\n---\nkind: Pod", "a second YAML document begins at line 7"),
             ("hostPid: true", "spec.hostPid: there is no such field"),
             ("restartPolicy: Sometimes", "spec.restartPolicy"),
             ("volumes: [{name: v, configMap: {name: c}}]", "as configMap does"),

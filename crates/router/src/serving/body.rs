@@ -22,14 +22,15 @@ pub(super) struct Progress {
     patience: Duration,
     pub(super) deadline: Deadline,
     awaits_client: AtomicBool,
+    _charge: Option<evenkeel_door::Charge>,
 }
 
 impl Progress {
     pub(super) fn begin(visit: &Arc<Visit>, patience: Duration) -> Arc<Self> {
         let deadline = Deadline::after(patience);
-        visit.exchanges.fetch_add(1, Relaxed);
+        let _charge = (visit.exchanges.fetch_add(1, Relaxed) > 0).then(|| visit.place.charge(1));
         visit.deadline.put_off(deadline.at() + IDLE_TIME);
-        Arc::new(Self { visit: visit.clone(), patience, deadline, awaits_client: false.into() })
+        Arc::new(Self { visit: visit.clone(), patience, deadline, awaits_client: false.into(), _charge })
     }
 
     pub(super) fn note(&self) {

@@ -67,7 +67,8 @@ async fn relay(visit: &Arc<Visit>, request: Request<Incoming>) -> Result<Respons
         (Some(protocol), Some((_, client))) => {
             headers::switch_to(response.headers_mut(), protocol);
             let pod = hyper::upgrade::on(&mut response);
-            tokio::spawn(tunnel::switch(visit.clone(), site.settings.tunnel_timeout, client, pod, lease));
+            let tunnel = tunnel::switch(visit.clone(), site.settings.tunnel_timeout, client, pod, lease);
+            visit.place.served_by(tokio::spawn(tunnel).abort_handle());
             Ok(response.map(|_| Download::Own(None)))
         }
         _ if response.status().is_informational() => Err(Fault::BadAnswer),

@@ -10,16 +10,15 @@ mod screen;
 mod tunnel;
 
 use std::convert::Infallible;
-use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+use evenkeel_door::{Place, Room};
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
 use tokio::net::TcpListener;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -38,7 +37,6 @@ const HEAD_TIME: Duration = Duration::from_secs(10);
 const FIRST_REQUEST_TIME: Duration = Duration::from_secs(30);
 /// Beyond its Route's timeout, for a connection on which nothing moves.
 const IDLE_TIME: Duration = Duration::from_secs(300);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 /// What all connections share.
 struct Front {
@@ -59,7 +57,7 @@ struct Visit {
     deadline: Deadline,
     /// The requests that are with a pod.
     exchanges: AtomicUsize,
-    _slot: OwnedSemaphorePermit,
+    place: Place,
 }
 
 impl Front {
@@ -74,11 +72,11 @@ impl Front {
     }
 }
 
-/// Serves HTTP and HTTPS until dropped. Each connection takes one of the `slots`.
+/// Serves HTTP and HTTPS until dropped.
 pub(crate) async fn run(
     [http, https]: [TcpListener; 2],
     table: Arc<Table>,
-    slots: &Arc<Semaphore>,
+    room: &Room,
     making_way: CancellationToken,
 ) -> Result<Infallible, Error> {
     let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
@@ -90,36 +88,23 @@ pub(crate) async fn run(
     let _closes = closing.clone().drop_guard();
     let front = Arc::new(Front { table, tls: Arc::new(tls), ports, closing, making_way });
     tokio::select! {
-        never = accept(&http, false, &front, slots) => Ok(never),
-        never = accept(&https, true, &front, slots) => Ok(never),
+        never = accept(&http, false, &front, room) => Ok(never),
+        never = accept(&https, true, &front, room) => Ok(never),
     }
 }
 
-async fn accept(listener: &TcpListener, is_secure: bool, front: &Arc<Front>, slots: &Arc<Semaphore>) -> Infallible {
-    let mut is_failing = false;
+async fn accept(listener: &TcpListener, is_secure: bool, front: &Arc<Front>, room: &Room) -> Infallible {
     loop {
-        let Ok(_slot) = slots.clone().acquire_owned().await else { return std::future::pending().await };
-        match listener.accept().await {
-            Ok((stream, peer)) => {
-                let visit = Visit {
-                    front: front.clone(),
-                    client: peer.ip(),
-                    is_secure,
-                    origin: Origin::new(peer.ip(), front.ports[usize::from(is_secure)], is_secure),
-                    deadline: Deadline::after(FIRST_REQUEST_TIME),
-                    exchanges: 0.into(),
-                    _slot,
-                };
-                tokio::spawn(connection::serve(stream, Arc::new(visit)));
-                is_failing = false;
-            }
-            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                if !std::mem::replace(&mut is_failing, true) {
-                    tracing::warn!("the router cannot accept a connection; still trying: {error}");
-                }
-                sleep(PAUSE_AFTER_FAILURE).await;
-            }
-        }
+        let (stream, peer, place) = evenkeel_door::admit(listener, room, 1).await;
+        let visit = Visit {
+            front: front.clone(),
+            client: peer.ip(),
+            is_secure,
+            origin: Origin::new(peer.ip(), front.ports[usize::from(is_secure)], is_secure),
+            deadline: Deadline::after(FIRST_REQUEST_TIME),
+            exchanges: 0.into(),
+            place: place.clone(),
+        };
+        place.served_by(tokio::spawn(connection::serve(stream, Arc::new(visit))).abort_handle());
     }
 }

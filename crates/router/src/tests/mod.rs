@@ -19,7 +19,6 @@ use hyper_util::server::conn::auto;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 
 use crate::routing::{Keeper, Listed};
 use crate::{Duplex, serving};
@@ -100,7 +99,13 @@ impl Rig {
         let keeper = Keeper::new(Arc::default(), [http.port(), https.port()]).unwrap();
         let table = keeper.table.clone();
         tokio::spawn(async move {
-            serving::run([plain, secure], table, &Arc::new(Semaphore::new(100)), Default::default()).await
+            serving::run(
+                [plain, secure],
+                table,
+                &evenkeel_door::Room::new(1000, evenkeel_door::Goes::Newest),
+                Default::default(),
+            )
+            .await
         });
         Self { keeper, http, https }
     }

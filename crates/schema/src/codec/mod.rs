@@ -1,10 +1,12 @@
 //! JSON, YAML and Kubernetes' protobuf, to and from JSON values. What is read still has to be
 //! [conformed](crate::conform).
 
+mod documents;
 mod protobuf;
-mod protobuf_writer;
+pub(crate) mod protobuf_writer;
 mod text;
 
+pub use documents::{FileError, sole_yaml_document, yaml_documents};
 pub use protobuf::{Envelope, ProtobufError};
 pub use protobuf_writer::{write_protobuf, write_protobuf_event, write_protobuf_list};
 pub use text::{Document, TextError, read_json, read_yaml, write_yaml};

@@ -42,23 +42,13 @@ fn enveloped(object: &Value, content: impl FnOnce(&mut Message)) -> Vec<u8> {
 struct Message(Vec<u8>);
 
 impl Message {
-    fn varint(&mut self, mut number: u64) {
-        while number > 0x7f {
-            self.0.push(number.to_le_bytes()[0] | 0x80);
-            number >>= 7;
-        }
-        self.0.push(number.to_le_bytes()[0]);
-    }
-
     fn integer(&mut self, field: u32, number: i64) {
-        self.varint(u64::from(field) << 3);
-        self.varint(number.cast_unsigned());
+        varint(&mut self.0, u64::from(field) << 3);
+        varint(&mut self.0, number.cast_unsigned());
     }
 
     fn bytes(&mut self, field: u32, bytes: &[u8]) {
-        self.varint((u64::from(field) << 3) | 2);
-        self.varint(bytes.len() as u64);
-        self.0.extend(bytes);
+        delimited(&mut self.0, field.into(), bytes);
     }
 
     fn nested(&mut self, field: u32, content: impl FnOnce(&mut Self)) {
@@ -106,7 +96,7 @@ impl Message {
             (_, Value::String(text)) => self.text(field, text, shape),
             (_, Value::Bool(flag)) => self.integer(field, (*flag).into()),
             (Shape::Float64, _) => {
-                self.varint((u64::from(field) << 3) | 1);
+                varint(&mut self.0, (u64::from(field) << 3) | 1);
                 self.0.extend(value.as_f64().unwrap_or_default().to_le_bytes());
             }
             (Shape::IntOrString, _) => self.nested(field, |out| out.value(2, value, &Shape::Int32)),
@@ -131,4 +121,18 @@ impl Message {
             _ => self.bytes(field, text.as_bytes()),
         }
     }
+}
+
+pub(crate) fn delimited(out: &mut Vec<u8>, number: u64, bytes: &[u8]) {
+    varint(out, number << 3 | 2);
+    varint(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+pub(crate) fn varint(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        out.push(number.to_le_bytes()[0] | 0x80);
+        number >>= 7;
+    }
+    out.push(number.to_le_bytes()[0]);
 }

@@ -6,7 +6,7 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::options::DuplicateKeyPolicy;
 
-use super::{MAX_DEPTH, MAX_OBJECTS};
+use super::{FileError, MAX_DEPTH, MAX_OBJECTS, sole_yaml_document};
 use crate::Object;
 use crate::path::Path;
 
@@ -33,6 +33,8 @@ pub enum TextError {
          text and {MAX_DEPTH} levels ({0})"
     )]
     YamlTooLarge(#[source] Box<serde_saphyr::Error>),
+    #[error("malformed YAML: {0}")]
+    File(#[from] FileError),
     #[error("no thread to read YAML on: {0}")]
     Thread(#[from] std::io::Error),
 }
@@ -63,9 +65,11 @@ pub fn read_yaml(bytes: &[u8]) -> Result<Document, TextError> {
     if let Ok(document) = read_json(bytes) {
         return Ok(document);
     }
+    let text = sole_yaml_document(bytes)?;
     // The parser's frames are so large that the deepest document allowed doesn't fit an ordinary thread's stack.
     std::thread::scope(|scope| {
-        let parser = std::thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, || parse_yaml(bytes))?;
+        let parser =
+            std::thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, || parse_yaml(text.as_bytes()))?;
         parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::codec::protobuf_writer::{delimited, varint};
+
 /// How a JSON value goes on the wire.
 #[derive(Clone, Copy)]
 enum Wire {
@@ -146,20 +148,6 @@ fn named(out: &mut Vec<u8>, number: u64, name: &str, wire: Wire, value: &Value) 
     delimited(&mut pair, 1, name.as_bytes());
     field(&mut pair, 2, wire, value);
     delimited(out, number, &pair);
-}
-
-fn delimited(out: &mut Vec<u8>, number: u64, bytes: &[u8]) {
-    varint(out, number << 3 | 2);
-    varint(out, bytes.len() as u64);
-    out.extend_from_slice(bytes);
-}
-
-fn varint(out: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        out.push(number.to_le_bytes()[0] | 0x80);
-        number >>= 7;
-    }
-    out.push(number.to_le_bytes()[0]);
 }
 
 #[cfg(test)]

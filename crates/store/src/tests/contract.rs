@@ -96,6 +96,9 @@ async fn a_list_and_its_watch_equal_every_later_list(site: Site) {
                 if deleted { model.remove(&entry.key) } else { model.insert(entry.key.clone(), entry.revision) };
             assert_eq!(before, previous.map(|previous| previous.revision));
             assert_eq!(model, contents(&store.list_at("c", "", entry.revision).unwrap()));
+            let span = Span { prefix: "", after: Some(&entry.key), most: 2 };
+            let following = model.iter().filter(|(key, _)| **key > entry.key).take(2);
+            assert!(following.eq(&contents(&store.span_at("c", &span, Some(entry.revision)).unwrap())));
         }
     }
     assert_eq!(model, contents(&store.list("c", "")));

@@ -7,7 +7,8 @@ use evenkeel_cluster::{Cluster, Error, Key, Kind};
 use evenkeel_evidence::examination::{self, At, Goal, Look, Seen, Sight};
 use evenkeel_evidence::health::NODE_NOT_READY;
 use evenkeel_kinds::json::Json;
-use evenkeel_kinds::openshift::operator::{condition, message};
+use evenkeel_kinds::object::Object;
+use evenkeel_kinds::openshift::operator::message;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -125,7 +126,7 @@ async fn health(cluster: &Cluster, asked: &[&str], ready: &[&str]) -> Result<(),
     let operators = cluster.api_for(kind("config.openshift.io/v1", "ClusterOperator", false)).list("", "", "").await?;
     for operator in operators.items().filter_map(|json| serde_json::from_str::<Value>(json).ok()) {
         let [available, progressing, degraded] =
-            ["Available", "Progressing", "Degraded"].map(|name| condition(&operator, name));
+            ["Available", "Progressing", "Degraded"].map(|name| operator.condition(name));
         if available["status"] != "True"
             || progressing["status"] == "True"
             || (degraded["status"] == "True" && degraded["reason"] != NODE_NOT_READY)
@@ -179,7 +180,7 @@ async fn canary(cluster: &Cluster, node: &str, name: &str) -> Result<(), Trouble
         tracing::info!("{node} has no room for a canary, so only its operators and connectivity checks count");
         return Ok(());
     }
-    if condition(&pod, "Ready")["status"] != "True" {
+    if pod.condition("Ready")["status"] != "True" {
         let (status, state) = (&pod["status"], &pod["status"]["containerStatuses"][0]["state"]);
         let said = [&state["waiting"]["message"], &state["waiting"]["reason"], &status["message"], &status["phase"]];
         return Err(Trouble::Unproven(format!(

@@ -31,6 +31,8 @@ const START_AFTER: Duration = Duration::from_millis(500);
 const BUSY_PAUSE: Duration = Duration::from_millis(200);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const IDLE_PAUSE: Duration = Duration::from_secs(300);
+/// A pass reads every node, so in a large cluster several changes must share one.
+const PAUSE_FOR_A_NODE: Duration = Duration::from_micros(500);
 
 struct Controller<'c> {
     cluster: &'c Cluster,
@@ -91,7 +93,9 @@ impl Controller<'_> {
             });
             tokio::select! {
                 _ = requests.batch() => {}
-                () = async { while !nodes.batch().await.iter().any(matters) {} } => {}
+                () = async { while !nodes.batch().await.iter().any(matters) {} } => {
+                    sleep(PAUSE_FOR_A_NODE * self.nodes.list().len().try_into().unwrap_or(u32::MAX)).await;
+                }
                 Ok(()) = self.offers.changed() => {}
                 () = sleep(pause) => {}
             }

@@ -1,7 +1,7 @@
 //! The state, as ClusterVersion's `status`.
 
 use evenkeel_kinds::json::Json;
-use evenkeel_kinds::openshift::operator::condition;
+use evenkeel_kinds::object::Object;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -43,7 +43,7 @@ pub(super) fn stamped(
     now: Timestamp,
     (name, holds, reason, message): (&str, bool, &str, String),
 ) -> Value {
-    let (status, known) = (if holds { "True" } else { "False" }, condition(old, name));
+    let (status, known) = (if holds { "True" } else { "False" }, old.condition(name));
     let time = Some(known["lastTransitionTime"].clone()).filter(|_| known["status"] == status);
     let mut new = json!({"type": name, "status": status, "reason": reason, "lastTransitionTime": time.unwrap_or(json!(format!("{now:.0}")))});
     new.set("message", Some(message).filter(|it| !it.is_empty()));

@@ -60,7 +60,7 @@ fn number(port: &Value) -> Option<u16> {
 
 /// The address of a pod that has ended may be another's by now.
 fn address_of(pod: &Value) -> Option<IpAddr> {
-    let has_ended = matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed");
+    let has_ended = evenkeel_kinds::object::has_ended(pod);
     pod["status"]["podIP"].text().parse().ok().filter(|_| !has_ended)
 }
 

@@ -1,6 +1,7 @@
 //! An application from an image, or from a Git repository.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use evenkeel_kinds::openshift::image::triggers;
 use maud::{Markup, html};
 use serde_json::{Value, json};
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 use super::{create_all, done};
 use crate::fault::Fault;
 use crate::pages::Outcome;
-use crate::resource::{Object, collection};
+use crate::resource::collection;
 use crate::view::parts::{field, name_input, proof, tick};
 use crate::visit::{Fields, Visit};
 

@@ -1,6 +1,7 @@
 //! Ordering from the service catalog.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use evenkeel_kinds::service_catalog::{API_VERSION, GROUP, Scope, parameters as schema};
 use maud::{Markup, html};
 use serde_json::{Value, json};
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 use super::{create_all, parameters};
 use crate::fault::Fault;
 use crate::pages::{Outcome, Reply, still};
-use crate::resource::{Object, collection, home, item, page_of};
+use crate::resource::{collection, home, item, page_of};
 use crate::view::parts::{empty, field, heading, name_input, proof, tick};
 use crate::visit::{Fields, Visit, escaped};
 

@@ -1,13 +1,14 @@
 //! Objects from YAML.
 
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use maud::html;
 use serde_json::Value;
 
 use super::{create_all, done, page};
 use crate::fault::Fault;
 use crate::pages::{Outcome, Reply, editor};
-use crate::resource::{Object, Resource, page_of};
+use crate::resource::{Resource, page_of};
 use crate::view::parts::proof;
 use crate::visit::Visit;
 
@@ -15,22 +16,14 @@ const MOST_OBJECTS: usize = 200;
 
 /// Each document's objects, with the line that it starts on.
 fn objects(text: &str) -> Result<Vec<(usize, Value)>, Fault> {
-    let mut documents = vec![(1, String::new())];
-    for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
-        match (
-            line.strip_prefix("---").filter(|rest| rest.is_empty() || rest.starts_with([' ', '\t'])),
-            documents.last_mut(),
-        ) {
-            (None, Some((_, document))) => document.extend([line, "\n"]),
-            (rest, _) => documents.push((index + 1, format!("{}\n", rest.unwrap_or_default().trim_start()))),
-        }
+    let documents = evenkeel_schema::codec::yaml_documents(text);
+    let (mut all, too_many) = (Vec::new(), || Fault::Input(format!("There may be {MOST_OBJECTS} objects at most.")));
+    if documents.len() > MOST_OBJECTS {
+        return Err(too_many());
     }
-    documents
-        .retain(|(_, text)| text.lines().any(|line| !line.trim().is_empty() && !line.trim_start().starts_with('#')));
-    let mut all = Vec::new();
     for (line, document) in documents {
-        // So that a fault names the line that the visitor sees.
-        let mut value = editor::read(&("\n".repeat(line - 1) + &document))?;
+        // Again in its place, so that a fault names the line that the visitor sees.
+        let mut value = editor::read(document).or_else(|_| editor::read(&("\n".repeat(line - 1) + document)))?;
         let items = if value["kind"].text().ends_with("List") && value["items"].is_array() {
             value.unset("items")
         } else {
@@ -38,7 +31,7 @@ fn objects(text: &str) -> Result<Vec<(usize, Value)>, Fault> {
         };
         all.extend(items.items().iter().map(|it| (line, it.clone())));
         if all.len() > MOST_OBJECTS {
-            return Err(Fault::Input(format!("There may be {MOST_OBJECTS} objects at most.")));
+            return Err(too_many());
         }
     }
     Ok(all)
@@ -96,6 +89,7 @@ mod tests {
             ("kind: A\ntext: |\n  ---\n---x: 1", "A@1"),
             (r#"{"kind": "List", "items": [{"kind": "A"}, {"kind": "B"}]}"#, "A@1 B@1"),
             ("# only this", ""),
+            (&"kind: List\nitems: []\n---\n".repeat(100_000), "There may be 200 objects at most."),
         ] {
             assert_eq!(read(text), expected);
         }

@@ -5,12 +5,13 @@ mod catalog;
 pub(super) mod manifests;
 mod parameters;
 
+use evenkeel_kinds::object::Object;
 use maud::{Markup, html};
 use serde_json::Value;
 
 use super::{Outcome, Reply, still};
 use crate::fault::Fault;
-use crate::resource::{Object, home};
+use crate::resource::home;
 use crate::view::parts::{heading, tabs};
 use crate::visit::{Visit, escaped};
 

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use evenkeel_diagnose::{Cause, Code, Stage};
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use serde_json::Value;
-
-use crate::resource::Object;
 
 /// Each kind, with its resource.
 pub(super) const WORKLOADS: [(&str, &str); 6] = [
@@ -52,13 +51,11 @@ pub(super) enum Link {
 }
 
 fn controller(object: &Value) -> Option<(&str, &str)> {
-    let owner = object["metadata"]["ownerReferences"].items().iter().find(|it| it["controller"] == true)?;
-    Some((owner["kind"].text(), owner["name"].text()))
+    object.controller()["kind"].as_str().zip(object.controller()["name"].as_str())
 }
 
 fn selects(service: &Value, labels: &Value) -> bool {
-    let selector = &service["spec"]["selector"];
-    !selector.is_blank() && selector.entries().all(|(key, value)| labels[key] == *value)
+    evenkeel_kinds::object::selects(&service["spec"]["selector"], labels)
 }
 
 fn backends(route: &Value) -> impl Iterator<Item = &str> {

@@ -4,6 +4,7 @@ mod graph;
 
 use evenkeel_diagnose::Subject;
 use evenkeel_kinds::json::Json;
+use evenkeel_kinds::object::Object;
 use futures::future::try_join_all;
 use maud::{Markup, html};
 use serde_json::Value;
@@ -12,7 +13,7 @@ use self::graph::{Group, Lane, Link, Project, WORKLOADS};
 use super::{Outcome, live, projects};
 use crate::address::url_of;
 use crate::api::MOST_ITEMS;
-use crate::resource::{Object, collection, home, item, page_of};
+use crate::resource::{collection, home, item, page_of};
 use crate::view::chart;
 use crate::view::diagnosis::{self, Diagnosis};
 use crate::view::parts::{count, empty, heading, outside, pod_state};

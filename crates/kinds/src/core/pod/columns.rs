@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::is_finished;
+use super::has_ended;
 use crate::json::Json;
+use crate::object::Object;
 use crate::table::{Column, NONE, or, since};
 
 pub(super) fn all() -> Vec<Column> {
@@ -18,10 +19,6 @@ pub(super) fn all() -> Vec<Column> {
         Column::field("Nominated Node", "/status/nominatedNodeName", NONE).wide(),
         Column::text("Readiness Gates", readiness_gates).wide(),
     ]
-}
-
-fn condition<'p>(pod: &'p Value, sort: &str) -> &'p Value {
-    pod["status"]["conditions"].items().iter().find(|condition| condition["type"] == sort).unwrap_or(&Value::Null)
 }
 
 /// The init containers that keep running beside the others.
@@ -59,7 +56,7 @@ fn status(pod: &Value) -> String {
     if !pod["metadata"]["deletionTimestamp"].is_null() {
         if pod["status"]["reason"] == "NodeLost" {
             return "Unknown".into();
-        } else if !is_finished(pod) {
+        } else if !has_ended(pod) {
             return "Terminating".into();
         }
     }
@@ -68,8 +65,8 @@ fn status(pod: &Value) -> String {
         _ => format!("Init:{position}/{}", pod["spec"]["initContainers"].items().len()),
     });
     let running =
-        (initializing.is_none() || condition(pod, "Initialized")["status"] == "True").then(|| of_containers(pod));
-    running.flatten().or(initializing).unwrap_or_else(|| match condition(pod, "PodScheduled")["reason"].text() {
+        (initializing.is_none() || pod.condition("Initialized")["status"] == "True").then(|| of_containers(pod));
+    running.flatten().or(initializing).unwrap_or_else(|| match pod.condition("PodScheduled")["reason"].text() {
         gated @ "SchedulingGated" => gated.to_owned(),
         _ => or(pod["status"]["reason"].text(), pod["status"]["phase"].text()),
     })
@@ -83,7 +80,7 @@ fn of_containers(pod: &Value) -> Option<String> {
         return Some(first);
     }
     let any_serving = statuses.iter().any(is_serving);
-    if any_serving && condition(pod, "Ready")["status"] == "True" {
+    if any_serving && pod.condition("Ready")["status"] == "True" {
         return Some("Running".into());
     }
     let failed = statuses.iter().find(|status| status["state"]["terminated"]["exitCode"].int() != 0).and_then(trouble);
@@ -100,7 +97,7 @@ fn trouble(status: &Value) -> Option<String> {
 
 fn restarts(pod: &Value, now: Timestamp) -> String {
     let counted: Vec<&Value> = match pending_init(pod) {
-        Some(_) if condition(pod, "Initialized")["status"] != "True" => {
+        Some(_) if pod.condition("Initialized")["status"] != "True" => {
             pod["status"]["initContainerStatuses"].items().iter().collect()
         }
         _ => lasting(pod).collect(),
@@ -114,7 +111,7 @@ fn restarts(pod: &Value, now: Timestamp) -> String {
 }
 
 fn readiness_gates(pod: &Value) -> String {
-    let is_open = |gate: &&Value| condition(pod, gate["conditionType"].text())["status"] == "True";
+    let is_open = |gate: &&Value| pod.condition(gate["conditionType"].text())["status"] == "True";
     match pod["spec"]["readinessGates"].items() {
         [] => NONE.into(),
         gates => format!("{}/{}", gates.iter().filter(is_open).count(), gates.len()),

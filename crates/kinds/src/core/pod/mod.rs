@@ -28,6 +28,7 @@ pub(crate) use scheduling::{node_selector, tolerations};
 
 use crate::check::{At, names};
 use crate::json::Json;
+use crate::object::has_ended;
 use crate::table::Column;
 use crate::{Context, Rules, meta};
 
@@ -129,7 +130,7 @@ impl Rules for Pod {
 
     fn grace_period(&self, pod: &Value, asked: Option<i64>) -> Option<i64> {
         // With nothing running, there is nothing to wait for.
-        let idle = pod["spec"]["nodeName"].is_null() || is_finished(pod);
+        let idle = pod["spec"]["nodeName"].is_null() || has_ended(pod);
         let seconds = asked.unwrap_or(pod["spec"]["terminationGracePeriodSeconds"].int());
         Some(if idle {
             0
@@ -173,10 +174,6 @@ pub fn bind(pod: &mut Value, binding: &Value, now: Timestamp) -> Result<(), Bind
     }
     meta::set_condition(&mut pod["status"], "PodScheduled", json!({"status": "True"}), now);
     Ok(())
-}
-
-fn is_finished(pod: &Value) -> bool {
-    matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
 }
 
 /// Validates a `PodTemplateSpec`.

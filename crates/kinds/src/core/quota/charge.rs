@@ -102,7 +102,7 @@ fn pod(pod: &Value) -> Charge {
     scopes.extend(spec["priorityClassName"].as_str().map(|class| ("PriorityClass", class.to_owned())));
     let grace = SignedDuration::from_secs(metadata["deletionGracePeriodSeconds"].int());
     let until = time::parse(metadata["deletionTimestamp"].text()).and_then(|deleted| deleted.checked_add(grace).ok());
-    let finished = matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed");
+    let finished = crate::object::has_ended(pod);
     Charge { amounts: Some(if finished { Vec::new() } else { pod_amounts(spec) }), scopes, until }
 }
 

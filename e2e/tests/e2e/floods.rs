@@ -1,0 +1,101 @@
+//! One client asks each listener for more than the processes' memory can hold. Others must still be served.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use evenkeel_e2e::machine::Machine;
+use evenkeel_e2e::process::{Run, Running, words};
+use evenkeel_e2e::{root, wait};
+use serde_json::json;
+
+use crate::cluster::{Cluster, alone, holds, same, with_evenkeel};
+
+/// Each process, with the MiB that it may use.
+const CAPS: [(&str, u64); 3] = [("control", 800), ("machine", 100), ("edge", 400)];
+const DNS: &str = "172.30.0.10:53";
+
+/// Moves a process to a cgroup of its own with this cap, where the kernel kills it if it takes more.
+fn cap(name: &str, mebibytes: u64) -> Result<()> {
+    let first = Path::new("/sys/fs/cgroup/memory");
+    let (parent, file) =
+        if first.exists() { (first, "memory.limit_in_bytes") } else { (Path::new("/sys/fs/cgroup"), "memory.max") };
+    let group = parent.join(format!("capped-{name}"));
+    fs::create_dir(&group)?;
+    fs::write(group.join(file), (mebibytes << 20).to_string())?;
+    Ok(fs::write(group.join("cgroup.procs"), Machine::server().process(name)?.to_string())?)
+}
+
+fn flood(arguments: &str) -> Result<Running> {
+    let mut flood =
+        Running::start(words("python3").arg(root().join("e2e/scripts/flood.py")).args(arguments.split(' ')))?;
+    flood.prints("held").map(|_| flood)
+}
+
+fn of_process(id: u32, file: &str) -> String {
+    format!("/proc/{id}/{file}")
+}
+
+fn ask_dns() -> Result<()> {
+    let query = b"\0\x07\x01\0\0\x01\0\0\0\0\0\0\x0akubernetes\x07default\x03svc\x07cluster\x05local\0\0\x01\0\x01";
+    let (mut stream, mut answer) = (TcpStream::connect(DNS)?, [0; 10]);
+    stream.write_all(&[&u16::try_from(query.len())?.to_be_bytes()[..], query].concat())?;
+    stream.read_exact(&mut answer)?;
+    same(answer[9], 1)
+}
+
+/// Returns a Service's health check port, and the token of a user who may read the ConfigMap `large`.
+fn set_up(cluster: &Cluster) -> Result<(String, String)> {
+    cluster.serve("web", 1)?;
+    cluster.run("oc expose service web")?;
+    cluster.run(r#"oc patch service web -p {"spec":{"type":"LoadBalancer","externalTrafficPolicy":"Local"}}"#)?;
+    let large = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "large"}, "data": {"a": "x".repeat(900_000)}});
+    cluster.command("oc create -f -").input(&large.to_string())?.succeeds()?;
+    cluster.run("oc create rolebinding ada --clusterrole=view --user=ada")?;
+    Ok((cluster.field("service/web", ".spec.healthCheckNodePort")?, cluster.person("ada", "")?.run("oc whoami -t")?))
+}
+
+#[test]
+#[ignore = "`cargo xtask long` runs it"]
+fn long_no_listener_is_overrun_by_one_client() -> Result<()> {
+    alone();
+    with_evenkeel(|cluster| {
+        let (health, token) = set_up(cluster)?;
+        let all_serve = || {
+            holds(&cluster.run("curl -sSf -m 20 http://web-default.apps.localhost")?, &["web-"])?;
+            holds(&cluster.run(&format!("curl -sSf -m 20 http://127.0.0.1:{health}"))?, &["localEndpoints"])?;
+            same(cluster.run("oc exec deployment/web -- echo here")?, "here")?;
+            ask_dns()
+        };
+        wait::until("everything to answer", all_serve)?;
+        let ids = || CAPS.iter().map(|(name, _)| Machine::server().process(name)).collect::<Result<Vec<_>>>();
+        let before = ids()?;
+        CAPS.iter().try_for_each(|(name, mebibytes)| cap(name, *mebibytes))?;
+        let (maps, name) = ("/api/v1/namespaces/default/configmaps", "x".repeat(12_000));
+        // The flood, the process that takes it, and the most descriptors that it may then have.
+        for (arguments, process, most) in [
+            ("silent 127.0.0.1:6443 6000".to_owned(), 0, 3400),
+            ("head 127.0.0.1:6443 3000".into(), 0, 700),
+            (format!("unread 127.0.0.1:6443 30 {maps}/{name}"), 0, 300),
+            (format!("unread 127.0.0.1:6443 4 {maps}/large {token}"), 0, 300),
+            ("silent 127.0.0.1:10250 3000".into(), 1, 1300),
+            (format!("silent 127.0.0.1:{health} 1000"), 1, 300),
+            ("silent 127.0.0.1:80 22000".into(), 2, 20_200),
+            (format!("silent {DNS} 1000"), 2, 400),
+        ] {
+            let (mut flood, what) = (flood(&arguments)?, &arguments[..arguments.len().min(40)]);
+            all_serve().map_err(|error| error.context(format!("during {what}")))?;
+            ensure!(ids()? == before, "a process ended during {what}");
+            let descriptors = fs::read_dir(of_process(before[process], "fd"))?.count();
+            let status = fs::read_to_string(of_process(before[process], "status"))?;
+            eprintln!("{what}: {descriptors} descriptors, {:?}", status.lines().find(|it| it.starts_with("VmHWM")));
+            ensure!(descriptors <= most, "{descriptors} descriptors during {what}");
+            if arguments.starts_with("silent") {
+                flood.prints("closed")?;
+            }
+        }
+        Ok(())
+    })
+}
