@@ -31,6 +31,12 @@ pub fn install(built: &Path) -> Result<()> {
     Ok(())
 }
 
+/// The same without a copy, where the file system allows. A debug binary is large, and all tests then share its pages.
+/// It may be replaced, but not written to.
+pub fn link(built: &Path) -> Result<()> {
+    std::fs::hard_link(built, binary()?).or_else(|_| install(built))
+}
+
 /// Where [`install`] puts the binary.
 pub fn binary() -> Result<PathBuf> {
     sandbox::scratch("evenkeel")

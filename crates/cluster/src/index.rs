@@ -18,15 +18,19 @@ pub struct Index<K> {
 impl<K: Object> Index<K> {
     /// An object for which `term` gives nothing is left out.
     pub fn new(cache: &Cache<K>, term: fn(&K) -> Option<String>) -> Self {
+        Self::under_each(cache, move |object| Vec::from_iter(term(object)))
+    }
+
+    /// Files each object under all of its `terms`.
+    pub fn under_each(cache: &Cache<K>, terms: impl Fn(&K) -> Vec<String> + Send + Sync + 'static) -> Self {
         let entries = Arc::<RwLock<Entries<K>>>::default();
         let written = entries.clone();
         let _observer = cache.on_change(move |change| {
-            let place = |object: &K| Some((Key::new(&change.key.namespace, term(object)?), change.key.name.clone()));
+            let place = |term| (Key::new(&change.key.namespace, term), change.key.name.clone());
+            let [old, new] = [&change.old, &change.new].map(|it| it.as_deref().map(&terms).unwrap_or_default());
             let mut entries = written.write();
-            if let Some(old) = change.old.as_deref().and_then(place) {
-                entries.remove(&old);
-            }
-            entries.extend(change.new.as_deref().and_then(place).zip(change.new.clone()));
+            old.into_iter().filter(|term| !new.contains(term)).for_each(|term| drop(entries.remove(&place(term))));
+            entries.extend(new.into_iter().filter_map(|term| Some((place(term), change.new.clone()?))));
         });
         Self { entries, _observer }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use evenkeel_cluster::{Api, Cache, Change, Cluster, Error, Key, Observer, Queue, Recorder, reference};
+use evenkeel_cluster::{Api, Cache, Change, Cluster, Error, Index, Key, Observer, Queue, Recorder, reference};
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
@@ -15,6 +15,8 @@ use crate::runner::{self, itself, trigger};
 pub(crate) struct Workloads<K> {
     pub(crate) owners: Cache<K>,
     pub(crate) pods: Cache<Pod>,
+    /// By their controller's uid, which is empty for those that have none.
+    families: Index<Pod>,
     pub(crate) api: Api,
     pub(crate) pod_api: Api,
     pub(crate) events: Recorder,
@@ -29,12 +31,15 @@ impl<K: Owner> Workloads<K> {
     pub(crate) async fn once_needed(cluster: &Cluster, arrivals: &Arrivals, component: &str) -> Self {
         let (owners, pods) = tokio::join!(runner::once_any::<K>(cluster), cluster.cache::<Pod>());
         arrivals.recall(cluster).await;
+        let family =
+            |pod: &Pod| Some(ownership::controller(&pod.metadata).map(|it| it.uid.clone()).unwrap_or_default());
+        let families = Index::new(&pods, family);
         let (queue, known) = (Queue::default(), owners.clone());
         let concerned = move |change: &Change<Pod>| ownership::concerned(change, &known);
         let changes = [trigger(&owners, &queue, itself), trigger(&pods, &queue, concerned.clone())];
         let _triggers = (changes, arrivals.trigger(&queue, concerned));
         let (api, pod_api, events) = (cluster.api::<K>(), cluster.api::<Pod>(), cluster.recorder(component));
-        Self { owners, pods, api, pod_api, events, queue, arrivals: arrivals.clone(), _triggers }
+        Self { owners, pods, families, api, pod_api, events, queue, arrivals: arrivals.clone(), _triggers }
     }
 
     pub(crate) async fn get(&self, key: &Key) -> Result<Option<Arc<K>>, Error> {
@@ -52,11 +57,18 @@ impl<K: Owner> Workloads<K> {
         eligible: impl Fn(&Pod) -> bool,
     ) -> Result<Option<Vec<Arc<Pod>>>, Error> {
         self.pods.settled().await?;
-        let mut pods = self.pods.in_namespace(&Key::of(owner.metadata()).namespace);
+        // In this order, a pod that is adopted meanwhile isn't missed.
+        let mut pods = self.families.get(&Key::of(owner.metadata()).namespace, "");
+        pods.extend(self.controlled_by(owner));
         pods.retain(|pod| eligible(pod));
         let mut own = ownership::claim_among((&self.api, owner), (&self.pod_api, pods)).await?;
         own.iter_mut().for_each(|pods| self.arrivals.mask(pods));
         Ok(own)
+    }
+
+    pub(crate) fn controlled_by(&self, owner: &K) -> Vec<Arc<Pod>> {
+        let namespace = Key::of(owner.metadata()).namespace;
+        owner.metadata().uid.as_ref().map(|uid| self.families.get(&namespace, uid)).unwrap_or_default()
     }
 
     /// Batches double in size, so a template that is refused costs one request rather than hundreds.

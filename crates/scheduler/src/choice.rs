@@ -12,8 +12,10 @@ use crate::refusal::{Obstacle, Refusal};
 use crate::storage::{Step, Storage};
 use crate::world::{Tenants, World, family, name};
 
-/// A pod with no wishes chooses among this many nodes that fit, so that a decision costs no more in a larger cluster.
-const ENOUGH_NODES: usize = 100;
+/// Above this many nodes, a pod with no wishes chooses among a sample of those that fit. So a decision costs no more in a
+/// larger cluster.
+const MANY_NODES: usize = 100;
+const SAMPLE: usize = 32;
 
 #[derive(Debug)]
 pub(crate) enum Decision {
@@ -82,7 +84,7 @@ pub(crate) fn decide(pod: &Pod, spec: &PodSpec, kept: Option<&str>, turn: usize,
     let mut neighbours = Neighbours::new(pod, &nodes, &namespaces, storage.exclusive.clone());
     count_others(&mut neighbours, world);
     let has_wishes = kept.is_some() || spec.affinity.is_some() || neighbours.matter() || has_claims(pod);
-    let enough = if has_wishes || nodes.len() <= ENOUGH_NODES { usize::MAX } else { ENOUGH_NODES };
+    let enough = if has_wishes || nodes.len() <= MANY_NODES { usize::MAX } else { SAMPLE };
     if enough < nodes.len() {
         let start = turn.wrapping_mul(enough) % nodes.len();
         nodes.rotate_left(start);

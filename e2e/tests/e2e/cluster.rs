@@ -48,7 +48,7 @@ pub(crate) fn alone() {
 fn sandboxed(test: impl FnOnce() -> Result<()>) -> Result<()> {
     let this = std::env::current_exe()?;
     if sandbox::is_inside() {
-        platform::install(&platform::under_test()?)?;
+        platform::link(&platform::under_test()?)?;
         let _logs = LogsOnPanic;
         return test().inspect_err(|_| print_logs());
     }

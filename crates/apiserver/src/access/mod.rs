@@ -10,6 +10,7 @@ pub(crate) mod login;
 pub(crate) mod node;
 mod policy;
 pub(crate) mod rbac;
+mod residents;
 mod scope;
 pub(crate) mod sight;
 mod standing;
@@ -23,6 +24,7 @@ use evenkeel_kinds::selector::Selector;
 pub(crate) use action::{Action, Verb};
 pub(crate) use authenticate::Caller;
 pub(crate) use policy::Policy;
+pub(crate) use residents::Residents;
 pub(crate) use standing::Standing;
 pub(crate) use user::{User, account_of};
 

@@ -5,9 +5,9 @@
 use evenkeel_kinds::json::Json;
 use serde_json::Value;
 
-use super::Action;
+use super::{Action, residents};
 use crate::server::Server;
-use crate::stored::{self, Summarized, Summary};
+use crate::stored::{self, Summarized};
 
 pub(crate) const LEASE_NAMESPACE: &str = "kube-node-lease";
 
@@ -91,11 +91,9 @@ impl Own<'_> {
     fn uses(&self, plural: &str, namespace: &str, name: &str) -> bool {
         // An ephemeral volume's claim is named after the pod, and isn't in its text.
         let hint = if plural == "persistentvolumeclaims" { "" } else { name };
-        let Some(resource) = self.server.catalog.collection("pods") else { return false };
-        let is_own = |pod: &Summary| pod.field("spec.nodeName", &resource) == Some(self.node);
         let pods =
-            (!namespace.is_empty() && !name.is_empty()).then(|| self.server.summaries_where("pods", namespace, is_own));
-        let pods = pods.into_iter().flatten();
+            (!namespace.is_empty() && !name.is_empty()).then(|| residents::of(self.server, self.node, namespace));
+        let pods = pods.into_iter().flatten().filter(|pod| self.runs(pod));
         pods.filter_map(|pod| mentioning(&pod, hint)).any(|pod| referred(&pod, plural).iter().any(|it| it == name))
     }
 

@@ -11,7 +11,7 @@ mod tests;
 use std::sync::Arc;
 
 use evenkeel_acknowledge::SERVICE_NAME;
-use evenkeel_cluster::{Api, Cache, Change, Cluster, Error, Key, Listings, Queue, selector};
+use evenkeel_cluster::{Api, Cache, Change, Cluster, Error, Index, Key, Listings, Queue, selector};
 use futures::FutureExt;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::{Endpoints, Node, Pod, Service};
@@ -37,6 +37,7 @@ enum Write<K> {
 struct Controller<'a> {
     listings: &'a Listings,
     pods: Cache<Pod>,
+    by_label: Index<Pod>,
     nodes: Cache<Node>,
     endpoints: Cache<Endpoints>,
     slice_api: Api,
@@ -48,7 +49,17 @@ pub(crate) async fn run(cluster: &Cluster, config: &Config) {
     let (listings, pods, nodes, endpoints) =
         tokio::join!(config.arrivals.listings(cluster), cluster.cache(), cluster.cache(), cluster.cache());
     let (slice_api, endpoints_api) = (cluster.api::<EndpointSlice>(), cluster.api::<Endpoints>());
-    let this = Controller { listings, pods, nodes, endpoints, slice_api, endpoints_api, pod_range: config.pod_range };
+    let by_label = Index::under_each(&pods, |pod: &Pod| pod.metadata.labels.iter().flatten().map(as_term).collect());
+    let this = Controller {
+        listings,
+        pods,
+        by_label,
+        nodes,
+        endpoints,
+        slice_api,
+        endpoints_api,
+        pod_range: config.pod_range,
+    };
     let queue = Queue::default();
     let (for_pods, for_nodes) = (listings.clone(), listings.services.clone());
     let _triggers = [
@@ -59,6 +70,10 @@ pub(crate) async fn run(cluster: &Cluster, config: &Config) {
         trigger(&this.nodes, &queue, move |change| services_of_node(change, &for_nodes)),
     ];
     runner::work(&queue, &|key| this.reconcile(key).boxed()).await;
+}
+
+fn as_term((key, value): (&String, &String)) -> String {
+    format!("{key}={value}")
 }
 
 fn services_of_slice(change: &Change<EndpointSlice>) -> Vec<Key> {
@@ -96,7 +111,11 @@ impl Controller<'_> {
         }
         let service = service.as_deref().filter(|service| backends::has_endpoints(service));
         let stored = self.endpoints.get(&key);
-        let pods = self.pods.in_namespace(&key.namespace);
+        let pods = match service.map(|service| backends::selector(service)?.first_key_value()) {
+            Some(Some(label)) => self.by_label.get(&key.namespace, &as_term(label)),
+            Some(None) => self.pods.in_namespace(&key.namespace),
+            None => Vec::new(),
+        };
         let zone_of = |name: &str| zone(self.nodes.get(&Key::global(name))?.as_ref());
         let (wanted, legacy) = match service {
             Some(service) if backends::selector(service).is_some() => {

@@ -19,7 +19,7 @@ use serde_json::json;
 use self::plan::{Failure, Step};
 use self::replacement::Roster;
 use crate::arrivals::Arrivals;
-use crate::ownership::{Owner, controller, controls, is_deleting};
+use crate::ownership::{Owner, controller, is_deleting};
 use crate::runner::{self, Outcome, trigger};
 use crate::workload::{Workloads, borrowed};
 use crate::{patch, pods};
@@ -97,8 +97,8 @@ impl<K: Replicated> Controller<K> {
         };
         // Counted after acting, so a status of this generation includes every pod that the generation made.
         sets.pods.settled().await?;
-        let mut own = sets.pods.in_namespace(&key.namespace);
-        own.retain(|pod| controls(&set.metadata, &pod.metadata) && pods::is_active(pod));
+        let mut own = sets.controlled_by(&owner);
+        own.retain(|pod| pods::is_active(pod));
         sets.arrivals.mask(&mut own);
         let (time, roster) = (Timestamp::now(), self.roster(&set, &own));
         let shown = failure.as_ref().map(|(reason, error)| Failure { reason, message: error.to_string() });

@@ -14,6 +14,7 @@ use super::{STUB_LINK, Surroundings};
 use crate::Ranges;
 
 const RETRY: Duration = Duration::from_secs(2);
+const QUICK_PASS: Duration = Duration::from_millis(20);
 
 pub(super) struct Wiring {
     ranges: Ranges,
@@ -125,6 +126,7 @@ impl Wiring {
         let mut intruded = false;
         loop {
             let outcome;
+            let began = tokio::time::Instant::now();
             (outcome, self) = spawn_blocking(move || (self.converge(), self)).await?;
             match &outcome {
                 Ok(changes) if intruded && !changes.is_empty() => {
@@ -134,6 +136,8 @@ impl Wiring {
                 Err(error) => around.warn("NetworkFailed", format!("Pods may not reach other nodes: {error}")),
             }
             tried();
+            // Each pass reads every node's route. Where that is slow, nodes that join together share one.
+            tokio::time::sleep((began.elapsed().saturating_sub(QUICK_PASS) * 4).min(RETRY)).await;
             intruded = loop {
                 tokio::select! {
                     _ = nodes.batch() => if self.want(mesh()) { break false },

@@ -39,7 +39,8 @@ fn shown(version: &str) -> String {
 /// Makes the key `key`, and starts a registry for releases. Without symbols, the many copies of the binaries are quicker.
 fn set_up() -> Result<[Running; 2]> {
     let example = platform::under_test()?.with_file_name("examples/test-release");
-    words("strip").arg(platform::binary()?).succeeds()?;
+    words(&format!("strip -o {}", file("stripped")?)).arg(platform::binary()?).succeeds()?;
+    std::fs::rename(file("stripped")?, platform::binary()?)?;
     words(&format!("strip -o {}", file("model")?)).arg(example).succeeds()?;
     evenkeel(&format!("release keygen {}", file("key")?))?.succeeds()?;
     let storage = json!({"filesystem": {"rootdirectory": file("releases")?}});
