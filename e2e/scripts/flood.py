@@ -1,6 +1,6 @@
 """flood.py WAY IP:PORT COUNT [PATH [TOKEN]]: holds connections to this machine from 127.0.0.2, and reads nothing on them.
 
-It prints "held" once it has made them all, and "closed" once the server has ended them all.
+It prints "held" once it has made them all, then "one closed" and "all closed" as the server ends them.
 """
 import resource
 import select
@@ -58,10 +58,11 @@ def main(way: str, address: str, count: str, *request: str) -> None:
     waiting, left = select.epoll(), [link for link in links if link.fileno() >= 0]
     for link in left:
         waiting.register(link, select.EPOLLRDHUP | select.EPOLLONESHOT)
-    ended = 0
+    ended = len(waiting.poll())
+    print("one closed", flush=True)
     while ended < len(left):
         ended += len(waiting.poll())
-    print("closed", flush=True)
+    print("all closed", flush=True)
 
 
 main(*sys.argv[1:])

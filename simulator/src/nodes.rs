@@ -6,16 +6,17 @@
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use evenkeel_pki::NodeSet;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
 
 use crate::client::{Client, Events};
 use crate::{MAPS, config_map, figures, timed};
@@ -26,6 +27,8 @@ const DEPLOYMENTS_A_PROJECT: usize = 30;
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 const REPORT_EVERY: Duration = Duration::from_secs(5);
 const PROBE_EVERY: Duration = Duration::from_millis(20);
+/// ConfigMaps, which are written in turn.
+const PROBED: u32 = 200;
 
 pub(crate) async fn run(admin: &Client, count: usize, token: &str) -> Result<Value> {
     let (failures, mut failed) = mpsc::channel(1);
@@ -46,14 +49,20 @@ pub(crate) async fn run(admin: &Client, count: usize, token: &str) -> Result<Val
     figures(began.elapsed(), writes)
 }
 
-/// Writes as a bystander would, until dropped.
+/// Writes as bystanders would, until dropped: on a timetable, so that a stall counts for every write that it delays.
 async fn probe(admin: &Client, writes: &mut Vec<Duration>) -> Result<()> {
-    admin.post(MAPS, &config_map("probe", "")).await?;
-    loop {
-        let change = config_map("probe", writes.len());
-        writes.push(timed(admin.call(Method::PUT, &format!("{MAPS}/probe"), &change)).await?);
-        sleep(PROBE_EVERY).await;
+    let start = tokio::time::Instant::now();
+    let due = stream::iter(0..u32::MAX).then(|number| sleep_until(start + PROBE_EVERY * number).map(move |()| number));
+    let write = async |number: u32| {
+        let (name, path) = (format!("probe-{}", number % PROBED), format!("{MAPS}/probe-{}", number % PROBED));
+        let (method, path) = if number < PROBED { (Method::POST, MAPS) } else { (Method::PUT, &*path) };
+        timed(admin.call(method, path, &config_map(&name, number))).await
+    };
+    let mut times = pin!(due.map(write).buffer_unordered(PROBED as usize / 2));
+    while let Some(time) = times.try_next().await? {
+        writes.push(time);
     }
+    Ok(())
 }
 
 /// Creates Deployments with their Services, and waits until each counts all its pods as available.

@@ -13,6 +13,10 @@ use tokio::net::{TcpListener, TcpStream};
 
 pub use room::{Charge, Goes, Place, Room};
 
+/// Among an answer's extensions, it tells the listener that the client has shown a right to be there.
+#[derive(Clone, Copy)]
+pub struct Entitled;
+
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 /// The next connection for which `room` has a place of this weight, held in the name of its address. Safe to cancel.

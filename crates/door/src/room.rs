@@ -75,8 +75,8 @@ impl State {
         [&mut record.weight, &mut holder.weight, &mut self.weight].into_iter().for_each(|it| *it = change(*it));
     }
 
-    /// Ends connections until the room is within `limit`.
-    fn clear(&mut self, limit: usize, goes: Goes) {
+    /// Ends connections until the room is within `limit`. `newcomer` has just entered.
+    fn clear(&mut self, limit: usize, goes: Goes, newcomer: Option<u64>) {
         let turn = |id: u64| if matches!(goes, Goes::Oldest) { u64::MAX - id } else { id };
         while self.weight > limit {
             let first = |it: &Holder| {
@@ -84,8 +84,10 @@ impl State {
             };
             let heaviest = self.holders.iter().max_by_key(|(_, it)| (it.weight, first(it).into_iter().max()));
             let Some((name, holder)) = heaviest else { return };
-            let Some((id, _)) = holder.records.iter().max_by_key(|(id, it)| (it.weight, turn(**id))) else { return };
-            let (name, id) = (name.clone(), *id);
+            let refused = newcomer.filter(|id| matches!(goes, Goes::Newest) && holder.records.contains_key(id));
+            let heaviest = || holder.records.iter().max_by_key(|(id, it)| (it.weight, turn(**id))).map(|it| *it.0);
+            let Some(id) = refused.or_else(heaviest) else { return };
+            let name = name.clone();
             self.remove(&name, id).into_iter().flat_map(|record| record.tasks).for_each(|task| task.abort());
         }
     }
@@ -118,7 +120,7 @@ impl Room {
     fn add(&self, holder: &Arc<str>, id: u64, record: Record) -> bool {
         let mut state = self.0.state.lock();
         state.insert(holder, id, record);
-        state.clear(self.0.limit, self.0.goes);
+        state.clear(self.0.limit, self.0.goes, Some(id));
         state.record(holder, id).is_some()
     }
 
@@ -173,7 +175,7 @@ impl Place {
         let (Room(room), holder) = &*self.0.at.lock();
         let (weight, mut state) = (weight.min(room.limit / 2), room.state.lock());
         state.reweigh(holder, self.0.id, |before| before + weight);
-        state.clear(room.limit, room.goes);
+        state.clear(room.limit, room.goes, None);
         Charge { place: self.clone(), weight }
     }
 }
@@ -235,6 +237,16 @@ mod tests {
         let _held = [heavy.0.charge(4), light.0.charge(3), heavy.0.charge(2)];
         tokio::task::yield_now().await;
         assert_eq!([&light, &heavy, &known].map(|it| it.1.is_finished()), [false, true, false]);
+    }
+
+    #[tokio::test]
+    async fn a_newcomer_does_not_end_its_own_holders_work() {
+        let room = Room::new(4, Goes::Newest);
+        let (busy, _idle) = (guest(&room, "a").unwrap(), guest(&room, "a").unwrap());
+        let _held = busy.0.charge(2);
+        assert!(guest(&room, "a").is_none());
+        tokio::task::yield_now().await;
+        assert!(!busy.1.is_finished());
     }
 
     #[tokio::test]

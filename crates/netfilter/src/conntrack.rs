@@ -29,11 +29,12 @@ const NUMBER: u16 = 1;
 const SOURCE: (u16, u16) = (1, 2);
 const DESTINATION: (u16, u16) = (2, 3);
 const UDP: u8 = 17;
+const TCP: u8 = 6;
 /// The upper byte of the zones of flows that are kept for their answers only.
 const LINGERING: u8 = 0x6b;
 const LINGER_SECONDS: u32 = 30;
 
-/// A tracked UDP flow.
+/// A tracked flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flow {
     /// Where the client sends to.
@@ -52,7 +53,7 @@ pub fn forget_udp(mut is_stale: impl FnMut(Flow) -> bool) -> Result<usize, Error
     request.nest(ORIGINAL, |tuple| tuple.nest(TRANSPORT, |transport| transport.bytes(NUMBER, &[UDP])));
     socket.query(request.nest(FILTER, |filter| filter.native(1, BY_PROTOCOL).native(2, 0)), |reply| {
         let attributes = reply.get(IPV4.len()..).unwrap_or_default();
-        if let Some((client, flow, seen_as)) = udp_flow(attributes).filter(|(_, flow, _)| is_stale(*flow)) {
+        if let Some((client, flow, seen_as)) = flow_of(attributes, UDP).filter(|(_, flow, _)| is_stale(*flow)) {
             let lingering = (flow.translated != flow.destination).then(|| lingering(client, flow, seen_as));
             changes.extend(deletion(attributes).map(|deletion| [deletion].into_iter().chain(lingering).collect()));
         }
@@ -65,6 +66,25 @@ pub fn forget_udp(mut is_stale: impl FnMut(Flow) -> bool) -> Result<usize, Error
             .fold(socket.exchange(change, change.len() - 1, |_| {}), |outcome, errno| tolerate(errno, outcome))?;
     }
     Ok(changes.len())
+}
+
+/// Forgets each translated TCP flow that has had no answer and `is_stale`. The kernel would keep it for two minutes, and
+/// meanwhile send its client's retries, and any new connection from the same port, to where it first went.
+pub fn forget_unanswered(mut is_stale: impl FnMut(Flow) -> bool) -> Result<(), Error> {
+    const STATUS: u16 = 3;
+    const STATUS_MASK: u16 = 26;
+    const ANSWERED: u32 = 0x2;
+    const TRANSLATED: u32 = 0x20;
+    let (mut socket, mut deletions) = (Socket::open(libc::NETLINK_NETFILTER)?, Vec::new());
+    let mut request = Message::new("list tracked connections", GET, DUMP, &IPV4);
+    // A kernel before 5.15 ignores the filter.
+    socket.query(request.big(STATUS, TRANSLATED).big(STATUS_MASK, TRANSLATED | ANSWERED), |reply| {
+        let attributes = reply.get(IPV4.len()..).unwrap_or_default();
+        let status = find(attributes, &[STATUS]).and_then(|it| field(it, 0)).map_or(0, u32::from_be_bytes);
+        let flow = flow_of(attributes, TCP).filter(|_| status & (TRANSLATED | ANSWERED) == TRANSLATED);
+        deletions.extend(flow.filter(|(_, flow, _)| is_stale(*flow)).and_then(|_| deletion(attributes)));
+    })?;
+    deletions.iter().try_for_each(|message| tolerate(Errno::ENOENT, socket.execute(message)))
 }
 
 /// Forgets every flow that has one of `addresses` at either end. It reads the whole table.
@@ -81,13 +101,13 @@ pub fn forget_all_of(addresses: &BTreeSet<Ipv4Addr>) -> Result<(), Error> {
 }
 
 /// A flow, between its client's own address and the one that the other side sees.
-fn udp_flow(attributes: &[u8]) -> Option<(SocketAddrV4, Flow, SocketAddrV4)> {
+fn flow_of(attributes: &[u8], protocol: u8) -> Option<(SocketAddrV4, Flow, SocketAddrV4)> {
     let end = |tuple, (address, port)| {
         let address = field::<4>(find(attributes, &[tuple, ADDRESSES, address])?, 0)?;
         let port = field(find(attributes, &[tuple, TRANSPORT, port])?, 0)?;
         Some(SocketAddrV4::new(address.into(), u16::from_be_bytes(port)))
     };
-    let [UDP] = find(attributes, &[ORIGINAL, TRANSPORT, NUMBER])? else { return None };
+    find(attributes, &[ORIGINAL, TRANSPORT, NUMBER]).filter(|number| *number == [protocol])?;
     if let Some([LINGERING, _]) = find(attributes, &[ORIGINAL, TUPLE_ZONE]) {
         return None;
     }

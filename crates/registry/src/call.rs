@@ -55,7 +55,7 @@ async fn route(shared: &Arc<Shared>, parts: &Parts, body: Body) -> Result<Respon
     };
     let pulls = reads && !matches!(part, Part::Upload(_));
     let call = Call::open(shared, caller, parts, key, if pulls { Right::Pull } else { Right::Push }).await?;
-    match (part, parts.method.as_str()) {
+    let outcome = match (part, parts.method.as_str()) {
         (Part::Tags, "GET") => lists::tags(&call).await,
         (Part::Manifest(version), "GET" | "HEAD") => manifests::get(&call, &version).await,
         (Part::Manifest(version), "PUT") => manifests::put(&call, &version, body).await,
@@ -64,7 +64,10 @@ async fn route(shared: &Arc<Shared>, parts: &Parts, body: Body) -> Result<Respon
         (Part::Upload(id), "GET" | "PATCH" | "PUT" | "DELETE") => uploads::go_on(&call, id, body).await,
         (_, "DELETE") => Err(Fault::Unsupported("delete the tag with `oc tag -d`, and what it held is pruned")),
         _ => Err(Fault::Unsupported("this path doesn't take this method")),
-    }
+    };
+    let mut response = outcome?;
+    response.extensions_mut().insert(evenkeel_door::Entitled);
+    Ok(response)
 }
 
 impl<'a> Call<'a> {

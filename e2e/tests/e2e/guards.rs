@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::process::{Run, words};
-use evenkeel_e2e::{root, wait};
+use evenkeel_e2e::{backend, root, wait};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, file, same, with_evenkeel};
+use crate::cluster::{Cluster, STAY, file, pod, same, with_evenkeel};
 use crate::people::{SERVER, between};
 
 const CONSOLE: &str = "https://webconsole.openshift-web-console.svc:6443";
@@ -89,7 +89,8 @@ const OF_BROKER: &str = "
     401 403 GET /brokers/template.openshift.io/v2/service_instances/a/last_operation
     401 403 PUT,DELETE /brokers/template.openshift.io/v2/service_instances/a/service_bindings/b";
 
-/// A stranger is sent to log in. The user's forms are genuine, so only the lack of a right stops them.
+/// A stranger is sent to log in. The user may view the project `shown`, so that its forms are tried and not only its pages.
+/// The last row shows that they are genuine, and that only the lack of a right stops the others.
 const OF_CONSOLE: &str = r#"
     200 200 GET /healthz
     200 200 GET /assets/any/console.css
@@ -113,20 +114,37 @@ const OF_CONSOLE: &str = r#"
     303 403 GET /admin/nodes/node1/drain
     303 403 GET /admin/network
     303 403 GET /admin/upgrade
-    401 403 POST /projects/default/pods/web/delete CSRF
+    303 200 GET /projects/shown/pods/web
+    303 403 GET /projects/shown/secrets
+    303 200 GET /projects/default/add/git
+    303 200 GET /projects/default/add/catalog
+    303 303 GET /projects/shown/find?version=v1&kind=Pod&name=web
+    401 403 POST /projects/shown/pods/web/delete CSRF
+    401 403 POST /projects/shown/deployments.apps/web/scale CSRF&replicas=1
+    401 403 POST /projects/shown/deployments.apps/web/restart CSRF
+    401 403 POST /projects/shown/deployments.apps/web/rollback CSRF&revision=1
+    401 403 POST /projects/shown/builds.build.openshift.io/web-1/cancel CSRF
+    401 403 POST /projects/shown/buildconfigs.build.openshift.io/web/build CSRF
     401 403 POST /projects/default/pods/web/yaml CSRF
-    401 403 POST /projects/default/deployments.apps/web/scale CSRF
-    401 403 POST /projects/default/deployments.apps/web/restart CSRF
-    401 403 POST /projects/default/deployments.apps/web/rollback CSRF
-    401 403 POST /projects/default/builds.build.openshift.io/web/cancel CSRF
-    401 403 POST /projects/default/buildconfigs.build.openshift.io/web/build CSRF
+    401 403 POST /projects/default/add/git CSRF&name=a&repository=https://example.com/a
     401 403 POST /projects/default/add CSRF&image=a&name=a&port=80
     401 403 POST /projects/default/add/yaml CSRF&yaml={"apiVersion":"v1","kind":"Secret","metadata":{"name":"a"}}
     401 403 POST /cluster/add CSRF&yaml={"apiVersion":"v1","kind":"Namespace","metadata":{"name":"a"}}
     401 403 POST /admin/nodes/node1/cordon CSRF
     401 403 POST /admin/nodes/node1/uncordon CSRF
     401 403 POST /admin/nodes/node1/drain CSRF
-    401 403 POST /admin/upgrade CSRF&version=1"#;
+    401 403 POST /admin/upgrade CSRF&version=1
+    401 303 POST /projects CSRF&name=own"#;
+
+/// With the headers that ask for a terminal.
+const OF_TERMINAL: &str = "
+    401 403 GET /projects/shown/pods/web/terminal";
+const UPGRADE: [&str; 4] = [
+    "Connection: Upgrade",
+    "Upgrade: websocket",
+    "Sec-WebSocket-Version: 13",
+    "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==",
+];
 
 struct Ask {
     /// What to call it in a failure.
@@ -143,7 +161,7 @@ fn statuses(asks: &[Ask], headers: &[String]) -> Result<Vec<String>> {
         lines.extend(headers.iter().map(|header| format!("header = {header:?}")));
         lines.extend((!ask.body.is_empty()).then(|| format!("data-raw = {:?}", ask.body)));
         lines.join("\n")
-            + "\ninsecure\nconnect-to = \"::127.0.0.1:\"\noutput = /dev/null\nwrite-out = \"%{http_code} \"\n"
+            + "\ninsecure\nhttp1.1\nconnect-to = \"::127.0.0.1:\"\noutput = /dev/null\nwrite-out = \"%{http_code} \"\n"
     };
     let config = file("requests", &Vec::from_iter(asks.iter().map(one)).join("next\n"))?;
     let found = Vec::from_iter(words("curl -sS -K").arg(config).succeeds()?.split(' ').map(String::from));
@@ -227,6 +245,30 @@ fn walk(site: &str, table: &str, headers: [&[String]; 2]) -> Result<Vec<String>>
     Ok(wrong.map(|(ask, (found, expected))| format!("{}: {found:?}, not {expected:?}", ask.name)).collect())
 }
 
+fn walk_console(cluster: &Cluster, token: &str) -> Result<Vec<String>> {
+    cluster.enter_namespace("shown")?;
+    cluster.run("oc create rolebinding ada --clusterrole=view --user=ada")?;
+    cluster.apply(pod("web", STAY, json!({})))?;
+    cluster.apply(backend::deployment("web", 0))?;
+    cluster.run("oc set env deployment/web A=1")?;
+    let never = json!({"source": {"dockerfile": "FROM scratch"}, "strategy": {"dockerStrategy": {}}, "nodeSelector": {"a": "b"}});
+    cluster.build_config("web", never)?;
+    cluster.run("oc start-build web")?;
+    let cookie = [format!("Origin: {CONSOLE}"), format!("Cookie: __Host-console={token}")];
+    let page = wait::until("the console", || {
+        words(&format!("curl -sSfk --connect-to ::127.0.0.1: {CONSOLE}/cluster/add -H")).arg(&cookie[1]).succeeds()
+    })?;
+    let proof = format!("csrf={}", between(&page, "name=\"csrf\" value=\"", "\"")?);
+    let mut wrong = walk(CONSOLE, &OF_CONSOLE.replace("CSRF", &proof), [&cookie[..1], &cookie])?;
+    let terminal = [&UPGRADE.map(String::from)[..], &cookie].concat();
+    wrong.extend(walk(CONSOLE, OF_TERMINAL, [&terminal[..terminal.len() - 1], &terminal])?);
+    let stream = |wish| [format!("X-Console: {wish}")];
+    for wish in ["live", "log"] {
+        wrong.extend(walk(CONSOLE, "\n401 401 GET /projects/shown/pods/web/logs", [&stream(wish), &stream(wish)])?);
+    }
+    Ok(wrong)
+}
+
 #[test]
 fn every_route_is_guarded() -> Result<()> {
     with_evenkeel(|cluster| {
@@ -250,12 +292,7 @@ fn every_route_is_guarded() -> Result<()> {
         evenkeel_e2e::platform::evenkeel(&format!("token --revoke {revoked}"))?.succeeds()?;
         let keys = json!({"client": "", "edge": "", "serving": ""}).to_string();
         let mut wrong = walk(SERVER, &API.replace("TOKEN", &revoked).replace("KEYS", &keys), [&stranger, &user])?;
-        let cookie = [format!("Origin: {CONSOLE}"), format!("Cookie: __Host-console={token}")];
-        let page = wait::until("the console", || {
-            words(&format!("curl -sSfk --connect-to ::127.0.0.1: {CONSOLE}/cluster/add -H")).arg(&cookie[1]).succeeds()
-        })?;
-        let proof = format!("csrf={}", between(&page, "name=\"csrf\" value=\"", "\"")?);
-        wrong.extend(walk(CONSOLE, &OF_CONSOLE.replace("CSRF", &proof), [&cookie[..1], &cookie])?);
+        wrong.extend(walk_console(cluster, &token)?);
         for (site, table) in [(REGISTRY, OF_REGISTRY), (BROKER, OF_BROKER)] {
             // Each answers once it has its certificate.
             wrong.extend(wait::until(site, || {
@@ -290,5 +327,13 @@ fn the_walk_knows_every_path_that_the_code_names() -> Result<()> {
     let found = String::from_utf8(search.output()?.stdout)?;
     let paths: Vec<_> = found.lines().map(|line| line.split('"').nth(1).context("no path")).collect::<Result<_>>()?;
     ensure!(paths.len() > 10, "the search finds only {paths:?}");
-    same(Vec::from_iter(paths.into_iter().filter(|path| !API.contains(&format!(" {path}")))), [""; 0])
+    same(
+        Vec::from_iter(paths.into_iter().filter(|path| !API.split([' ', '?', '\n']).any(|it| is_below(it, path)))),
+        [""; 0],
+    )
+}
+
+/// A constant may be only the start of paths.
+fn is_below(asked: &str, path: &str) -> bool {
+    asked.strip_prefix(path.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

@@ -134,6 +134,12 @@ fn with_one_node_far_away(tenths: u32) -> Result<()> {
 
 #[test]
 fn no_request_fails_on_three_nodes() -> Result<()> {
+    with_nodes(3, |cluster, workers| Trial::new(cluster, workers, 3)?.everything(1))
+}
+
+#[test]
+#[ignore = "`cargo xtask long` runs it"]
+fn long_no_request_fails_on_three_nodes() -> Result<()> {
     with_nodes(3, |cluster, workers| Trial::new(cluster, workers, 3)?.everything(10))
 }
 

@@ -51,7 +51,9 @@ pub(super) fn render(median: impl Fn(&str) -> Option<f64>) -> (String, Vec<Strin
         let rows = sizes.map(|size| FIGURES.map(|it| median(&format!("{load} {size}: {it}")).unwrap_or(f64::NAN)));
         for (size, row) in sizes.iter().zip(rows) {
             table += &format!("| {size} {unit} | {} |\n", row.map(rounded).join(" | "));
-            missed.extend((row[2] >= MOST_P99).then(|| format!("p99 with {size} {unit}")));
+            missed.extend(
+                (row[2] >= MOST_P99 || row.iter().any(|it| it.is_nan())).then(|| format!("p99 with {size} {unit}")),
+            );
         }
         let growth = [0, 1].map(|column| rows[1][column] / rows[0][column]);
         table += &format!("| Growth, times | {} | |\n", growth.map(rounded).join(" | "));

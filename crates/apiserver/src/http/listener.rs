@@ -46,8 +46,13 @@ pub(crate) async fn run(server: &Arc<Server>, listener: TcpListener, mut tls: ru
             let (socket, from, place) =
                 evenkeel_door::admit(&listener, &server.rooms.strangers, CONNECTION_BYTES).await;
             let greeting = greet(acceptor.clone(), socket);
-            let serving =
-                serve(server.clone(), greeting, Lodging::new(place.clone()), guests.clone(), server.answering.token());
+            let serving = serve(
+                server.clone(),
+                greeting,
+                Lodging::new(place.clone(), from.ip()),
+                guests.clone(),
+                server.answering.token(),
+            );
             let ended = move |cause: &BoxError| tracing::debug!("the connection from {from} ended: {cause}");
             place.served_by(server.connections.spawn(serving.inspect_err(ended)).abort_handle());
         }
@@ -150,6 +155,9 @@ fn holding(
     let (unanswered, charge) = (server.answering.token(), lodging.begin_request());
     Box::pin(async move {
         let (mut answer, _) = (answering.await?, unanswered);
+        if answer.extensions().get::<evenkeel_door::Entitled>().is_some() {
+            lodging.entitle(&server.rooms);
+        }
         if !is_http2 && server.stopping.is_cancelled() && answer.status() != StatusCode::SWITCHING_PROTOCOLS {
             answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }

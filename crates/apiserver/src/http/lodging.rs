@@ -2,6 +2,7 @@
 //! room for its sort of client.
 
 use std::io;
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -26,8 +27,10 @@ const ORDINARY_BYTES: usize = 32 << 10;
 const GROWN_BYTES: usize = 512 << 10;
 
 pub(crate) struct Rooms {
-    /// By address: those who haven't authenticated, and the clients of the registry and the console.
+    /// By address: those who haven't authenticated, and the console's clients.
     pub(super) strangers: Room,
+    /// By address too: those who pull and push.
+    of_registry: Room,
     /// These two are by user.
     users: Room,
     platform: Room,
@@ -37,6 +40,7 @@ impl Default for Rooms {
     fn default() -> Self {
         Self {
             strangers: Room::new(192 << 20, Goes::Oldest),
+            of_registry: Room::new(1 << 30, Goes::Newest),
             users: Room::new(512 << 20, Goes::Newest),
             platform: Room::new(3 << 30, Goes::Newest),
         }
@@ -46,14 +50,15 @@ impl Default for Rooms {
 /// One connection's account.
 pub(crate) struct Lodging {
     pub(crate) place: Place,
+    address: IpAddr,
     is_known: AtomicBool,
     /// Since the latest request began.
     received: AtomicUsize,
 }
 
 impl Lodging {
-    pub(super) fn new(place: Place) -> Arc<Self> {
-        Arc::new(Self { place, is_known: false.into(), received: 0.into() })
+    pub(super) fn new(place: Place, address: IpAddr) -> Arc<Self> {
+        Arc::new(Self { place, address, is_known: false.into(), received: 0.into() })
     }
 
     /// The connection stays on the account of the first user who proves to be on it.
@@ -61,6 +66,13 @@ impl Lodging {
         if !user.is_anonymous() && !self.is_known.swap(true, Relaxed) {
             let is_platform = user.is_administrator() || user.node().is_some() || edge::node_of(user).is_some();
             self.place.move_to(if is_platform { &rooms.platform } else { &rooms.users }, &user.name);
+        }
+    }
+
+    /// For a client whom the registry has found [entitled](evenkeel_door::Entitled).
+    pub(super) fn entitle(&self, rooms: &Rooms) {
+        if !self.is_known.swap(true, Relaxed) {
+            self.place.move_to(&rooms.of_registry, &self.address.to_string());
         }
     }
 

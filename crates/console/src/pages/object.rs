@@ -113,7 +113,7 @@ async fn events(subject: &Subject<'_>) -> Outcome {
         }
     };
     let content = match all.is_empty() {
-        true => empty("There are no events", html! { p { "They are kept for an hour." } }),
+        true => empty("There are no events", html! { p { "They are kept for three hours." } }),
         false => table::of(&["When", "Reason", "Message"], rows),
     };
     live(subject.title(), subject.frame(html! {}, content), [path])

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_door::{Goes, Room};
@@ -31,7 +32,7 @@ pub(super) struct Resolver {
     ranges: Ranges,
     zone: RwLock<Zone>,
     loaded: watch::Sender<bool>,
-    servers: Servers,
+    servers: Arc<Servers>,
     forwards: Room,
 }
 
@@ -42,7 +43,7 @@ impl Resolver {
             ranges: config.ranges,
             zone,
             loaded: watch::Sender::new(false),
-            servers,
+            servers: servers.into(),
             forwards: Room::new(MAX_FORWARDS, Goes::Newest),
         })
     }
@@ -101,8 +102,12 @@ impl Resolver {
     }
 
     async fn forward(&self, query: &Message, client: IpAddr, transport: Transport) -> Option<Vec<u8>> {
-        let _place = self.forwards.enter(&client.to_string(), 1)?;
-        self.servers.ask(query, transport).await
+        let place = self.forwards.enter(&client.to_string(), 1)?;
+        // A task of its own, which ends if another client needs its place.
+        let (servers, query, held) = (self.servers.clone(), query.clone(), place.clone());
+        let asking = tokio::spawn(async move { (servers.ask(&query, transport).await, held).0 });
+        place.served_by(asking.abort_handle());
+        asking.await.ok()?
     }
 
     /// Answers for one of our names, following aliases even out of the cluster, since clients' resolvers won't.

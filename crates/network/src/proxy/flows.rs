@@ -1,9 +1,10 @@
-//! Moves UDP clients off endpoints that were withdrawn.
+//! Moves UDP clients, and TCP clients that were never answered, off endpoints that were withdrawn.
 //!
 //! UDP has no end of connection: a client that keeps sending would stay with a dead endpoint, or with none, for ever.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
 
 use evenkeel_netfilter::conntrack::{self, Flow};
 use evenkeel_netfilter::{Error, Links};
@@ -11,9 +12,13 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::Ranges;
 
-/// The UDP frontends that have changed.
+/// TCP's frontends change often, and seldom have anything to sweep.
+const TCP_PAUSE: Duration = Duration::from_millis(100);
+
+/// The frontends of one protocol that have changed.
 #[derive(Default)]
 pub(super) struct Sweep {
+    pub(super) is_tcp: bool,
     /// Each with the endpoints that its clients may keep. A node port has the unspecified address.
     pub(super) frontends: BTreeMap<SocketAddrV4, BTreeSet<SocketAddrV4>>,
     /// There are no others, so a flow to any other cluster IP is stale too.
@@ -40,7 +45,7 @@ impl Sweep {
                 None => self.is_complete && ranges.services.contains(destination.ip()) && destination != translated,
             }
         };
-        conntrack::forget_udp(is_stale).map(drop)
+        if self.is_tcp { conntrack::forget_unanswered(is_stale) } else { conntrack::forget_udp(is_stale).map(drop) }
     }
 }
 
@@ -48,7 +53,7 @@ impl Sweep {
 pub(super) struct Sweeper {
     ranges: Ranges,
     waiting: Sweep,
-    running: Option<JoinHandle<Result<(), Error>>>,
+    running: Option<JoinHandle<()>>,
 }
 
 impl Sweeper {
@@ -59,6 +64,7 @@ impl Sweeper {
     pub(super) fn add(&mut self, sweep: Sweep) {
         self.waiting.frontends.extend(sweep.frontends);
         self.waiting.is_complete |= sweep.is_complete;
+        self.waiting.is_tcp = sweep.is_tcp;
     }
 
     pub(super) fn has_work(&self) -> bool {
@@ -70,11 +76,17 @@ impl Sweeper {
         while self.has_work() {
             let running = self.running.get_or_insert_with(|| {
                 let (sweep, ranges) = (std::mem::take(&mut self.waiting), self.ranges);
-                spawn_blocking(move || sweep.run(&ranges))
+                tokio::spawn(async move {
+                    let pause = if sweep.is_tcp { TCP_PAUSE } else { Duration::ZERO };
+                    if let Ok(Err(error)) = spawn_blocking(move || sweep.run(&ranges)).await {
+                        tracing::warn!("some clients may keep an old endpoint: {error}");
+                    }
+                    if !pause.is_zero() {
+                        tokio::time::sleep(pause).await;
+                    }
+                })
             });
-            if let Ok(Err(error)) = running.await {
-                tracing::warn!("some UDP clients may keep an old endpoint: {error}");
-            }
+            let _ = running.await;
             self.running = None;
         }
     }

@@ -27,6 +27,8 @@ pub(super) struct Services<'a> {
     nodes: Changes<Node>,
     place: Place,
     sweeper: Sweeper,
+    /// Nothing waits for this one.
+    tcp_sweeper: Sweeper,
     health_checks: HealthChecks,
     /// What each Service, by its UID, was last told.
     told: HashMap<Key, (Option<String>, Vec<plan::Complaint>)>,
@@ -40,6 +42,7 @@ impl<'a> Services<'a> {
             nodes,
             place,
             sweeper: Sweeper::new(config.ranges),
+            tcp_sweeper: Sweeper::new(config.ranges),
             health_checks: HealthChecks::default(),
             told: HashMap::new(),
             config,
@@ -82,6 +85,7 @@ impl<'a> Services<'a> {
                     self.around.table_restored(TABLE, &intrusion);
                 }
                 () = self.sweeper.work(), if self.sweeper.has_work() => {}
+                () = self.tcp_sweeper.work(), if self.tcp_sweeper.has_work() => {}
             }
         }
     }
@@ -89,7 +93,9 @@ impl<'a> Services<'a> {
     pub(super) async fn apply(&mut self, mut table: Table, updates: Updates) -> Result<Table, Error> {
         let place = self.place.clone();
         let (sweep, table, updates) = spawn_blocking(move || (table.apply(&updates, &place), table, updates)).await?;
-        self.sweeper.add(sweep?);
+        let [udp, tcp] = sweep?;
+        self.sweeper.add(udp);
+        self.tcp_sweeper.add(tcp);
         for (key, listing) in &updates {
             let (mut complaints, health_check) =
                 (plan::complaints(listing, &self.place), plan::health_check(listing, &self.place));

@@ -35,8 +35,8 @@ impl Table {
         self.contents = None;
     }
 
-    /// When this returns, new connections follow `updates`. UDP flows do once the sweep has run.
-    pub(super) fn apply(&mut self, updates: &Updates, place: &Place) -> Result<Sweep, Error> {
+    /// When this returns, new connections follow `updates`. Tracked flows do once the sweeps, of UDP and TCP, have run.
+    pub(super) fn apply(&mut self, updates: &Updates, place: &Place) -> Result<[Sweep; 2], Error> {
         let touched = self.wanted.update(updates, place);
         if let Some(contents) = &mut self.contents {
             // Draws go first, by themselves: a passing packet could see the new elements, yet run the old rules.
@@ -145,14 +145,16 @@ impl Wanted {
         best(frontend.twin()).is_none_or(|rival| claim.precedence() <= rival.precedence()).then_some(&claim.target)
     }
 
-    fn sweep(&self, changed: impl IntoIterator<Item = Frontend>, is_complete: bool) -> Sweep {
+    fn sweep(&self, changed: impl IntoIterator<Item = Frontend>, is_complete: bool) -> [Sweep; 2] {
+        let changed = Vec::from_iter(changed);
         let entry = |frontend: Frontend| {
             let targets = [frontend, frontend.twin()].map(|frontend| self.target(frontend));
             (frontend.address, targets.into_iter().flatten().flat_map(|it| it.endpoints.iter().copied()).collect())
         };
-        Sweep {
-            frontends: changed.into_iter().filter(|it| it.protocol == Protocol::Udp).map(entry).collect(),
+        [Protocol::Udp, Protocol::Tcp].map(|protocol| Sweep {
+            is_tcp: protocol == Protocol::Tcp,
+            frontends: changed.iter().copied().filter(|it| it.protocol == protocol).map(entry).collect(),
             is_complete,
-        }
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! YAML files as people save them: with a byte-order mark, with either line ending, and with empty documents.
+//! YAML files as people save them: with a byte-order mark, with any line ending, and with empty documents.
 
 use std::borrow::Cow;
 
@@ -12,17 +12,31 @@ pub enum FileError {
     SecondDocument(usize),
 }
 
+/// With their endings, of which YAML knows three.
+fn lines(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let end =
+            text.find(['\r', '\n']).map_or(text.len(), |at| at + if text[at..].starts_with("\r\n") { 2 } else { 1 });
+        let line;
+        (line, text) = text.split_at(end);
+        Some(line).filter(|line| !line.is_empty())
+    })
+}
+
 /// Each document that says something, with the line that it starts on.
 pub fn yaml_documents(text: &str) -> Vec<(usize, &str)> {
     let text = text.trim_start_matches('\u{feff}');
-    // A document's line, where it starts, and whether it says something.
-    let (mut all, mut offset) = (vec![(1, 0, false)], 0);
-    for (line, number) in text.split_inclusive('\n').zip(1..) {
+    // A document's line, where it starts, and whether it says something. Directives belong to the marker that follows them.
+    let (mut all, mut offset, mut is_directed) = (vec![(1, 0, false)], 0, false);
+    for (line, number) in lines(text).zip(1..) {
         let after_marker =
             line.strip_prefix("---").filter(|rest| rest.is_empty() || rest.starts_with([' ', '\t', '\r', '\n']));
-        all.extend(after_marker.map(|_| (number, offset, false)));
-        let content = after_marker.unwrap_or(line).trim();
-        let is_silent = content.is_empty() || content.starts_with('#') || content == "..." || line.starts_with('%');
+        let is_directive = line.starts_with('%') && all.last().is_some_and(|last| !last.2);
+        if (after_marker.is_some() || is_directive) && !std::mem::replace(&mut is_directed, is_directive) {
+            all.push((number, offset, false));
+        }
+        let content = after_marker.unwrap_or(line).trim_ascii();
+        let is_silent = content.is_empty() || content.starts_with('#') || content == "..." || is_directive;
         all.last_mut().into_iter().for_each(|last| last.2 |= !is_silent);
         offset += line.len();
     }
@@ -59,9 +73,10 @@ mod tests {
             "---\n{}",
             "{}---\n",
             "---\n---\n# c\n--- # d\n\n{}...\n---\n\n# e\n---",
-            "%YAML 1.1\n---\n{}",
+            "%YAML 1.1\n# c\n%TAG !k! tag:yaml.org,2002:\n--- !k!map\n{}",
+            "# c\n{}",
         ] {
-            for ending in ["\n", "\r\n"] {
+            for ending in ["\n", "\r\n", "\r"] {
                 let text = form.replace("{}", clean).replace('\n', ending);
                 assert_eq!(read_yaml(text.as_bytes()).unwrap().value, json!({"a": 1, "b": "---\nx\n"}), "{text:?}");
             }

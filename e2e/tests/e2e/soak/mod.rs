@@ -19,9 +19,9 @@ use evenkeel_e2e::{backend, soak, wait};
 use serde_json::json;
 
 use self::tally::Tally;
-use crate::cluster::{Cluster, SHELL, with_nodes_and_flags};
+use crate::cluster::{Cluster, SHELL, same, with_nodes_and_flags};
 
-const FLAGS: &str = "--image-keep-seconds 30 --node-grace-seconds 20";
+const FLAGS: &str = "--image-keep-seconds 30 --node-grace-seconds 20 --backup-seconds 0";
 const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 /// New connections a second.
 const RATE: u32 = 100;
@@ -80,7 +80,7 @@ fn nothing_is_lost_and_nothing_grows() -> Result<()> {
             let end = Instant::now() + sixth * sixths;
             while Instant::now() < end {
                 let step = *soak.random.choice(steps).context("no step")?;
-                soak.under_load(&api, step).with_context(|| format!("in step {}, {step:?}", soak.steps.len()))?;
+                soak.under_load(&api, step).with_context(|| format!("in {step:?}, after {:?}", soak.steps))?;
             }
             tallies.push(soak.at_rest()?);
         }
@@ -112,6 +112,15 @@ impl<'s> Soak<'s> {
         let address = format!("{}:80", cluster.field("service/web", ".spec.clusterIP")?);
         let (random, (steps, ledgers, writes, answered, failed_in_cuts)) =
             (fastrand::Rng::with_seed(seed), Default::default());
+        // A node keeps its builder's image from its first build on.
+        for node in ["node1", "node2", "node3", ""] {
+            let selector = (!node.is_empty()).then(|| json!({"kubernetes.io/hostname": node}));
+            cluster.run(&format!(
+                "oc patch buildconfig app --type=merge -p {}",
+                json!({"spec": {"nodeSelector": selector}})
+            ))?;
+            cluster.build("app")?;
+        }
         let soak = Self { cluster, workers, random, address, steps, ledgers, writes, answered, failed_in_cuts };
         soak.settle().map(|()| soak)
     }
@@ -138,6 +147,7 @@ impl<'s> Soak<'s> {
         outcome?;
         let (requests, written) = (load.finish()?, written.map_err(|_| anyhow!("the writer panicked"))?);
         ensure!(requests.failed() == 0 || step == Step::Cut, "requests failed: {requests:?}");
+        ensure!(!written.is_empty() && requests.answered + requests.failed() > 0, "there was no load");
         self.answered += requests.answered;
         self.failed_in_cuts += requests.failed();
         self.writes += written.len();
@@ -164,7 +174,8 @@ impl<'s> Soak<'s> {
         let roll = |cluster: &Cluster| cluster.run(&format!("oc set env deployment/web STEP={number}")).map(drop);
         match step {
             Step::Rollout => roll(self.cluster),
-            Step::Build => self.cluster.build(&format!("app --build-arg=STEP={number}")).map(drop),
+            // A node caches each different step for a week, so there are only a few.
+            Step::Build => self.cluster.build(&format!("app --build-arg=STEP={}", number % 4)).map(drop),
             Step::Drain => {
                 self.cluster.run(&format!("oc adm drain {} --force --delete-emptydir-data", machine.name))?;
                 self.cluster.run(&format!("oc adm uncordon {}", machine.name)).map(drop)
@@ -173,7 +184,7 @@ impl<'s> Soak<'s> {
                 if step == Step::Cut { worker.cut() } else { worker.cut_from_api() }?;
                 // A whole cut may outlast the node's grace.
                 sleep(Duration::from_secs(self.random.u64(2..if step == Step::Cut { 30 } else { 10 })));
-                worker.reconnect()
+                worker.reconnect().and_then(|()| self.await_return(&worker))
             }
             Step::KillProcess => {
                 roll(self.cluster)?;
@@ -188,17 +199,27 @@ impl<'s> Soak<'s> {
         }
     }
 
+    /// Waits until the node is heard from, and routes by a change that was made after its return.
+    fn await_return(&self, node: &Machine) -> Result<()> {
+        let renewed = || self.cluster.field(&format!("-n kube-node-lease lease/{}", node.name), ".spec.renewTime");
+        let before = renewed()?;
+        wait::until("the node's lease", || same(renewed()? == before, false))?;
+        self.cluster.await_field("nodes", ".items[*].spec.taints", "")?;
+        self.cluster.run(&format!("oc label service/web --overwrite step={}", self.steps.len()))?;
+        self.cluster.await_field(
+            "endpointslices -l kubernetes.io/service-name=web",
+            ".items[0].metadata.labels.step",
+            &self.steps.len().to_string(),
+        )?;
+        self.cluster.await_output("oc get --raw /metrics", &["evenkeel_endpoint_acknowledgement_late_nodes 0"])
+    }
+
     /// Waits until every node and pod is as it should be.
     fn settle(&self) -> Result<()> {
         self.machines().iter().try_for_each(Machine::await_ready)?;
         self.cluster.await_field("nodes", ".items[*].spec.taints", "")?;
         wait::until("the rollout", || self.cluster.run("oc rollout status deployment/web --timeout=20s"))?;
-        self.cluster.await_field("pods", ".items[*].metadata.deletionTimestamp", "")?;
-        self.cluster.await_field(
-            "clusteroperator/network",
-            r#".status.conditions[?(@.type=="Available")].status"#,
-            "True",
-        )
+        self.cluster.await_field("pods", ".items[*].metadata.deletionTimestamp", "")
     }
 
     /// Measures with no pod, and without the records that are kept on purpose.

@@ -68,10 +68,16 @@ fn look(machines: &[Machine]) -> Result<[u64; 8]> {
         own.len() as u64,
         lines(&machines[..1], &["cat /proc/self/mounts"])?,
         lines(&machines[..1], &["find /sys/fs/cgroup -type d"])?,
-        lines(machines, &["nft list ruleset"])?,
+        machines.iter().map(rules).sum::<Result<_>>()?,
         lines(machines, &["ip -oneline link", "ip -4 route show table all", "ip rule"])?,
         first_number(disk.lines().last().unwrap_or_default())?,
     ])
+}
+
+/// Lines of nftables. The hairpins of the last pods to leave stay until the table's next change, so they don't count.
+fn rules(machine: &Machine) -> Result<u64> {
+    let all = machine.command("nft list ruleset").succeeds()?;
+    Ok(all.split("\n\n").filter(|part| !part.contains("set hairpins")).flat_map(str::lines).count() as u64)
 }
 
 fn first_number(text: &str) -> Result<u64> {

@@ -97,7 +97,8 @@ fn one_node_is_upgraded_from_a_file_and_its_router_waits_for_its_table() -> Resu
 }
 
 #[test]
-fn three_servers_on_etcd_are_upgraded_under_load() -> Result<()> {
+#[ignore = "`cargo xtask long` runs it"]
+fn long_three_servers_on_etcd_are_upgraded_under_load() -> Result<()> {
     alone();
     isolated(|| {
         let (_registries, etcd) = (set_up()?, Etcd::start((5..8).map(Machine::add).collect::<Result<_>>()?)?);

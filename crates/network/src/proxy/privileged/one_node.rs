@@ -117,6 +117,24 @@ fn a_udp_client_follows_the_endpoints() {
 }
 
 #[test]
+fn a_tcp_client_that_was_never_answered_moves_at_its_next_try() {
+    in_world(|World { table, a, _b: b, .. }| {
+        site::shell(b, "ip route flush table main");
+        apply(table, &web(&[B]), &Place::default());
+        let socket =
+            site::within(a, || socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None)).unwrap();
+        let service = SERVICE.parse::<std::net::SocketAddr>().unwrap().into();
+        assert_eq!(
+            socket.connect_timeout(&service, Duration::from_millis(100)).unwrap_err().kind(),
+            ErrorKind::TimedOut
+        );
+        apply(table, &web(&[HOST]), &Place::default());
+        socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        assert_eq!(io::read_to_string(socket).unwrap(), format!("{HOST} {A}"));
+    });
+}
+
+#[test]
 fn a_reused_address_survives_its_old_owners_deletion() {
     in_world(|World { table, host, .. }| {
         apply(table, &web(&[A]), &Place::default());
