@@ -32,6 +32,8 @@ struct Shared {
 struct State {
     weight: usize,
     holders: HashMap<Arc<str>, Holder>,
+    /// The holder and the weight of each that has lost its place, until its task has ended and let go of what it holds.
+    leaving: HashMap<u64, (Arc<str>, usize)>,
 }
 
 #[derive(Default)]
@@ -75,6 +77,13 @@ impl State {
         [&mut record.weight, &mut holder.weight, &mut self.weight].into_iter().for_each(|it| *it = change(*it));
     }
 
+    fn evict(&mut self, holder: &Arc<str>, id: u64) {
+        if let Some(Record { weight, tasks }) = self.remove(holder, id) {
+            tasks.iter().for_each(AbortHandle::abort);
+            self.leaving.insert(id, (holder.clone(), weight));
+        }
+    }
+
     /// Ends connections until the room is within `limit`. `newcomer` has just entered.
     fn clear(&mut self, limit: usize, goes: Goes, newcomer: Option<u64>) {
         let turn = |id: u64| if matches!(goes, Goes::Oldest) { u64::MAX - id } else { id };
@@ -87,8 +96,7 @@ impl State {
             let refused = newcomer.filter(|id| matches!(goes, Goes::Newest) && holder.records.contains_key(id));
             let heaviest = || holder.records.iter().max_by_key(|(id, it)| (it.weight, turn(**id))).map(|it| *it.0);
             let Some(id) = refused.or_else(heaviest) else { return };
-            let name = name.clone();
-            self.remove(&name, id).into_iter().flat_map(|record| record.tasks).for_each(|task| task.abort());
+            self.evict(&name.clone(), id);
         }
     }
 }
@@ -103,7 +111,7 @@ impl Room {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let (id, holder) = (NEXT.fetch_add(1, Relaxed), Arc::from(holder));
         let has_stayed = self.add(&holder, id, Record { weight, tasks: Vec::new() });
-        has_stayed.then(|| Place(Arc::new(Occupant { id, at: Mutex::new((self.clone(), holder)) })))
+        Some(Place(Arc::new(Occupant { id, at: Mutex::new((self.clone(), holder)) }))).filter(|_| has_stayed)
     }
 
     /// Waits until nobody is in it.
@@ -127,6 +135,7 @@ impl Room {
     fn remove(&self, holder: &str, id: u64) -> Option<Record> {
         let mut state = self.0.state.lock();
         let record = state.remove(holder, id);
+        state.leaving.remove(&id);
         if state.holders.is_empty() {
             self.0.emptied.notify_waiters();
         }
@@ -176,7 +185,12 @@ impl Place {
         let (weight, mut state) = (weight.min(room.limit / 2), room.state.lock());
         state.reweigh(holder, self.0.id, |before| before + weight);
         state.clear(room.limit, room.goes, None);
-        Charge { place: self.clone(), weight }
+        // A holder can't fill the room again while its other connections are still on their way out.
+        let leaving: usize = state.leaving.values().filter(|it| it.0 == *holder).map(|it| it.1).sum();
+        if leaving > room.limit / 8 && state.weight + leaving > room.limit {
+            state.evict(holder, self.0.id);
+        }
+        Charge { place: self.clone(), weight, is_refused: state.record(holder, self.0.id).is_none() }
     }
 }
 
@@ -184,6 +198,14 @@ impl Place {
 pub struct Charge {
     place: Place,
     weight: usize,
+    is_refused: bool,
+}
+
+impl Charge {
+    /// The connection has lost its place, so what was charged for should be dropped now, and not when its task ends.
+    pub fn is_refused(&self) -> bool {
+        self.is_refused
+    }
 }
 
 impl Drop for Charge {
@@ -234,9 +256,23 @@ mod tests {
         let [light, heavy, known] = [(); 3].map(|()| guest(&lobby, "a").unwrap());
         let _held = known.0.charge(5);
         known.0.move_to(&hall, "user");
-        let _held = [heavy.0.charge(4), light.0.charge(3), heavy.0.charge(2)];
+        let held = [heavy.0.charge(4), light.0.charge(3), heavy.0.charge(2)];
+        assert_eq!(held.each_ref().map(Charge::is_refused), [false, false, true]);
         tokio::task::yield_now().await;
         assert_eq!([&light, &heavy, &known].map(|it| it.1.is_finished()), [false, true, false]);
+    }
+
+    #[tokio::test]
+    async fn what_is_on_its_way_out_counts_against_its_holder_alone() {
+        let room = Room::new(16, Goes::Newest);
+        let [first, second, third] = [(); 3].map(|()| guest(&room, "a").unwrap().0);
+        let (other, held) = (guest(&room, "b").unwrap().0, [first.charge(8), first.charge(8)]);
+        assert_eq!(
+            [held[1].is_refused(), second.charge(1).is_refused(), other.charge(8).is_refused()],
+            [true, true, false]
+        );
+        drop((first, second, held));
+        assert!(!third.charge(8).is_refused());
     }
 
     #[tokio::test]
@@ -271,7 +307,8 @@ mod tests {
             drop((places, charges));
             for room in rooms {
                 room.emptied().await;
-                assert_eq!(room.0.state.lock().weight, 0, "seed {seed}");
+                let state = room.0.state.lock();
+                assert_eq!((state.weight, state.leaving.len()), (0, 0), "seed {seed}");
             }
         }
     }

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use evenkeel_e2e::machine::Machine;
@@ -14,7 +15,9 @@ use serde_json::json;
 use crate::cluster::{Cluster, alone, holds, same, with_evenkeel};
 
 /// Each process, with the MiB that it may use.
-const CAPS: [(&str, u64); 3] = [("control", 800), ("machine", 100), ("edge", 400)];
+const CAPS: [(&str, u64); 3] = [("control", 500), ("machine", 100), ("edge", 400)];
+/// Users have a room of their own, which comes on top of what the heap has kept from the strangers'.
+const USERS_ROOM: u64 = 600;
 const DNS: &str = "172.30.0.10:53";
 
 /// Moves a process to a cgroup of its own with this cap, where the kernel kills it if it takes more.
@@ -23,7 +26,7 @@ fn cap(name: &str, mebibytes: u64) -> Result<()> {
     let (parent, file) =
         if first.exists() { (first, "memory.limit_in_bytes") } else { (Path::new("/sys/fs/cgroup"), "memory.max") };
     let group = parent.join(format!("capped-{name}"));
-    fs::create_dir(&group)?;
+    fs::create_dir_all(&group)?;
     fs::write(group.join(file), (mebibytes << 20).to_string())?;
     Ok(fs::write(group.join("cgroup.procs"), Machine::server().process(name)?.to_string())?)
 }
@@ -81,8 +84,16 @@ fn long_no_listener_is_overrun_by_one_client() -> Result<()> {
             ("silent 127.0.0.1:80 22000".into(), 2, 20_200),
             (format!("silent {DNS} 1000"), 2, 400),
         ] {
+            if arguments.ends_with(&token) {
+                cap(CAPS[0].0, CAPS[0].1 + USERS_ROOM)?;
+            }
             let (mut flood, what) = (flood(&arguments)?, &arguments[..arguments.len().min(40)]);
-            let descriptors = fs::read_dir(format!("/proc/{}/fd", before[process]))?.count();
+            // Those that have lost their place take a moment to close, but much less than any time limit.
+            let count = |_| {
+                std::thread::sleep(Duration::from_millis(100));
+                fs::read_dir(format!("/proc/{}/fd", before[process])).map_or(usize::MAX, Iterator::count)
+            };
+            let descriptors = (0..10).map(count).min().unwrap_or(usize::MAX);
             ensure!(descriptors <= most, "{descriptors} descriptors during {what}");
             all_serve().map_err(|error| error.context(format!("during {what}")))?;
             // The room was full, or the time is up.

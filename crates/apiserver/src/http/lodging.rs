@@ -123,10 +123,14 @@ impl hyper::body::Body for Unsent {
             return Poll::Ready(Some(first));
         }
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        let charged = |bytes: Bytes| {
-            Bytes::from_owner(Piece { _charges: (self.request.clone(), self.place.charge(bytes.len())), bytes })
+        let charged = |frame: Frame<Bytes>| {
+            let charge = self.place.charge(frame.data_ref().map_or(0, Bytes::len));
+            if charge.is_refused() {
+                return Err("the server has no room for the connection".into());
+            }
+            Ok(frame.map_data(|bytes| Bytes::from_owner(Piece { bytes, _charges: (self.request.clone(), charge) })))
         };
-        Poll::Ready(frame.map(|frame| Ok(frame?.map_data(charged))))
+        Poll::Ready(frame.map(|frame| frame.and_then(charged)))
     }
 
     fn is_end_stream(&self) -> bool {
