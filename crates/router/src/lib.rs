@@ -23,6 +23,7 @@ use evenkeel_door::{Goes, Room};
 use evenkeel_kinds::openshift::router::LABEL;
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Node;
+use nix::sys::resource::{Resource, getrlimit};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
@@ -32,6 +33,8 @@ use crate::routing::{Follower, Table};
 
 /// Each further request that a connection has under way counts as one too.
 const MOST_CONNECTIONS: usize = 20_000;
+/// Descriptors for the rest of the process, which is mostly DNS.
+const SPARE_DESCRIPTORS: usize = 1024;
 /// What a router that stops gives its connections to finish.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 const BACKLOG: i32 = 4096;
@@ -64,7 +67,7 @@ impl Router {
     /// The `sockets` for HTTP and HTTPS are bound, and need not be listening. With the name of a `worker`, the router
     /// runs only while that Node has the label for it.
     pub fn new(sockets: [TcpListener; 2], worker: Option<String>) -> Self {
-        let room = Room::new(MOST_CONNECTIONS, Goes::Newest);
+        let room = Room::new(most_connections(), Goes::Newest);
         Self { sockets, worker, room, settled: watch::Sender::new(false), making_way: CancellationToken::new() }
     }
 
@@ -127,6 +130,13 @@ impl Router {
             never = follower.keep() => match never {},
         }
     }
+}
+
+/// Each may need a second descriptor for its pod. Out of descriptors, the router could accept nobody, and so make no room.
+fn most_connections() -> usize {
+    let limit =
+        getrlimit(Resource::RLIMIT_NOFILE).ok().and_then(|(soft, _)| soft.try_into().ok()).unwrap_or(usize::MAX);
+    MOST_CONNECTIONS.min((limit - SPARE_DESCRIPTORS.min(limit / 2)) / 2)
 }
 
 fn listen(socket: &TcpListener) -> io::Result<tokio::net::TcpListener> {

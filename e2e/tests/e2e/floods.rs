@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use evenkeel_e2e::machine::Machine;
 use evenkeel_e2e::process::{Run, Running, words};
 use evenkeel_e2e::{root, wait};
+use nix::sys::resource::{Resource, getrlimit};
 use serde_json::json;
 
 use crate::cluster::{Cluster, alone, holds, same, with_evenkeel};
@@ -73,6 +74,7 @@ fn long_no_listener_is_overrun_by_one_client() -> Result<()> {
         let before = ids()?;
         CAPS.iter().try_for_each(|(name, mebibytes)| cap(name, *mebibytes))?;
         let (maps, name) = ("/api/v1/namespaces/default/configmaps", "x".repeat(12_000));
+        let files = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.1)?;
         // The flood, the process that takes it, and the most descriptors that it may have once all have come.
         for (arguments, process, most) in [
             ("silent 127.0.0.1:6443 6000".to_owned(), 0, 3400),
@@ -81,7 +83,7 @@ fn long_no_listener_is_overrun_by_one_client() -> Result<()> {
             (format!("unread 127.0.0.1:6443 4 {maps}/large {token}"), 0, usize::MAX),
             ("silent 127.0.0.1:10250 3000".into(), 1, 1300),
             (format!("silent 127.0.0.1:{health} 1000"), 1, 300),
-            ("silent 127.0.0.1:80 22000".into(), 2, 20_200),
+            (format!("silent 127.0.0.1:80 {}", (files - 100).min(22_000)), 2, (files / 2).min(20_200)),
             (format!("silent {DNS} 1000"), 2, 400),
         ] {
             if arguments.ends_with(&token) {
