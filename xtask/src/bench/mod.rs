@@ -61,7 +61,9 @@ pub(crate) fn run(options: &[&str]) -> Result<()> {
             theirs.note(measure, Some(f64::NAN));
         }
     }
-    let (mut table, mut missed) = table::render(&ours, &theirs, "Upstream");
+    let is_growth_alone = groups == [growth::GROUP];
+    let (mut table, mut missed) =
+        if is_growth_alone { Default::default() } else { table::render(&ours, &theirs, "Upstream") };
     let router = groups.contains(&"router").then(|| table::render(&ours, &ours.of_rival(), "HAProxy"));
     let growth = groups.contains(&growth::GROUP).then(|| growth::render(|name| grown.median(name)));
     for (more, more_missed) in router.into_iter().chain(growth) {
