@@ -30,7 +30,9 @@ impl Store {
         let (mut identity, mut size) = (String::new(), 0u64);
         for LocalFile { source, destination } in files {
             let it = fs::metadata(source).map_err(Error::file("read", source))?;
-            identity += &format!("{:?}\n", (destination, it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
+            // Not the time of the inode's last change, which a new link or mode moves too.
+            let times = [it.created(), it.modified()].map(Result::ok);
+            identity += &format!("{:?}\n", (destination, it.dev(), it.ino(), it.len(), times));
             size = size.saturating_add(it.len());
         }
         // This text is no tar archive, so no layer from elsewhere can be stored under the same digest.
@@ -49,6 +51,7 @@ impl Store {
         let file = json!({"os": "linux", "architecture": architecture(), "config": config, "rootfs": rootfs});
         let configuration = Configuration::parse(file.to_string().as_bytes(), 1)?;
         let record = Record::new(configuration.id.clone(), configuration, size);
+        self.supersede(reference, &record)?;
         self.name(reference, &record).inspect(|_| self.flush_in_background(record))
     }
 }

@@ -68,7 +68,8 @@ impl Store {
     }
 
     /// Removes layers that belong to no image, then pulled images, those least lately used first, until `is_enough`.
-    /// Returns the names of those images. An imported or assembled one always stays, since it may exist nowhere else.
+    /// Returns the names of those images. An imported one always stays, since it may exist nowhere else. So does
+    /// the latest that was assembled under each name.
     pub fn remove_unused(&self, in_use: &InUse, is_enough: impl Fn() -> bool) -> Result<Vec<String>, Error> {
         let mut removed = Vec::new();
         let mut takes_image = false;

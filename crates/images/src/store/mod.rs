@@ -79,7 +79,7 @@ pub(crate) struct Record {
     config: ImageConfig,
     diff_ids: Vec<Digest>,
     size: u64,
-    /// It came from a registry, and so can be had again.
+    /// It may be removed: it came from a registry and can be had again, or it was assembled and has a successor.
     #[serde(default)]
     pub(crate) pulled: bool,
     #[serde(default)]
@@ -226,16 +226,27 @@ impl Store {
             let was_imported = known.as_ref().is_some_and(|known| !known.pulled && known.id == record.id);
             let named = Record { name: key(name), pulled: record.pulled && !was_imported, ..record.clone() };
             if known.as_ref() != Some(&named) {
-                let staging = self.stage()?;
-                let (draft, path) = (staging.path.join("record"), self.record_path(name));
-                let write = || {
-                    fs::write(&draft, serde_json::to_vec(&named)?)?;
-                    fs::rename(&draft, &path)
-                };
-                write().map_err(Error::file("write", &path))?;
+                self.write_record(name, &named)?;
             }
         }
         Ok(self.image(reference, record.clone()))
+    }
+
+    /// Lets the image that `reference` names be removed like a pulled one, unless it is the `successor` itself.
+    pub(crate) fn supersede(&self, reference: &Reference, successor: &Record) -> Result<(), Error> {
+        let Some(old) = self.record(reference)?.filter(|old| old.id != successor.id) else { return Ok(()) };
+        let name = reference.pinned(&old.digest);
+        self.write_record(&name, &Record { name: key(&name), pulled: true, ..old })
+    }
+
+    fn write_record(&self, name: &Reference, record: &Record) -> Result<(), Error> {
+        let staging = self.stage()?;
+        let (draft, path) = (staging.path.join("record"), self.record_path(name));
+        let write = || {
+            fs::write(&draft, serde_json::to_vec(record)?)?;
+            fs::rename(&draft, &path)
+        };
+        write().map_err(Error::file("write", &path))
     }
 
     /// Waits until the record's layers, and all names, have reached the disk.

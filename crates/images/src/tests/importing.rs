@@ -96,6 +96,7 @@ fn an_assembled_image_follows_its_sources() {
         assert_eq!(fs::read_to_string(image.layers[0].join("bin/app")).unwrap(), content);
         assert_eq!(fs::metadata(image.layers[0].join("bin/app")).unwrap().mode() & 0o7777, 0o755);
         assert_eq!(image.config, config);
+        fs::hard_link(&files[0].source, folder.path().join(content)).unwrap();
         assert_eq!(store.assemble(&name, &files, config.clone()).unwrap(), image);
         assert_eq!(store.find(&name).unwrap(), Some(image));
     }

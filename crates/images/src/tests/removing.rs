@@ -44,3 +44,17 @@ async fn only_pulled_images_that_nothing_needs_are_removed() {
     assert_eq!(remove_all(&later()).len(), 2);
     assert_eq!(present(), [false, false, false, false, true, true]);
 }
+
+#[test]
+fn an_assembled_image_may_go_once_it_has_a_successor() {
+    let ((folder, store), name) = (store(), "own:1".parse().unwrap());
+    let files = [LocalFile { source: folder.path().join("file"), destination: "file".into() }];
+    let [old, running, new] = ["old", "running", "the new one"].map(|content| {
+        std::fs::write(&files[0].source, content).unwrap();
+        store.assemble(&name, &files, ImageConfig::default()).unwrap()
+    });
+    store.remove_unused(&InUse { layers: running.layers.clone(), ..later() }, || false).unwrap();
+    assert_eq!([&old, &running, &new].map(|image| image.layers[0].exists()), [false, true, true]);
+    assert_eq!(store.find(&name.pinned(&running.digest)).unwrap().unwrap().layers, running.layers);
+    assert_eq!(store.find(&name).unwrap(), Some(new));
+}
