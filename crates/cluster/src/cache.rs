@@ -10,6 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
+use crate::decode::decode;
 use crate::watch::{Sink, Stage, Watch};
 use crate::{Api, Change, Changes, Error, Key, Metadata, Object};
 
@@ -175,14 +176,6 @@ impl<K: Object> Stage for Staged<'_, K> {
             announce(&observers, &Change { key, old: Some(old), new: None });
         }
     }
-}
-
-/// One object that can't be decoded must not stop the watch for all the others.
-fn decode<K: Object>(json: &str) -> Option<(Key, Arc<K>)> {
-    let skip = |error: &_| tracing::warn!(view = std::any::type_name::<K>(), %error, "skipped an undecodable object");
-    let mut object: K = serde_json::from_str(json).inspect_err(skip).ok()?;
-    object.trim();
-    Some((Key::of(object.object_meta()), Arc::new(object)))
 }
 
 fn announce<K>(observers: &[Weak<Callback<K>>], change: &Change<K>) {

@@ -34,6 +34,7 @@ mod cache;
 mod changes;
 mod cluster;
 pub mod conditions;
+mod decode;
 mod error;
 mod events;
 mod gate;

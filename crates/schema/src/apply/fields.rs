@@ -1,6 +1,7 @@
 //! Sets of field paths.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use serde_json::Value;
 
@@ -47,7 +48,10 @@ impl FieldSet {
     /// Adds what is in `child`, below `step`.
     pub(super) fn add(&mut self, step: String, child: Self) {
         if !child.is_empty() {
-            self.children.entry(step).or_default().extend(child);
+            match self.children.entry(step) {
+                Entry::Vacant(place) => _ = place.insert(child),
+                Entry::Occupied(known) => known.into_mut().extend(child),
+            }
         }
     }
 
@@ -92,11 +96,13 @@ impl FieldSet {
     /// Removes the field at a dotted path, and everything below it.
     pub(super) fn cut(&mut self, path: &str) {
         let (name, rest) = path.split_once('.').map_or((path, None), |(name, rest)| (name, Some(rest)));
-        let step = format!("f:{name}");
-        if let (Some(mut child), Some(rest)) = (self.children.remove(&step), rest) {
-            child.cut(rest);
-            self.add(step, child);
-        }
+        self.children.retain(|step, child| {
+            step.strip_prefix("f:") != Some(name)
+                || rest.is_some_and(|rest| {
+                    child.cut(rest);
+                    !child.is_empty()
+                })
+        });
     }
 
     /// Each member, as people read it: `.spec.containers[name="a"].image`. Every path repeats the steps that lead to it,

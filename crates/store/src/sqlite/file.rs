@@ -17,12 +17,16 @@ const FORMAT: u32 = 2;
 /// In the table of collections: the revision at which the store was restored.
 const ORIGIN: &str = "~";
 
-/// Exclusive locking keeps a second process out. The page cache is small because reads are served from memory.
+/// The page cache is small, because reads are served from memory. It need only hold the index of keys, which each write
+/// searches, and which is about a thirtieth of the file.
+const LEAST_CACHE_KIB: u64 = 512;
+const FILE_TO_CACHE: u64 = 16;
+
+/// Exclusive locking keeps a second process out.
 const SETTINGS: &str = "
     PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
-    PRAGMA cache_size = -512;
     PRAGMA temp_store = MEMORY;
     PRAGMA journal_size_limit = 8388608;";
 
@@ -37,6 +41,7 @@ pub(super) struct File {
     connection: Connection,
     /// Dropped second: closing any descriptor of a file ends this process's locks on it.
     room: Room,
+    cache_kib: u64,
 }
 
 pub(super) fn remove(path: &Path) -> std::io::Result<()> {
@@ -54,6 +59,7 @@ impl File {
         }
         let mut connection = Connection::open(path)?;
         connection.execute_batch(SETTINGS)?;
+        set_cache(&connection, LEAST_CACHE_KIB)?;
         let verdict: String = connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
         match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
             found if found > FORMAT => return Err(OpenError::Newer { found, known: FORMAT }),
@@ -63,7 +69,7 @@ impl File {
             1 => seal_all(&mut connection, config)?,
             _ => {}
         }
-        Ok(Self { connection, room: Room::beside(path)? })
+        Ok(Self { connection, room: Room::beside(path)?, cache_kib: LEAST_CACHE_KIB })
     }
 
     pub(super) fn load<D>(&mut self, config: &Config) -> Result<State<D>, OpenError> {
@@ -111,6 +117,10 @@ impl File {
         transaction.commit()?;
         Ok(self.connection.close().map_err(|(_, error)| error)?)
     }
+}
+
+fn set_cache(connection: &Connection, kib: u64) -> rusqlite::Result<()> {
+    connection.pragma_update(None, "cache_size", -kib.cast_signed())
 }
 
 /// `only` is a condition that compares with [`KEYS`].
@@ -186,6 +196,11 @@ fn mark(transaction: &Transaction, collection: &str, revision: Revision) -> rusq
 impl<D> Disk<D> for File {
     fn commit(&mut self, changes: &[Sealed<D>]) -> Result<(), WriteError> {
         let mut commit = || {
+            let wanted = (self.room.store_bytes() >> 10) / FILE_TO_CACHE;
+            if wanted > self.cache_kib {
+                set_cache(&self.connection, wanted)?;
+                self.cache_kib = wanted;
+            }
             let (transaction, mut latest) = (self.connection.transaction()?, HashMap::new());
             for Sealed { collection, change, bytes, .. } in changes {
                 put(

@@ -19,6 +19,7 @@ pub(super) struct Room {
     journal: File,
     /// How far the store's file has been allocated.
     reserved: u64,
+    store_length: u64,
     journal_length: Option<u64>,
 }
 
@@ -32,7 +33,18 @@ impl Room {
     /// The store must be open.
     pub(super) fn beside(path: &Path) -> std::io::Result<Self> {
         let open = |path: &Path| File::options().write(true).open(path);
-        Ok(Self { store: open(path)?, journal: open(&journal_of(path))?, reserved: 0, journal_length: None })
+        Ok(Self {
+            store: open(path)?,
+            journal: open(&journal_of(path))?,
+            reserved: 0,
+            store_length: 0,
+            journal_length: None,
+        })
+    }
+
+    /// The length of the store's file, when the reserve was last looked at.
+    pub(super) fn store_bytes(&self) -> u64 {
+        self.store_length
     }
 
     /// While there is room, it also tops the reserve up. A file system that can't allocate ahead has none.
@@ -44,6 +56,7 @@ impl Room {
             |file: &File, to: u64| _ = fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, to.cast_signed());
         if free > 3 * RESERVE {
             let (store, journal) = (length(&self.store), length(&self.journal));
+            self.store_length = store;
             if store + RESERVE / 2 > self.reserved {
                 self.reserved = store + RESERVE;
                 allocate(&self.store, self.reserved);
