@@ -22,6 +22,8 @@ use tower::BoxError;
 const DEAD_AFTER: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(6)];
 /// The kernel's own attempts grow ever further apart, and would be slow to find that a partition has ended.
 const CONNECT_TIME: [Duration; 2] = [Duration::from_secs(4), Duration::from_secs(2)];
+/// A burst of requests leaves as many connections, and a server holds those of all nodes. They go within twice this time.
+const IDLE_TIME: Duration = Duration::from_secs(15);
 
 type Connector = HttpsConnector<HttpConnector>;
 
@@ -58,7 +60,10 @@ impl State {
 }
 
 fn pool(connector: &Connector) -> Client<Connector, Body> {
-    Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector.clone())
+    Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIME)
+        .build(connector.clone())
 }
 
 impl Line {
