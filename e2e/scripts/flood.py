@@ -1,6 +1,11 @@
-"""flood.py WAY IP:PORT COUNT [PATH [TOKEN]]: holds connections to this machine from 127.0.0.2, and reads nothing on them.
+"""flood.py WAY [NAME@]IP:PORT COUNT [DETAIL...]: floods a port of this machine from 127.0.0.2, and reads nothing.
 
-It prints "held" once it has made them all, then "one closed" and "all closed" as the server ends them.
+silent                connections that say nothing
+head BYTES            TLS connections to NAME, each with an unfinished head
+unread PATH [TOKEN]   HTTP/2 requests whose answers can't be sent
+queries               large DNS queries over UDP, for names that must be forwarded
+
+It prints "held" once it has made them all, then "one closed" and "all closed" as the server ends the connections.
 """
 import resource
 import select
@@ -37,22 +42,42 @@ def unread(path: str, token: str = "") -> bytes:
 
 
 def connect(address: str, tls: ssl.SSLContext | None, sent: bytes) -> socket.socket:
+    name, _, address = address.rpartition("@")
     host, port = address.split(":")
     link = socket.create_connection((host, int(port)), timeout=60, source_address=("127.0.0.2", 0))
     try:
-        link = tls.wrap_socket(link) if tls else link
+        link = tls.wrap_socket(link, server_hostname=name or None) if tls else link
         link.sendall(sent)
     except OSError:
         pass  # The server has had enough of it.
     return link
 
 
-def main(way: str, address: str, count: str, *request: str) -> None:
+def send_queries(address: str, count: int) -> None:
+    host, port = address.split(":")
+    link = socket.socket(type=socket.SOCK_DGRAM)
+    link.bind(("127.0.0.2", 0))
+    padding = struct.pack(">BHHIHHH", 0, 41, 4096, 0, 3904, 12, 3900) + bytes(3900)
+    for number in range(count):
+        question = b"\x08%08x\x04test\0" % number + struct.pack(">HH", 1, 1)
+        link.sendto(struct.pack(">6H", number % 65536, 0x100, 1, 0, 0, 1) + question + padding, (host, int(port)))
+    print("held", flush=True)
+
+
+def opening(way: str, *details: str) -> bytes:
+    if way == "head":
+        return b"GET / HTTP/1.1\r\nX: " + b"x" * int(details[0])
+    return unread(*details) if way == "unread" else b""
+
+
+def main(way: str, address: str, count: str, *details: str) -> None:
+    if way == "queries":
+        return send_queries(address, int(count))
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     tls.set_alpn_protocols(["h2" if way == "unread" else "http/1.1"])
-    sent = unread(*request) if way == "unread" else {"silent": b"", "head": b"GET / HTTP/1.1\r\nX: " + b"x" * 350_000}[way]
+    sent = opening(way, *details)
     links = [connect(address, tls if sent else None, sent) for _ in range(int(count))]
     print("held", flush=True)
     waiting, left = select.epoll(), [link for link in links if link.fileno() >= 0]

@@ -7,6 +7,7 @@
 mod child;
 mod courier;
 mod error;
+mod heap;
 mod link;
 mod lock;
 mod logs;
@@ -23,6 +24,7 @@ mod wire;
 
 pub use courier::{Courier, Notes};
 pub use error::Error;
+pub use heap::Heap;
 pub use link::{Handover, Link};
 pub use lock::Lock;
 pub use logs::FOLDER as LOGS;

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpStream, UdpSocket};
 use std::path::Path;
 use std::time::Duration;
 
@@ -20,6 +20,8 @@ const CAPS: [(&str, u64); 3] = [("control", 500), ("machine", 100), ("edge", 400
 /// Users have a room of their own, which comes on top of what the heap has kept from the strangers'.
 const USERS_ROOM: u64 = 600;
 const DNS: &str = "172.30.0.10:53";
+const CONSOLE: &str = "webconsole.openshift-web-console.svc";
+const REGISTRY: &str = "image-registry.openshift-image-registry.svc";
 
 /// Moves a process to a cgroup of its own with this cap, where the kernel kills it if it takes more.
 fn cap(name: &str, mebibytes: u64) -> Result<()> {
@@ -43,7 +45,12 @@ fn ask_dns() -> Result<()> {
     let (mut stream, mut answer) = (TcpStream::connect(DNS)?, [0; 10]);
     stream.write_all(&[&u16::try_from(query.len())?.to_be_bytes()[..], query].concat())?;
     stream.read_exact(&mut answer)?;
-    same(answer[9], 1)
+    same(answer[9], 1)?;
+    let socket = UdpSocket::bind("0.0.0.0:0")?;
+    socket.set_read_timeout(Some(Duration::from_secs(5)))?;
+    socket.send_to(query, DNS)?;
+    socket.recv(&mut answer)?;
+    same(answer[7], 1)
 }
 
 /// Returns a Service's health check port, and the token of a user who may read the ConfigMap `large`.
@@ -66,6 +73,10 @@ fn long_no_listener_is_overrun_by_one_client() -> Result<()> {
         let all_serve = || {
             holds(&cluster.run("curl -sSf -m 20 http://web-default.apps.localhost")?, &["web-"])?;
             holds(&cluster.run(&format!("curl -sSf -m 20 http://127.0.0.1:{health}"))?, &["localEndpoints"])?;
+            holds(
+                &cluster.run("curl -sSfk -m 20 https://console-openshift-web-console.apps.localhost/healthz")?,
+                &["ok"],
+            )?;
             same(cluster.run("oc exec deployment/web -- echo here")?, "here")?;
             ask_dns()
         };
@@ -78,13 +89,17 @@ fn long_no_listener_is_overrun_by_one_client() -> Result<()> {
         // The flood, the process that takes it, and the most descriptors that it may have once all have come.
         for (arguments, process, most) in [
             ("silent 127.0.0.1:6443 6000".to_owned(), 0, 3400),
-            ("head 127.0.0.1:6443 3000".into(), 0, 700),
+            ("head 127.0.0.1:6443 3000 350000".into(), 0, 700),
+            (format!("head {CONSOLE}@127.0.0.1:6443 3000 350000"), 0, 700),
+            (format!("head {REGISTRY}@127.0.0.1:6443 3000 350000"), 0, 700),
             (format!("unread 127.0.0.1:6443 30 {maps}/{name}"), 0, usize::MAX),
             (format!("unread 127.0.0.1:6443 4 {maps}/large {token}"), 0, usize::MAX),
             ("silent 127.0.0.1:10250 3000".into(), 1, 1300),
             (format!("silent 127.0.0.1:{health} 1000"), 1, 300),
             (format!("silent 127.0.0.1:80 {}", (files - 100).min(22_000)), 2, (files / 2).min(20_200)),
             (format!("silent {DNS} 1000"), 2, 400),
+            ("head web-default.apps.localhost@127.0.0.1:443 3000 30000".into(), 2, usize::MAX),
+            (format!("queries {DNS} 500000"), 2, 400),
         ] {
             if arguments.ends_with(&token) {
                 cap(CAPS[0].0, CAPS[0].1 + USERS_ROOM)?;
@@ -99,7 +114,11 @@ fn long_no_listener_is_overrun_by_one_client() -> Result<()> {
             ensure!(descriptors <= most, "{descriptors} descriptors during {what}");
             all_serve().map_err(|error| error.context(format!("during {what}")))?;
             // The room was full, or the time is up.
-            flood.prints(if arguments.starts_with("silent") { "all closed" } else { "one closed" })?;
+            match arguments.split(' ').next() {
+                Some("queries") => {}
+                Some("silent") => _ = flood.prints("all closed")?,
+                _ => _ = flood.prints("one closed")?,
+            }
             ensure!(ids()? == before, "a process ended during {what}");
             let status = fs::read_to_string(format!("/proc/{}/status", before[process]))?;
             eprintln!("{what}: {descriptors} descriptors, {:?}", status.lines().find(|it| it.starts_with("VmHWM")));

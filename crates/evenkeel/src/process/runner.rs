@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use evenkeel_cluster::{Cluster, Vitals};
-use evenkeel_supervisor::{Link, Timing};
+use evenkeel_supervisor::{Heap, Link, Timing};
 use futures::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -53,7 +53,9 @@ pub(super) fn block_on(link: &Arc<Link>, workers: usize, main: impl AsyncFnOnce(
     let parts = Parts::new(Board::after(link.last_failure()), move |cause| same.failed(cause));
     let (mut board, steps, mut clock) = (parts.board.subscribe(), parts.steps.clone(), Clock::now());
     runtime.spawn(async move {
+        let mut heap = Heap::default();
         loop {
+            heap.trim_if_calm();
             if clock.has_stepped() {
                 steps.send_replace(());
             }

@@ -28,6 +28,8 @@ const RATE: u32 = 100;
 const WRITE_EVERY: Duration = Duration::from_millis(50);
 /// A step's writes are looked for again after each of this many steps.
 const LEDGERS_KEPT: usize = 10;
+/// For how long the API remembers changes. Until they are forgotten, its memory tells only how fast the last steps went.
+const HISTORY: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Step {
@@ -75,14 +77,14 @@ fn nothing_is_lost_and_nothing_grows() -> Result<()> {
     with_nodes_and_flags(3, FLAGS, |cluster, workers| {
         let mut soak = Soak::new(cluster, workers, seed)?;
         let (api, all) = (Api::open(&soak.cluster.platform.kubeconfig)?, [CALM, KILLS].concat());
-        let mut tallies = Vec::new();
-        for (steps, sixths) in [(&all[..], 2), (CALM, 1), (CALM, 2), (&all, 1)] {
+        let (mut tallies, none) = (Vec::new(), Duration::ZERO);
+        for (steps, sixths, rest) in [(&all[..], 2, none), (CALM, 1, HISTORY), (CALM, 2, HISTORY), (&all, 1, none)] {
             let end = Instant::now() + sixth * sixths;
             while Instant::now() < end {
                 let step = *soak.random.choice(steps).context("no step")?;
                 soak.under_load(&api, step).with_context(|| format!("in {step:?}, after {:?}", soak.steps))?;
             }
-            tallies.push(soak.at_rest()?);
+            tallies.push(soak.at_rest(rest).inspect(|tally| eprintln!("{:?}", tally.totals()))?);
         }
         let Soak { steps, writes, answered, failed_in_cuts, .. } = &soak;
         let mut sorts = all.clone();
@@ -92,10 +94,8 @@ fn nothing_is_lost_and_nothing_grows() -> Result<()> {
             "{:?}\n{writes} writes; {answered} answers, and {failed_in_cuts} failures in cuts",
             Vec::from_iter(counts)
         );
-        tallies.iter().for_each(|tally| eprintln!("{tally:?}"));
-        let grown =
-            [tallies[2].processes_grown_since(&tallies[1]), tallies[3].machines_grown_since(&tallies[0])].concat();
-        ensure!(grown.is_empty(), "these grew: {grown:?}");
+        let grown = tallies[2].processes_grown_since(&tallies[1]) + &tallies[3].machines_grown_since(&tallies[0]);
+        ensure!(grown.is_empty(), "these grew:{grown}");
         Ok(())
     })
 }
@@ -223,11 +223,12 @@ impl<'s> Soak<'s> {
     }
 
     /// Measures with no pod, and without the records that are kept on purpose.
-    fn at_rest(&self) -> Result<Tally> {
+    fn at_rest(&self, rest: Duration) -> Result<Tally> {
         self.cluster.run("oc scale deployment/web --replicas=0")?;
         self.cluster.run("oc delete builds,istag --all")?;
         self.cluster.await_none("pods")?;
         self.cluster.run("oc delete --raw /api/v1/namespaces/default/events")?;
+        sleep(rest);
         let tally = Tally::least(&self.machines())?;
         self.cluster.run("oc scale deployment/web --replicas=4")?;
         self.settle().map(|()| tally)
