@@ -7,6 +7,7 @@ queries               large DNS queries over UDP, for names that must be forward
 
 It prints "held" once it has made them all, then "one closed" and "all closed" as the server ends the connections.
 """
+import contextlib
 import resource
 import select
 import socket
@@ -15,6 +16,7 @@ import struct
 import sys
 
 STREAMS = 1000
+PORTS = iter(range(33_000, 65_536))
 
 
 def frame(sort: int, flags: int, stream: int, payload: bytes) -> bytes:
@@ -41,10 +43,23 @@ def unread(path: str, token: str = "") -> bytes:
     return greeting + b"".join(frame(1, 5, 2 * number + 1, head) for number in range(STREAMS))
 
 
+def bound() -> socket.socket:
+    """To the next free port. The kernel's own search would be so slow that the server's time limits came first."""
+    link = socket.socket()
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    for port in PORTS:
+        with contextlib.suppress(OSError):
+            link.bind(("127.0.0.2", port))
+            return link
+    raise SystemExit("no port is left")
+
+
 def connect(address: str, tls: ssl.SSLContext | None, sent: bytes) -> socket.socket:
     name, _, address = address.rpartition("@")
     host, port = address.split(":")
-    link = socket.create_connection((host, int(port)), timeout=60, source_address=("127.0.0.2", 0))
+    link = bound()
+    link.settimeout(60)
+    link.connect((host, int(port)))
     try:
         link = tls.wrap_socket(link, server_hostname=name or None) if tls else link
         link.sendall(sent)

@@ -70,6 +70,8 @@ fn long_no_listener_is_overrun_by_one_client() -> Result<()> {
     alone();
     with_evenkeel(|cluster| {
         let (health, token) = set_up(cluster)?;
+        // The sandbox's name server. It answers nothing, so that forwarded queries pile up.
+        let _silent = UdpSocket::bind("127.0.0.1:53")?;
         let all_serve = || {
             holds(&cluster.run("curl -sSf -m 20 http://web-default.apps.localhost")?, &["web-"])?;
             holds(&cluster.run(&format!("curl -sSf -m 20 http://127.0.0.1:{health}"))?, &["localEndpoints"])?;
