@@ -23,10 +23,6 @@ impl Object for Item {
     fn object_meta(&self) -> &ObjectMeta {
         &self.metadata
     }
-
-    fn trim(&mut self) {
-        self.metadata.managed_fields = None;
-    }
 }
 
 /// `noun` is such as `Class`.

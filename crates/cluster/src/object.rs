@@ -69,8 +69,8 @@ impl Kind {
 pub trait Object: DeserializeOwned + Send + Sync + 'static {
     fn object_meta(&self) -> &ObjectMeta;
 
-    /// Drops what no part reads.
-    fn trim(&mut self);
+    /// Drops what no part reads. Managed fields are gone already.
+    fn trim(&mut self) {}
 }
 
 /// An object type of `k8s-openapi`.
@@ -112,7 +112,6 @@ impl<K: Typed> Object for K {
     }
 
     fn trim(&mut self) {
-        self.metadata_mut().managed_fields = None;
         (self as &mut dyn Any).downcast_mut().into_iter().for_each(shrink);
     }
 }
@@ -140,7 +139,6 @@ impl Object for Metadata {
     }
 
     fn trim(&mut self) {
-        self.metadata.managed_fields = None;
         // `kubectl apply` copies the whole object into an annotation, a Secret's data included.
         if let Some(annotations) = &mut self.metadata.annotations {
             annotations.retain(|key, _| key.ends_with(".openshift.io/inject-cabundle"));

@@ -132,6 +132,4 @@ impl Object for Member {
     fn object_meta(&self) -> &ObjectMeta {
         &self.metadata
     }
-
-    fn trim(&mut self) {}
 }

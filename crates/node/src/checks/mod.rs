@@ -59,10 +59,6 @@ impl Object for Check {
     fn object_meta(&self) -> &ObjectMeta {
         &self.metadata
     }
-
-    fn trim(&mut self) {
-        self.metadata.managed_fields = None;
-    }
 }
 
 /// How a check is run here.
