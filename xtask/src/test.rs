@@ -86,11 +86,12 @@ pub(crate) fn run(filter: &str) -> Result<()> {
 
     let root = root.and_then(|root| root.check_namespaces().map(|()| root));
     let mut runner = Runner { filter, root, report: Report::default() };
-    for executable in built.iter().filter(|executable| executable.is_test) {
-        runner.tests_of(executable, &e2e)?;
-    }
+    // First, so that their many empty reports don't push a failure out of the log's tail.
     if filter.is_empty() {
         runner.suite("examples in doc comments", Ok(cargo::command("test").args(["--doc", "--quiet"])))?;
+    }
+    for executable in built.iter().filter(|executable| executable.is_test) {
+        runner.tests_of(executable, &e2e)?;
     }
     runner.parity(
         &cargo::platform(&built)?,

@@ -30,7 +30,8 @@ fn an_autoscaler_follows_real_load_up_and_down() -> Result<()> {
         cluster.await_output("oc describe hpa busy", &["ValidMetricFound", "SuccessfulRescale", "New size: 2"])?;
         holds(&cluster.run("oc get hpa busy")?, &["%/50%"])?;
 
-        for name in ["busy-0", "busy-1"] {
+        // The one that stays is calmed last, so the other is still there to be told.
+        for name in ["busy-1", "busy-0"] {
             wait::until("the load to stop", || cluster.run(&format!("oc exec {name} -- touch /tmp/calm")))?;
         }
         await_size("1")?;

@@ -95,6 +95,6 @@ fn metrics(call: &Call, object: &Value, report: &Value) -> Option<Value> {
         let named = |name: &str| Some(json!({"name": name, "usage": usage(&running[name])?}));
         metrics["containers"] = streams::container_names(object).filter_map(named).collect();
     }
-    metrics["window"] = format!("{:.3}s", windows.into_iter().reduce(f64::min)?).into();
+    metrics["window"] = format!("{}s", windows.into_iter().reduce(f64::min)?).into();
     Some(metrics)
 }

@@ -32,7 +32,7 @@ pub(crate) struct Meter(Mutex<HashMap<String, VecDeque<(Instant, Duration)>>>);
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Rate {
     nanocores: u128,
-    window: Duration,
+    since: Instant,
 }
 
 impl Meter {
@@ -49,7 +49,7 @@ impl Meter {
         }
         let (then, before) = *earlier.front()?;
         let window = Some(now - then).filter(|window| *window >= SHORTEST)?;
-        Some(Rate { nanocores: cpu.saturating_sub(before).as_nanos() * 1_000_000_000 / window.as_nanos(), window })
+        Some(Rate { nanocores: cpu.saturating_sub(before).as_nanos() * 1_000_000_000 / window.as_nanos(), since: then })
     }
 
     fn forget_before(&self, now: Instant) {
@@ -78,14 +78,14 @@ pub(super) async fn answer(context: &Shared) -> Result<Response<Body>, Refusal> 
 
 /// `node`, and `pods` by UID and container name. Also says whether all that runs is in it.
 fn report(meter: &Meter, containers: &[Container]) -> (Value, bool) {
-    let mut is_complete = true;
+    let (mut is_complete, end) = (true, (Instant::now(), Timestamp::now()));
     let mut figures = |id: &str, usage: Option<Usage>| {
         let usage = usage?;
         let rate = meter.rate(id, Instant::now(), usage.cpu);
         is_complete &= rate.is_some();
-        let Rate { nanocores, window } = rate?;
+        let Rate { nanocores, since } = rate?;
         let usage = json!({"cpu": format!("{nanocores}n"), "memory": format!("{}Ki", usage.memory_bytes / 1024)});
-        Some(json!({"usage": usage, "windowSeconds": window.as_secs_f64()}))
+        Some(json!({"usage": usage, "windowSeconds": window_seconds(since, end)}))
     };
     let mut report = json!({"node": figures(MACHINE, Usage::of_machine()), "pods": {}});
     for container in containers {
@@ -94,9 +94,16 @@ fn report(meter: &Meter, containers: &[Container]) -> (Value, bool) {
             report["pods"][pod][name] = figures;
         }
     }
-    report["timestamp"] = evenkeel_schema::time::format(Timestamp::now()).into();
+    report["timestamp"] = evenkeel_schema::time::format(end.1).into();
     meter.forget_before(Instant::now());
     (report, is_complete)
+}
+
+/// Readers take the window from the timestamp to learn when it began, and a timestamp has whole seconds. So has this,
+/// or the same beginning would seem now before a pod became ready and now after, and an autoscaler would waver.
+fn window_seconds(since: Instant, (now, clock): (Instant, Timestamp)) -> i64 {
+    let began = clock.checked_sub(now.saturating_duration_since(since)).unwrap_or(clock);
+    (clock.as_second() - began.as_second()).max(1)
 }
 
 #[cfg(test)]
@@ -116,12 +123,25 @@ mod tests {
             (90_000, 30_000, None),
             (91_000, 30_100, Some((100, 1_000))),
         ] {
-            let rate = meter.rate("a", start + Duration::from_millis(at), Duration::from_millis(cpu));
-            assert_eq!(rate.map(|it| (it.nanocores / 1_000_000, it.window.as_millis())), expected, "at {at}");
+            let now = start + Duration::from_millis(at);
+            let rate = meter.rate("a", now, Duration::from_millis(cpu));
+            assert_eq!(rate.map(|it| (it.nanocores / 1_000_000, (now - it.since).as_millis())), expected, "at {at}");
         }
         (0..10_000).for_each(|at| _ = meter.rate("b", start + Duration::from_millis(10 * at), Duration::ZERO));
         assert!(meter.0.lock()["b"].len() <= 12);
         meter.forget_before(start + Duration::from_secs(135));
         assert_eq!(meter.0.lock().keys().collect::<Vec<_>>(), ["b"]);
+    }
+
+    #[test]
+    fn a_window_begins_in_the_same_second_whenever_it_ends() {
+        let since = Instant::now();
+        for began in [100_000, 100_400, 100_999] {
+            for length in (1_000..12_000).step_by(130) {
+                let clock = Timestamp::from_millisecond(began + length).unwrap();
+                let window = window_seconds(since, (since + Duration::from_millis(length.unsigned_abs()), clock));
+                assert_eq!(clock.as_second() - window, 100, "from {began} for {length}");
+            }
+        }
     }
 }
