@@ -12,8 +12,9 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::Ranges;
 
-/// TCP's frontends change often, and seldom have anything to sweep.
-const TCP_PAUSE: Duration = Duration::from_millis(100);
+/// TCP's frontends change often, and seldom have anything to sweep. Yet the kernel visits each of its 262,144 buckets
+/// every time, which holds a core for some 10 ms.
+const TCP_PAUSE: Duration = Duration::from_secs(5);
 
 /// The frontends of one protocol that have changed.
 #[derive(Default)]
