@@ -164,7 +164,7 @@ impl Batch {
         self.push(format!("delete the nftables table {}", self.table), DELETE_TABLE, 0);
     }
 
-    /// Creates a chain with these rules. A packet that none of them stops goes on.
+    /// Creates a chain with these rules, or appends them to it. A packet that none of them stops goes on.
     pub fn add_chain(&mut self, name: &str, entry: Entry, rules: &[Rule]) {
         const NAME: u16 = 3;
         const HOOK: u16 = 4;

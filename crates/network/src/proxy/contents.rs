@@ -11,6 +11,9 @@ use super::plan::{Frontend, Target};
 
 /// Draws for up to this many endpoints stay when unused, since the next rollout will want them again.
 const COMMON_COUNTS: u32 = 8;
+/// Other unused draws go once there are this many. Each costs a new connection one look-up, but dropping any means writing
+/// the chain anew, for which the kernel walks the whole map of endpoints. Adding to a chain doesn't.
+const MOST_IDLE: usize = 32;
 
 /// Frontends, each with what it should become.
 type Targets<'a> = [(Frontend, Option<&'a Target>)];
@@ -24,20 +27,27 @@ pub(super) struct Contents {
 }
 
 impl Contents {
-    /// Adds to `batch` the draws that `targets` will need, and drops idle ones from the same lanes.
+    /// Adds to `batch` the draws that `targets` will need, and drops those that have piled up idle in the same lanes.
     pub(super) fn add_draws(&mut self, targets: &Targets<'_>, batch: &mut Batch) {
         for lane in Lane::ALL {
             let of_lane = targets.iter().filter(|(frontend, _)| Lane::of(*frontend) == lane);
             let needed: BTreeSet<_> =
                 of_lane.filter_map(|(_, target)| target.map(lanes::count)).filter(|it| *it > 0).collect();
             let draws = self.draws.entry(lane).or_default();
-            if needed.iter().all(|count| draws.contains_key(count)) {
+            let new: Vec<_> = needed.iter().copied().filter(|count| !draws.contains_key(count)).collect();
+            if new.is_empty() {
                 continue;
             }
-            draws.retain(|count, users| *users > 0 || *count <= COMMON_COUNTS);
-            needed.into_iter().for_each(|count| _ = draws.entry(count).or_default());
-            batch.empty_chain(lane.name());
-            batch.add_chain(lane.name(), Entry::Goto, &lane.rules(draws.keys().copied()));
+            draws.extend(new.iter().map(|count| (*count, 0)));
+            let is_idle = |count: &u32, users: &usize| *users == 0 && *count > COMMON_COUNTS && !needed.contains(count);
+            let rules = if draws.iter().filter(|(count, users)| is_idle(count, users)).count() < MOST_IDLE {
+                new.into_iter().map(|count| lane.draw(count)).collect()
+            } else {
+                draws.retain(|count, users| !is_idle(count, users));
+                batch.empty_chain(lane.name());
+                lane.rules(draws.keys().copied())
+            };
+            batch.add_chain(lane.name(), Entry::Goto, &rules);
         }
     }
 

@@ -95,11 +95,14 @@ impl Lane {
         let restricted = Rule::new().member(&TO_ADDRESS, self.set(Shelf::Restricted));
         let barred = restricted.not_member(&self.fields(&[Field::Source]), self.set(Shelf::Allowed)).then(Action::Drop);
         let sticky = Rule::new().then(Action::Dispatch(self.fields(&[]), self.set(Shelf::Sticky)));
-        let draw = |count| {
-            let fields = self.fields(&[Field::Random { first: count * MOST_ENDPOINTS, count }]);
-            Rule::new().then(Action::Translate(fields, self.set(Shelf::Endpoints)))
-        };
-        (!self.is_node_port).then_some(barred).into_iter().chain([sticky]).chain(counts.into_iter().map(draw)).collect()
+        let draws = counts.into_iter().map(|count| self.draw(count));
+        (!self.is_node_port).then_some(barred).into_iter().chain([sticky]).chain(draws).collect()
+    }
+
+    /// The rule for frontends with `count` endpoints. These end the chain, in any order.
+    pub(super) fn draw(self, count: u32) -> Rule {
+        let fields = self.fields(&[Field::Random { first: count * MOST_ENDPOINTS, count }]);
+        Rule::new().then(Action::Translate(fields, self.set(Shelf::Endpoints)))
     }
 }
 

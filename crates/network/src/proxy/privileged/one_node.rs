@@ -145,6 +145,22 @@ fn a_reused_address_survives_its_old_owners_deletion() {
 }
 
 #[test]
+fn a_growing_service_has_its_draw_and_leaves_few_behind() {
+    in_world(|World { table, host, .. }| {
+        let addresses = Vec::from_iter((1..=100).map(|number| format!("10.128.1.{number}")));
+        let addresses = Vec::from_iter(addresses.iter().map(String::as_str));
+        apply(table, &service("still", "172.30.0.6", &addresses[..20]), &Place::default());
+        for count in 1..=addresses.len() {
+            table.apply(&web(&addresses[..count]), &Place::default()).unwrap();
+            let chain = site::shell(host, &format!("nft list chain ip {TABLE} addresses"));
+            let draws = |count: usize| chain.matches(&format!("random mod {count} offset")).count();
+            assert_eq!([draws(count), draws(20)], [1, 1], "{chain}");
+            assert!(chain.matches("random mod").count() <= 44, "{chain}");
+        }
+    });
+}
+
+#[test]
 fn a_deleted_table_comes_back_with_the_next_change() {
     in_world(|World { table, host, .. }| {
         apply(table, &web(&[A]), &Place::default());
