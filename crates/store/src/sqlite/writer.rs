@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::future::{BoxFuture, join_all};
 use parking_lot::RwLock;
@@ -15,6 +15,11 @@ use crate::{Change, Entry, Guard, Revision, Write, WriteError};
 
 const QUEUE_LENGTH: usize = 1024;
 const MAX_GROUP: usize = 128;
+/// A group of this many shows that more writers are on their way. Fewer never wait for company.
+const CROWD: usize = 4;
+/// Beyond this, sharing a sync saves little more.
+const AMPLE_GROUP: usize = 32;
+const GATHERING: [Duration; 4] = [Duration::from_micros(500); 4];
 /// On a full disk a value may grow by this much, as it does when it is marked for deletion or gets a new status.
 const SMALL_CHANGE: usize = 4 << 10;
 
@@ -112,13 +117,30 @@ fn run<D>(mut disk: Box<dyn Disk<D>>, state: &RwLock<State<D>>, mut queue: mpsc:
         checks
             .into_iter()
             .for_each(|reply| drop(reply.send(if is_full { Err(WriteError::Full) } else { health.clone() })));
+        let is_crowded = replies.len() >= CROWD;
         for (reply, outcome) in replies {
             // The caller may have stopped waiting.
             let _ = reply.send(committed.clone().and(outcome));
         }
+        if is_crowded {
+            gather(&queue);
+        }
     }
     // The file is released before the queue closes, which is what `close` waits for.
     drop(disk);
+}
+
+/// Lets the queue fill for as long as it does. On a quick disk groups would stay small, and each commit costs as much
+/// processor time as several writes.
+fn gather<D>(queue: &mpsc::Receiver<Job<D>>) {
+    let mut before = None;
+    for pause in GATHERING {
+        let length = queue.len();
+        if length >= AMPLE_GROUP || before.replace(length) == Some(length) {
+            return;
+        }
+        std::thread::sleep(pause);
+    }
 }
 
 /// Writes that passed their checks, and aren't durable yet.
