@@ -34,6 +34,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use self::browser::Browser;
+pub(crate) use self::provider::check_file;
 use self::refusal::Refusal;
 use self::throttle::Throttle;
 use crate::call::Notes;

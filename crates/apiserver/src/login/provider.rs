@@ -4,10 +4,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::{config, providers};
-use evenkeel_pki::password::PasswordError;
+use evenkeel_pki::password::{self, PasswordError};
 use serde_json::Value;
 
 use super::Refusal;
+use crate::call::Call;
 use crate::failure::Failure;
 use crate::outbound;
 use crate::server::Server;
@@ -79,9 +80,19 @@ pub(super) fn chosen(server: &Server, name: &str) -> Result<Vec<Provider>, Refus
 pub(super) fn secret(server: &Server, reference: &Value, key: &'static str) -> Result<String, ProviderError> {
     let name = reference["name"].text();
     let secret = server.object("secrets", config::NAMESPACE, name)?.unwrap_or_default();
-    let bytes = secret["data"][key].as_str().and_then(|encoded| STANDARD.decode(encoded).ok());
-    let bytes = bytes.ok_or_else(|| ProviderError::Missing { kind: "Secret", name: name.into(), key })?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    text(&secret, key).ok_or_else(|| ProviderError::Missing { kind: "Secret", name: name.into(), key })
+}
+
+fn text(secret: &Value, key: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&STANDARD.decode(secret["data"][key].as_str()?).ok()?).into_owned())
+}
+
+/// Whoever saves a file of passwords hears of a bad line at once, and not from the user who can't log in.
+pub(crate) fn check_file(call: &Call, object: &Value) {
+    if call.namespace == config::NAMESPACE && &*call.resource.collection == "secrets" {
+        let line = text(object, providers::FILE_KEY).and_then(|file| password::first_malformed(&file));
+        call.warn(line.map(|line| format!("line {line} of htpasswd is not NAME:HASH in UTF-8, and is passed over")));
+    }
 }
 
 /// The PEM in the ConfigMap that `reference` names, or nothing if it names none.

@@ -71,6 +71,20 @@ fn hidden<'p>(page: &'p str, name: &str) -> &'p str {
 }
 
 #[tokio::test]
+async fn whoever_saves_a_file_of_passwords_is_told_of_a_bad_line() {
+    let api = Api::start().await;
+    for (namespace, name, file, expected) in [
+        ("openshift-config", "saved", format!("\u{feff}# staff\r\n\r\nalice:{HASH}\r\n"), ""),
+        ("openshift-config", "bad", format!("alice:{HASH}\n\nbob {HASH}\n"), "line 3 of htpasswd"),
+        ("default", "foreign", "bob".into(), ""),
+    ] {
+        let secret = json!({"metadata": {"name": name}, "stringData": {"htpasswd": file}});
+        let (code, warning) = api.told(&format!("POST /api/v1/namespaces/{namespace}/secrets"), &[], &secret).await;
+        assert_eq!((code, warning.split(" is not").next()), (201, Some(expected)), "{name}");
+    }
+}
+
+#[tokio::test]
 async fn the_issuer_is_the_server_as_its_client_knows_it() {
     let api = Api::start().await;
     for (host, issuer) in [

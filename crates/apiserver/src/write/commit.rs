@@ -90,6 +90,7 @@ pub(super) async fn validate(call: &Call, object: &Value, old: Option<&Value>) -
     if call.subresource.is_none() && old.is_none_or(|old| call.resource.rules.is_new_generation(object, old)) {
         call.warn(call.resource.advice(object));
     }
+    crate::login::check_file(call, object);
     admission::validate(call, object, old).await
 }
 
