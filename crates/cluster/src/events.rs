@@ -1,6 +1,7 @@
 //! Records core/v1 Events in the background.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, ObjectReference};
@@ -71,17 +72,24 @@ struct Note {
 
 impl Note {
     /// Equal for an event and its repeats.
-    fn identity(&self) -> String {
+    fn identity(&self) -> impl Hash {
         let ObjectReference { kind, namespace, name, uid, field_path, .. } = &self.about;
         let said = (self.severity, &self.reason, &self.message, &self.component, &self.host);
-        format!("{:?}", (kind, namespace, name, uid, field_path, said))
+        (kind, namespace, name, uid, field_path, said)
     }
 
-    fn event(&self, series: &Series) -> Value {
+    fn key(&self, series: &Series) -> Key {
+        let object = self.about.name.as_deref().unwrap_or("event");
+        let object = object[..object.floor_char_boundary(NAME_BYTES)].trim_end_matches(['-', '.']);
+        let namespace = self.about.namespace.as_deref().filter(|namespace| !namespace.is_empty());
+        Key::new(namespace.unwrap_or("default"), format!("{object}.{:x}", series.began))
+    }
+
+    fn event(&self, key: &Key, series: &Series) -> Value {
         json!({
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": {"namespace": series.key.namespace, "name": series.key.name},
+            "metadata": {"namespace": key.namespace, "name": key.name},
             "involvedObject": self.about,
             "type": self.severity,
             "reason": self.reason,
@@ -96,8 +104,10 @@ impl Note {
     }
 }
 
+/// It holds no text: a thousand scattered strings that outlive their neighbours would each pin a page of the heap.
 struct Series {
-    key: Key,
+    /// When it first happened, by [`Writer::clock`].
+    began: i128,
     first: Timestamp,
     count: i32,
     /// When it last happened, by [`Writer::clock`].
@@ -123,7 +133,8 @@ impl Outbox {
 
 struct Writer {
     api: Api,
-    series: HashMap<String, Series>,
+    /// By a keyed hash of [`Note::identity`].
+    series: HashMap<u64, Series>,
     /// Nanoseconds that only rise: they make names unique, and sort them in the order of recording.
     clock: i128,
 }
@@ -147,13 +158,8 @@ impl Writer {
             let oldest = self.series.values().map(|series| series.used).min();
             self.series.retain(|_, series| Some(series.used) != oldest);
         }
-        let series = self.series.entry(note.identity()).or_insert_with(|| {
-            let object = note.about.name.as_deref().unwrap_or("event");
-            let object = object[..object.floor_char_boundary(NAME_BYTES)].trim_end_matches(['-', '.']);
-            let namespace = note.about.namespace.as_deref().filter(|namespace| !namespace.is_empty());
-            let key = Key::new(namespace.unwrap_or("default"), format!("{object}.{:x}", self.clock));
-            Series { key, first: note.at, count: 0, used: 0 }
-        });
+        let new = Series { began: self.clock, first: note.at, count: 0, used: 0 };
+        let series = self.series.entry(self.series.hasher().hash_one(note.identity())).or_insert(new);
         series.count = series.count.saturating_add(1);
         series.used = self.clock;
         series
@@ -161,11 +167,12 @@ impl Writer {
 }
 
 async fn store(api: &Api, note: &Note, series: &Series) -> Result<(), Error> {
+    let key = note.key(series);
     if series.count > 1 {
-        match api.merge(&series.key, &json!({"count": series.count, "lastTimestamp": note.at})).await {
+        match api.merge(&key, &json!({"count": series.count, "lastTimestamp": note.at})).await {
             Err(error) if error.is_not_found() => {}
             outcome => return outcome.map(drop),
         }
     }
-    api.create(&series.key.namespace, &note.event(series)).await.map(drop)
+    api.create(&key.namespace, &note.event(&key, series)).await.map(drop)
 }
