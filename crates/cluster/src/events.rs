@@ -104,7 +104,7 @@ impl Note {
     }
 }
 
-/// It holds no text: a thousand scattered strings that outlive their neighbours would each pin a page of the heap.
+/// It holds no text: a thousand scattered strings that outlive their neighbours could each pin a page of the heap.
 struct Series {
     /// When it first happened, by [`Writer::clock`].
     began: i128,

@@ -1,9 +1,9 @@
 //! How frontends are written in the table.
 //!
 //! Each kind of frontend has a lane: a chain and a map. A frontend with N endpoints has N elements in the map, numbered
-//! from N × 10,000. The chain has one rule for each N in use, which draws one of those numbers and looks it up. So a
-//! change to a Service is a change to its own elements. A map from frontends to chains would save some look-ups, but
-//! the kernel walks the whole of such a map at every change.
+//! from N × 10,000. The chain has one rule for each N lately in use, which draws one of those numbers and looks it up.
+//! So a change to a Service is a change to its own elements. A map from frontends to chains would save some look-ups,
+//! but the kernel walks the whole of such a map at every change.
 //!
 //! Only a frontend with session affinity has a chain of its own.
 

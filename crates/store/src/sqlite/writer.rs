@@ -1,4 +1,4 @@
-//! The one thread that writes. Whatever queued up during one commit makes the next, so a busy store syncs rarely.
+//! The one thread that writes. What queues up during one commit, or just after, makes the next, so a busy store syncs rarely.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
