@@ -221,3 +221,24 @@ fn a_replica_with_nowhere_to_go_stays_and_the_reason_is_given() -> Result<()> {
         })
     })
 }
+
+/// The kernel sends a new connection to wherever an unanswered one from the same port went.
+#[test]
+fn a_port_whose_last_connection_was_never_answered_is_served_after_a_rollout() -> Result<()> {
+    with_nodes(2, |cluster, workers| {
+        cluster.run("oc adm cordon node1")?;
+        let mut trial = Trial::new(cluster, workers, 4)?;
+        let (url, ports) = (format!("http://{}", trial.address), 20_000..20_020);
+        let curl = |port: u16, seconds: f32| format!("curl -sSf --local-port {port} --max-time {seconds} {url}");
+        trial.workers[0].cut()?;
+        for port in ports.clone() {
+            holds(&trial.cluster.refused(&curl(port, 0.1))?, &["curl: (28)"])?;
+        }
+        // Only older ones are promised. A node may look once more after the pods' start, and then rests as long again.
+        std::thread::sleep(Duration::from_secs(4));
+        trial.workers[0].reconnect()?;
+        trial.roll_out()?;
+        trial.await_old_pods()?;
+        ports.into_iter().try_for_each(|port| trial.cluster.run(&curl(port, 10.0)).map(drop))
+    })
+}

@@ -9,12 +9,16 @@ use std::time::Duration;
 use evenkeel_netfilter::conntrack::{self, Flow};
 use evenkeel_netfilter::{Error, Links};
 use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::{Instant, sleep_until};
 
 use crate::Ranges;
 
 /// TCP's frontends change often, and seldom have anything to sweep. Yet the kernel visits each of its 262,144 buckets
 /// every time, which holds a core for some 10 ms.
-const TCP_PAUSE: Duration = Duration::from_secs(5);
+pub(super) const TCP_PAUSE: Duration = Duration::from_secs(2);
+
+/// The frontends and endpoints of TCP flows that have had no answer, and that a sweep has left because they weren't stale.
+type Unanswered = BTreeSet<(SocketAddrV4, SocketAddrV4)>;
 
 /// The frontends of one protocol that have changed.
 #[derive(Default)]
@@ -31,35 +35,50 @@ impl Sweep {
         self.frontends.is_empty() && !self.is_complete
     }
 
+    /// `None` if the frontend hasn't changed.
+    fn withdraws(&self, frontend: SocketAddrV4, endpoint: SocketAddrV4) -> Option<bool> {
+        self.frontends.get(&frontend).map(|endpoints| !endpoints.contains(&endpoint))
+    }
+
     /// Reads the kernel's whole table of flows.
-    pub(super) fn run(&self, ranges: &Ranges) -> Result<(), Error> {
+    pub(super) fn run(&self, ranges: &Ranges) -> Result<Unanswered, Error> {
+        let mut left = Unanswered::new();
         if self.is_empty() {
-            return Ok(());
+            return Ok(left);
         }
         let own = Links::open()?.addresses()?.into_iter().map(|(_, address)| address);
         let own: BTreeSet<_> = own.filter(|address| !address.is_loopback() && !ranges.contain(*address)).collect();
         let is_stale = |Flow { destination, translated }| {
             let node_port =
                 own.contains(destination.ip()).then(|| SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, destination.port()));
-            match self.frontends.get(&destination).or_else(|| self.frontends.get(&node_port?)) {
-                Some(endpoints) => !endpoints.contains(&translated),
-                None => self.is_complete && ranges.services.contains(destination.ip()) && destination != translated,
+            let frontends = [Some(destination), node_port].into_iter().flatten();
+            let is_orphan = self.is_complete && ranges.services.contains(destination.ip()) && destination != translated;
+            let is_stale = frontends.clone().find_map(|it| self.withdraws(it, translated)).unwrap_or(is_orphan);
+            if self.is_tcp && !is_stale {
+                left.extend(frontends.map(|frontend| (frontend, translated)));
             }
+            is_stale
         };
-        if self.is_tcp { conntrack::forget_unanswered(is_stale) } else { conntrack::forget_udp(is_stale).map(drop) }
+        if self.is_tcp { conntrack::forget_unanswered(is_stale) } else { conntrack::forget_udp(is_stale).map(drop) }?;
+        Ok(left)
     }
 }
 
 /// Runs sweeps beside the proxy's other work, one at a time. Those that wait are joined into one.
 pub(super) struct Sweeper {
     ranges: Ranges,
+    /// After each sweep, unless the next is known to have something to find.
+    pause: Duration,
+    rests_until: Instant,
+    unanswered: Unanswered,
     waiting: Sweep,
-    running: Option<JoinHandle<()>>,
+    running: Option<JoinHandle<Result<Unanswered, Error>>>,
 }
 
 impl Sweeper {
-    pub(super) fn new(ranges: Ranges) -> Self {
-        Self { ranges, waiting: Sweep::default(), running: None }
+    pub(super) fn new(ranges: Ranges, pause: Duration) -> Self {
+        let (unanswered, waiting, running) = Default::default();
+        Self { ranges, pause, rests_until: Instant::now(), unanswered, waiting, running }
     }
 
     pub(super) fn add(&mut self, sweep: Sweep) {
@@ -72,23 +91,27 @@ impl Sweeper {
         self.running.is_some() || !self.waiting.is_empty()
     }
 
-    /// Works until nothing is left. Safe to cancel, as in `select!`.
-    pub(super) async fn work(&mut self) {
-        while self.has_work() {
-            let running = self.running.get_or_insert_with(|| {
-                let (sweep, ranges) = (std::mem::take(&mut self.waiting), self.ranges);
-                tokio::spawn(async move {
-                    let pause = if sweep.is_tcp { TCP_PAUSE } else { Duration::ZERO };
-                    if let Ok(Err(error)) = spawn_blocking(move || sweep.run(&ranges)).await {
-                        tracing::warn!("some clients may keep an old endpoint: {error}");
-                    }
-                    if !pause.is_zero() {
-                        tokio::time::sleep(pause).await;
-                    }
-                })
-            });
-            let _ = running.await;
-            self.running = None;
+    /// Whether a sweep is under way, or would start at once.
+    pub(super) fn is_busy(&self) -> bool {
+        let is_withdrawn = |(frontend, endpoint): &(_, _)| self.waiting.withdraws(*frontend, *endpoint) == Some(true);
+        let is_due = || Instant::now() >= self.rests_until || self.unanswered.iter().any(is_withdrawn);
+        self.running.is_some() || (!self.waiting.is_empty() && is_due())
+    }
+
+    /// Finishes one sweep. Safe to cancel, as in `select!`.
+    pub(super) async fn step(&mut self) {
+        if !self.is_busy() {
+            sleep_until(self.rests_until).await;
         }
+        let running = self.running.get_or_insert_with(|| {
+            let (sweep, ranges) = (std::mem::take(&mut self.waiting), self.ranges);
+            spawn_blocking(move || sweep.run(&ranges))
+        });
+        match running.await {
+            Ok(Ok(unanswered)) => self.unanswered = unanswered,
+            Ok(Err(error)) => tracing::warn!("some clients may keep an old endpoint: {error}"),
+            Err(_) => {}
+        }
+        (self.running, self.rests_until) = (None, Instant::now() + self.pause);
     }
 }

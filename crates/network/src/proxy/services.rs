@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Node;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::flows::Sweeper;
+use super::flows::{Sweeper, TCP_PAUSE};
 use super::health::HealthChecks;
 use super::nodes::Place;
 use super::{Config, Surroundings, TABLE, Table, plan};
@@ -27,7 +27,7 @@ pub(super) struct Services<'a> {
     nodes: Changes<Node>,
     place: Place,
     sweeper: Sweeper,
-    /// Nothing waits for this one.
+    /// No change waits for this one, but the report to the API server does.
     tcp_sweeper: Sweeper,
     health_checks: HealthChecks,
     /// What each Service, by its UID, was last told.
@@ -41,8 +41,8 @@ impl<'a> Services<'a> {
         Self {
             nodes,
             place,
-            sweeper: Sweeper::new(config.ranges),
-            tcp_sweeper: Sweeper::new(config.ranges),
+            sweeper: Sweeper::new(config.ranges, Duration::ZERO),
+            tcp_sweeper: Sweeper::new(config.ranges, TCP_PAUSE),
             health_checks: HealthChecks::default(),
             told: HashMap::new(),
             config,
@@ -60,7 +60,10 @@ impl<'a> Services<'a> {
         // Until then, the way to other nodes' endpoints may be missing.
         let _ = self.config.ready.subscribe().wait_for(|ready| *ready).await;
         loop {
-            self.config.programmed.send_modify(|programmed| programmed.revision = directory.revision);
+            // The report lets pods stop. Until the sweep has run, a new connection may follow an unanswered one to them.
+            if !self.tcp_sweeper.is_busy() {
+                self.config.programmed.send_modify(|programmed| programmed.revision = directory.revision);
+            }
             tokio::select! {
                 mut updates = directory.changed() => if !updates.is_empty() {
                     if self.place.learn_api(&updates) {
@@ -68,8 +71,8 @@ impl<'a> Services<'a> {
                     }
                     let was_idle = !self.sweeper.has_work();
                     table = self.apply(table, updates).await?;
-                    if was_idle {
-                        let _ = timeout(SWEEP_PATIENCE, self.sweeper.work()).await;
+                    if was_idle && self.sweeper.has_work() {
+                        let _ = timeout(SWEEP_PATIENCE, self.sweeper.step()).await;
                     }
                 },
                 _ = self.nodes.batch() => {
@@ -84,8 +87,8 @@ impl<'a> Services<'a> {
                     table = self.apply(table, Vec::new()).await?;
                     self.around.table_restored(TABLE, &intrusion);
                 }
-                () = self.sweeper.work(), if self.sweeper.has_work() => {}
-                () = self.tcp_sweeper.work(), if self.tcp_sweeper.has_work() => {}
+                () = self.sweeper.step(), if self.sweeper.has_work() => {}
+                () = self.tcp_sweeper.step(), if self.tcp_sweeper.has_work() => {}
             }
         }
     }

@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// As the proxy does, but the sweep has run too.
 fn apply(table: &mut Table, updates: &Updates, place: &Place) {
-    table.apply(updates, place).unwrap().iter().for_each(|sweep| sweep.run(&Ranges::default()).unwrap());
+    table.apply(updates, place).unwrap().iter().for_each(|sweep| _ = sweep.run(&Ranges::default()).unwrap());
 }
 
 fn this_namespace() -> File {

@@ -10,6 +10,7 @@ use evenkeel_netfilter::nftables::{Batch, Nftables};
 use super::*;
 use crate::directory::Listing;
 use crate::proxy::TABLE;
+use crate::proxy::flows::Sweeper;
 use crate::{check_machine, clean_up};
 
 const A: &str = "10.128.0.2";
@@ -131,6 +132,26 @@ fn a_tcp_client_that_was_never_answered_moves_at_its_next_try() {
         apply(table, &web(&[HOST]), &Place::default());
         socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
         assert_eq!(io::read_to_string(socket).unwrap(), format!("{HOST} {A}"));
+    });
+}
+
+#[test]
+fn the_sweeper_rests_until_an_endpoint_that_owes_an_answer_is_withdrawn() {
+    in_world(|World { table, a, _b: b, .. }| {
+        site::shell(b, "ip route flush table main");
+        apply(table, &web(&[B]), &Place::default());
+        let connect = || TcpStream::connect_timeout(&SERVICE.parse().unwrap(), Duration::from_millis(100));
+        assert_eq!(site::within(a, connect).unwrap_err().kind(), ErrorKind::TimedOut);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let mut sweeper = Sweeper::new(Ranges::default(), Duration::from_secs(3600));
+        for (endpoints, sweeps) in [(&[B, HOST, A][..], true), (&[B, HOST], false), (&[HOST], true), (&[A], false)] {
+            let [_, tcp] = table.apply(&web(endpoints), &Place::default()).unwrap();
+            sweeper.add(tcp);
+            assert_eq!(sweeper.is_busy(), sweeps, "{endpoints:?}");
+            if sweeps {
+                runtime.block_on(sweeper.step());
+            }
+        }
     });
 }
 
