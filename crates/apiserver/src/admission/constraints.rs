@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::CONTROLLERS_USER;
 use crate::access::User;
-use crate::access::constraints::may_use;
+use crate::access::constraints::{may_use, ranked};
 use crate::call::Call;
 use crate::failure::Failure;
 
@@ -83,14 +83,14 @@ fn required(pod: &Value) -> &str {
 
 fn choose(call: &Call, pod: &Value, scope: Scope) -> Result<(String, Value), Failure> {
     let name = pod["metadata"]["name"].as_str().unwrap_or(pod["metadata"]["generateName"].text());
-    let mut candidates = call.server.objects(security::COLLECTION, "")?;
+    let all = ranked(&call.server)?;
+    let mut candidates = Vec::from_iter(&*all);
     if !required(pod).is_empty() {
         candidates.retain(|it| it["metadata"]["name"] == required(pod));
         if candidates.is_empty() {
             return Err(call.forbidden(name, format!("{REQUIRED} names {:?}, which doesn't exist", required(pod))));
         }
     }
-    security::in_order(&mut candidates);
     if !matches!(scope, Scope::Whole) {
         // So that an ephemeral container is held to the same as the others.
         candidates.sort_by_key(|it| it["metadata"]["name"] != pod["metadata"]["annotations"][ADMITTED_BY]);
@@ -102,7 +102,7 @@ fn choose(call: &Call, pod: &Value, scope: Scope) -> Result<(String, Value), Fai
         author.into_iter().chain([&account]).any(|user| may_use(&call.server, user, &call.namespace, constraints))
     };
     let namespace = call.server.object("namespaces", "", &call.namespace)?.unwrap_or_default();
-    let chosen = security::choose(&candidates, usable, &namespace, &pod["spec"], scope);
+    let chosen = security::choose(candidates, usable, &namespace, &pod["spec"], scope);
     chosen
         .map(|(chosen, spec)| (chosen["metadata"]["name"].text().to_owned(), spec))
         .map_err(|refusal| call.forbidden(name, refusal))

@@ -1,7 +1,5 @@
 //! The reviews of `security.openshift.io`: which constraints would admit a pod.
 
-use std::slice;
-
 use evenkeel_kinds::core::pod::admission::account_name;
 use evenkeel_kinds::json::Json;
 use evenkeel_kinds::openshift::security::{self, Scope, review};
@@ -10,7 +8,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::access::User;
-use crate::access::constraints::may_use;
+use crate::access::constraints::{may_use, ranked};
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::http::{Body, Response};
@@ -21,7 +19,7 @@ struct Question<'r> {
     call: &'r Call,
     template: &'r Value,
     namespace: Value,
-    candidates: Vec<Value>,
+    candidates: &'r [Value],
 }
 
 pub(super) async fn create(call: &Call, body: Body) -> Result<Response, Failure> {
@@ -31,9 +29,7 @@ pub(super) async fn create(call: &Call, body: Body) -> Result<Response, Failure>
     let namespace = server.object("namespaces", "", &call.namespace)?;
     let namespace =
         namespace.ok_or_else(|| Failure::BadRequest(format!("there is no namespace {}", call.namespace)))?;
-    let mut candidates = server.objects(security::COLLECTION, "")?;
-    security::in_order(&mut candidates);
-    let question = Question { call, template: &spec["template"], namespace, candidates };
+    let question = Question { call, template: &spec["template"], namespace, candidates: &ranked(server)? };
     let status = match call.resource.kind.as_str() {
         review::OF_ACCOUNTS => question.for_accounts(spec["serviceAccountNames"].texts().collect())?,
         review::OF_SELF => question.for_author(&call.user),
@@ -52,7 +48,7 @@ impl Question<'_> {
     fn for_author(&self, author: &User) -> Value {
         let account = User::service_account(&self.call.namespace, account_name(self.template));
         let usable = |constraints: &Value| [author, &account].iter().any(|user| self.may_use(user, constraints));
-        match security::choose(&self.candidates, usable, &self.namespace, &self.template["spec"], Scope::Whole) {
+        match security::choose(self.candidates, usable, &self.namespace, &self.template["spec"], Scope::Whole) {
             Ok((chosen, spec)) => {
                 json!({"allowedBy": reference(chosen), "template": {"metadata": self.template["metadata"], "spec": spec}})
             }
@@ -66,8 +62,7 @@ impl Question<'_> {
     /// All that would admit the pod for each account, in order. A completed template for each would be too much.
     fn for_accounts(&self, names: Vec<&str>) -> Result<Value, Failure> {
         let (call, spec) = (self.call, &self.template["spec"]);
-        let fits =
-            |it: &&Value| security::choose(slice::from_ref(it), |_| true, &self.namespace, spec, Scope::Whole).is_ok();
+        let fits = |it: &&Value| security::choose([*it], |_| true, &self.namespace, spec, Scope::Whole).is_ok();
         let fitting: Vec<_> = self.candidates.iter().filter(fits).collect();
         let mut allowed = Vec::new();
         for name in if names.is_empty() { vec![account_name(self.template)] } else { names } {

@@ -59,7 +59,7 @@ fn leniency(constraints: &Value) -> impl Ord + use<> {
 
 /// The first of `candidates` that is `usable` and admits `spec`, with `spec` as it completes it.
 pub fn choose<'c>(
-    candidates: &'c [Value],
+    candidates: impl IntoIterator<Item = &'c Value>,
     usable: impl Fn(&Value) -> bool,
     namespace: &Value,
     spec: &Value,
