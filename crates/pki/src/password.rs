@@ -14,11 +14,15 @@ const MAX_COST: u32 = 14;
 const MAX_BYTES: usize = 72;
 const MIN_CHARS: usize = 8;
 const APR1: &str = "$apr1$";
+const APR1_CHARS: usize = 22;
+const SHA1_CHARS: usize = 28;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PasswordError {
     #[error("a password must be at least {MIN_CHARS} characters and at most {MAX_BYTES} bytes, on one line")]
     Unfit,
+    #[error("it is not NAME:HASH in UTF-8")]
+    NoEntry,
     #[error("its hash is not bcrypt, APR1 or SHA-1")]
     UnknownHash,
     #[error("its bcrypt cost is {0}, and the most that is checked is {MAX_COST}")]
@@ -34,24 +38,45 @@ pub fn hash(password: &str) -> Result<String, PasswordError> {
     Ok(bcrypt::hash_with_result(password, COST)?.format_for_version(bcrypt::Version::TwoY))
 }
 
+enum Hash<'h> {
+    Sha1(&'h str),
+    Apr1 { salt: &'h str, sum: &'h str },
+    Bcrypt,
+}
+
+impl<'h> Hash<'h> {
+    fn parse(text: &'h str) -> Result<Self, PasswordError> {
+        if let Some(sum) = text.strip_prefix("{SHA}").filter(|sum| sum.len() == SHA1_CHARS) {
+            return Ok(Self::Sha1(sum));
+        }
+        let apr1 = text.strip_prefix(APR1).and_then(|rest| rest.split_once('$'));
+        if let Some((salt, sum)) = apr1.filter(|(_, sum)| sum.len() == APR1_CHARS) {
+            return Ok(Self::Apr1 { salt, sum });
+        }
+        match text.parse::<bcrypt::HashParts>().map_err(|_| PasswordError::UnknownHash)?.get_cost() {
+            cost if cost > MAX_COST => Err(PasswordError::TooCostly(cost)),
+            _ => Ok(Self::Bcrypt),
+        }
+    }
+}
+
 pub fn verify(password: &str, hash: &str) -> Result<bool, PasswordError> {
-    if let Some(expected) = hash.strip_prefix("{SHA}") {
-        return Ok(secret::same(&STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, password.as_bytes())), expected));
-    }
-    if let Some((salt, expected)) = hash.strip_prefix(APR1).and_then(|rest| rest.split_once('$')) {
-        return Ok(secret::same(&apr1(password.as_bytes(), salt.as_bytes()), expected));
-    }
-    match hash.strip_prefix("$2").and_then(|rest| rest.split('$').nth(1)?.parse().ok()) {
-        None => Err(PasswordError::UnknownHash),
-        Some(cost) if cost > MAX_COST => Err(PasswordError::TooCostly(cost)),
-        Some(_) => Ok(bcrypt::verify(password, hash)?),
-    }
+    Ok(match Hash::parse(hash)? {
+        Hash::Sha1(sum) => secret::same(&STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, password.as_bytes())), sum),
+        Hash::Apr1 { salt, sum } => secret::same(&apr1(password.as_bytes(), salt.as_bytes()), sum),
+        Hash::Bcrypt => bcrypt::verify(password, hash)?,
+    })
+}
+
+/// With any ending. Files that were joined have a byte-order mark each.
+fn lines(file: &str) -> impl Iterator<Item = &str> {
+    file.lines().flat_map(|line| line.split('\r')).map(|line| line.trim_start_matches('\u{feff}'))
 }
 
 /// Each line that is neither blank nor a comment, by its number, with its name and hash if it is an entry. As in Apache,
 /// a further field is a remark.
-fn lines(file: &str) -> impl Iterator<Item = (usize, Option<(&str, &str)>)> {
-    let lines = (1..).zip(file.trim_start_matches('\u{feff}').lines().map(str::trim));
+fn statements(file: &str) -> impl Iterator<Item = (usize, Option<(&str, &str)>)> {
+    let lines = (1..).zip(lines(file).map(str::trim));
     lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).map(|(number, line)| {
         let mut fields = line.split(':');
         // A file in UTF-16 has a NUL beside each letter.
@@ -61,17 +86,19 @@ fn lines(file: &str) -> impl Iterator<Item = (usize, Option<(&str, &str)>)> {
 
 /// The names and hashes in a file.
 pub fn entries(file: &str) -> impl Iterator<Item = (&str, &str)> {
-    lines(file).filter_map(|(_, entry)| entry)
+    statements(file).filter_map(|(_, entry)| entry)
 }
 
-/// The number of the first line that should be an entry, and isn't.
-pub fn first_malformed(file: &str) -> Option<usize> {
-    lines(file).find(|(_, entry)| entry.is_none()).map(|(number, _)| number)
+/// The number of the first line that should let somebody in and can't, and why.
+pub fn first_fault(file: &str) -> Option<(usize, PasswordError)> {
+    statements(file).find_map(|(number, entry)| {
+        Some((number, entry.ok_or(PasswordError::NoEntry).and_then(|(_, hash)| Hash::parse(hash)).err()?))
+    })
 }
 
 /// The file with another hash for `name`, or with none.
 pub fn with_entry(file: &str, name: &str, hash: Option<&str>) -> String {
-    let others = file.lines().filter(|line| entries(line).all(|(own, _)| own != name)).map(String::from);
+    let others = lines(file).filter(|line| entries(line).all(|(own, _)| own != name)).map(String::from);
     others.chain(hash.map(|hash| format!("{name}:{hash}"))).map(|line| line + "\n").collect()
 }
 
@@ -124,12 +151,27 @@ mod tests {
     }
 
     #[test]
+    fn the_first_line_that_lets_nobody_in_is_named_with_its_fault() {
+        for (file, expected) in [
+            ("\u{feff}a:HASH\r\n\n# b\r\u{feff}c:HASH:a remark", ""),
+            ("a:HASH\r\n# b\r\n\r\nnonsense", "4: it is not NAME:HASH"),
+            ("\u{fffd}\u{fffd}a\0:\x001\0", "1: it is not NAME:HASH"),
+            ("# a\rb:HASH # Bo", "2: its hash is not"),
+            ("a: HASH", "1: its hash is not"),
+            ("a:{SHA}short", "1: its hash is not"),
+            ("a:$6$salt$sum", "1: its hash is not"),
+            ("a:sesame", "1: its hash is not"),
+            ("a:$2y$31$abcdefghijklmnopqrstuuKcS.CYWVYVaLiiCKrrc0A5s3mGesJ9O", "1: its bcrypt cost is 31"),
+        ] {
+            let fault = first_fault(&file.replace("HASH", "$apr1$salt$3C0bSD.9J7/4Vbq3AXH7D1"));
+            let said = fault.map(|(line, fault)| format!("{line}: {fault}")).unwrap_or_default();
+            assert!(said.starts_with(expected) && said.is_empty() == expected.is_empty(), "{file:?}: {said}");
+        }
+    }
+
+    #[test]
     fn files() {
-        let file = "\u{feff}ada:1\r\n# bo:2\n\nnonsense\n cy:3:a remark ";
-        assert_eq!(
-            [file, "a:1\n\n# b\n", "\u{fffd}\u{fffd}a\0:\x001\0"].map(first_malformed),
-            [Some(4), None, Some(1)]
-        );
+        let file = "\u{feff}ada:1\r\n# bo:2\n\nnonsense\r\u{feff} cy:3:a remark ";
         assert_eq!(entries(file).collect::<Vec<_>>(), [("ada", "1"), ("cy", "3")]);
         assert_eq!(with_entry("ada:1\n# note\ncy:3", "ada", Some("4")), "# note\ncy:3\nada:4\n");
         assert_eq!(with_entry("ada:1\nadam:2\n", "ada", None), "adam:2\n");

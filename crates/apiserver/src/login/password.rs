@@ -100,7 +100,8 @@ impl Check<'_> {
         let own = password::entries(&file).find(|(name, _)| *name == self.name);
         *is_known |= own.is_some();
         // An unknown name takes as long as a known one.
-        let malformed = password::first_malformed(&file).filter(|_| own.is_none()).map(ProviderError::Line);
+        let fault = password::first_fault(&file).filter(|_| own.is_none());
+        let malformed = fault.map(|(line, cause)| ProviderError::Line(line, cause));
         let Some((_, hash)) = own.or_else(|| password::entries(&file).next()) else {
             return malformed.map_or(Ok(None), |cause| Err(failed(cause)));
         };

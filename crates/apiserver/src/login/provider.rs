@@ -35,8 +35,8 @@ pub(super) enum ProviderError {
     Missing { kind: &'static str, name: String, key: &'static str },
     #[error("the entry of {0:?} is unusable: {1}")]
     Entry(String, PasswordError),
-    #[error("line {0} of its file is not NAME:HASH in UTF-8")]
-    Line(usize),
+    #[error("line {0} of its file is unusable: {1}")]
+    Line(usize, PasswordError),
     #[error("{url}: {cause}")]
     Call { url: String, cause: outbound::Error },
     #[error("its configuration has no https:// URL as {0}")]
@@ -90,8 +90,8 @@ fn text(secret: &Value, key: &str) -> Option<String> {
 /// Whoever saves a file of passwords hears of a bad line at once, and not from the user who can't log in.
 pub(crate) fn check_file(call: &Call, object: &Value) {
     if call.namespace == config::NAMESPACE && &*call.resource.collection == "secrets" {
-        let line = text(object, providers::FILE_KEY).and_then(|file| password::first_malformed(&file));
-        call.warn(line.map(|line| format!("line {line} of htpasswd is not NAME:HASH in UTF-8, and is passed over")));
+        let fault = text(object, providers::FILE_KEY).and_then(|file| password::first_fault(&file));
+        call.warn(fault.map(|(line, cause)| format!("line {line} of htpasswd lets nobody in: {cause}")));
     }
 }
 

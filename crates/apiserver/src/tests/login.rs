@@ -80,7 +80,7 @@ async fn whoever_saves_a_file_of_passwords_is_told_of_a_bad_line() {
     ] {
         let secret = json!({"metadata": {"name": name}, "stringData": {"htpasswd": file}});
         let (code, warning) = api.told(&format!("POST /api/v1/namespaces/{namespace}/secrets"), &[], &secret).await;
-        assert_eq!((code, warning.split(" is not").next()), (201, Some(expected)), "{name}");
+        assert_eq!((code, warning.split(" lets nobody in").next()), (201, Some(expected)), "{name}");
     }
 }
 
