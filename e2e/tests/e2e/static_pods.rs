@@ -41,8 +41,9 @@ fn a_static_pod_follows_its_file_and_the_api_mirrors_it() -> Result<()> {
         cluster.platform.supervisor.kill()?;
         *cluster = Cluster::up()?;
         wait::until("the node", || cluster.run("oc logs web-node1"))?;
-        fs::write(format!("{DATA}/manifests/web.json"), "kind: Typo")?;
-        cluster.await_output("oc get events", &["InvalidStaticPod", "web.json"])?;
+        fs::write(format!("{DATA}/manifests/web.json"), "kind: Pod\nkind: Typo")?;
+        cluster
+            .await_output("oc get events", &["InvalidStaticPod", "web.json is not usable", "line 2 repeats a key"])?;
         same(identity(cluster)?, before)?;
 
         write("web", "second", 9000)?;

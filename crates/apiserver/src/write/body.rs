@@ -45,7 +45,7 @@ pub(super) fn decode(call: &Call, bytes: &[u8], shape: &Shape) -> Result<Documen
         "application/vnd.kubernetes.protobuf" => {
             let value =
                 Envelope::open(bytes).and_then(|envelope| envelope.decode(shape)).map_err(Failure::bad_request)?;
-            Ok(Document { value, repeated: Vec::new() })
+            Ok(value.into())
         }
         _ => Err(Failure::UnsupportedMediaType(MEDIA_TYPES)),
     }
@@ -53,7 +53,7 @@ pub(super) fn decode(call: &Call, bytes: &[u8], shape: &Shape) -> Result<Documen
 
 /// The body as an object of `kind`, in canonical form and with its defaults.
 pub(crate) async fn read_object(call: &Call, options: &Options, kind: &Resource, body: Body) -> Result<Value, Failure> {
-    let Document { value: mut object, repeated } = decode(call, &read_bytes(body).await?, &kind.shape)?;
+    let Document { value: mut object, repeated, .. } = decode(call, &read_bytes(body).await?, &kind.shape)?;
     let unusable =
         |why: &dyn std::fmt::Display| Failure::BadRequest(format!("the body can't be read as a {}: {why}", kind.kind));
     if kind.custom.is_some() && (object["apiVersion"].is_blank() || object["kind"].is_blank()) {

@@ -46,13 +46,7 @@ impl<'c> Edit<'c> {
         if verb == Verb::Update {
             let options = Options::of(call, "UpdateOptions")?;
             let value = body::read_object(call, &options, kind, body).await?;
-            return Ok(Self {
-                call,
-                kind,
-                options,
-                style: Style::Replace,
-                document: Document { value, repeated: Vec::new() },
-            });
+            return Ok(Self { call, kind, options, style: Style::Replace, document: value.into() });
         }
         let style = match MediaType(call.header(CONTENT_TYPE)).essence() {
             "application/json-patch+json" => Style::Json,

@@ -24,8 +24,8 @@ fn to_yaml(object: &Value) -> Result<String, Fault> {
 pub(super) fn read(text: &str) -> Result<Value, Fault> {
     let document =
         read_yaml(text.trim_start_matches('\u{feff}').as_bytes()).map_err(|cause| Fault::Input(cause.to_string()))?;
-    match document.repeated.first() {
-        Some(key) => Err(Fault::Input(format!("A key is given twice: {key}"))),
+    match document.repetition() {
+        Some(repetition) => Err(Fault::Input(format!("Each key may be given only once, but {repetition}."))),
         None => Ok(document.value),
     }
 }

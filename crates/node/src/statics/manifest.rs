@@ -1,6 +1,7 @@
 //! Reads pods from files, with the API's own defaults and checks.
 
 use std::collections::BTreeMap;
+use std::fmt::Arguments;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,9 +9,9 @@ use std::sync::Arc;
 use evenkeel_cluster::Key;
 use evenkeel_kinds::core::pod::mirror;
 use evenkeel_kinds::json::Json;
-use evenkeel_schema::codec::{TextError, read_yaml};
+use evenkeel_schema::codec::{Document, TextError, read_yaml};
 use k8s_openapi::api::core::v1::{ObjectReference, Pod};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::layout::names_in;
@@ -54,18 +55,16 @@ impl Manifests {
         names.retain(|name| !name.starts_with('.') && !name.ends_with('~') && folder.join(name).is_file());
         names.sort();
         for name in names {
-            let complain = |error: ManifestError| {
-                let message = format!("The static pod in {} is not usable: {error}", folder.join(&name).display());
-                tracing::warn!("{message}");
-                let node = ObjectReference {
-                    kind: Some("Node".into()),
-                    name: Some(node.clone()),
-                    uid: Some(node.clone()),
-                    ..Default::default()
-                };
-                context.events.warning(node, "InvalidStaticPod", message);
-            };
-            let pod = load(&folder.join(&name), node).map(Arc::new).map_err(complain);
+            let file = folder.join(&name);
+            let complain = |error: ManifestError| warn(context, &file, format_args!("is not usable: {error}"));
+            let pod = load(&file).and_then(|document| {
+                // As in the API, this is no reason to refuse it.
+                if let Some(repetition) = document.repetition() {
+                    warn(context, &file, format_args!("is read only in part: {repetition}, whose last value counts"));
+                }
+                to_pod(document.value, node)
+            });
+            let pod = pod.map(Arc::new).map_err(complain);
             let Some(pod) = pod.ok().or_else(|| before.remove(&name)) else { continue };
             match self.0.iter().find(|(_, other)| Key::of(&other.metadata) == Key::of(&pod.metadata)) {
                 Some((first, _)) => complain(ManifestError::Repeated(first.clone())),
@@ -75,14 +74,20 @@ impl Manifests {
     }
 }
 
-fn load(file: &Path, node: &str) -> Result<Pod, ManifestError> {
-    let mut text = Vec::new();
-    std::fs::File::open(file)?.take(MAX_BYTES + 1).read_to_end(&mut text)?;
-    if text.len() as u64 > MAX_BYTES { Err(ManifestError::TooLarge) } else { parse(&text, node) }
+fn warn(context: &Context, file: &Path, what: Arguments) {
+    let (message, name) = (format!("The static pod in {} {what}", file.display()), Some(context.config.name.clone()));
+    tracing::warn!("{message}");
+    let node = ObjectReference { kind: Some("Node".into()), name: name.clone(), uid: name, ..Default::default() };
+    context.events.warning(node, "InvalidStaticPod", message);
 }
 
-fn parse(text: &[u8], node: &str) -> Result<Pod, ManifestError> {
-    let mut pod = read_yaml(text)?.value;
+fn load(file: &Path) -> Result<Document, ManifestError> {
+    let mut text = Vec::new();
+    std::fs::File::open(file)?.take(MAX_BYTES + 1).read_to_end(&mut text)?;
+    if text.len() as u64 > MAX_BYTES { Err(ManifestError::TooLarge) } else { Ok(read_yaml(&text)?) }
+}
+
+fn to_pod(mut pod: Value, node: &str) -> Result<Pod, ManifestError> {
     let name = pod["metadata"]["name"].as_str().filter(|_| pod["apiVersion"] == "v1" && pod["kind"] == "Pod");
     let name = format!("{}-{node}", name.ok_or(ManifestError::NotAPod)?);
     // Of what the file says, so that neither a comment nor a later release's defaults restart the pod.
@@ -121,6 +126,10 @@ fn hash(bytes: &[u8]) -> u128 {
 mod tests {
     use super::*;
     use crate::pod::PodExt;
+
+    fn parse(text: &[u8], node: &str) -> Result<Pod, ManifestError> {
+        to_pod(read_yaml(text)?.value, node)
+    }
 
     fn read(spec: &str) -> Result<Pod, String> {
         let text = format!(

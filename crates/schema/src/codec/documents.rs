@@ -1,6 +1,7 @@
 //! YAML files as people save them: with a byte-order mark, with any line ending, and with empty documents.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum FileError {
@@ -23,25 +24,41 @@ fn lines(mut text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// The text between two documents' boundaries.
+struct Piece {
+    line: usize,
+    bytes: Range<usize>,
+    says_something: bool,
+}
+
+/// What follows `marker`, if the line begins with that as a word.
+fn after<'l>(marker: &str, line: &'l str) -> Option<&'l str> {
+    line.strip_prefix(marker).filter(|rest| rest.is_empty() || rest.starts_with([' ', '\t', '\r', '\n']))
+}
+
 /// Each document that says something, with the line that it starts on.
 pub fn yaml_documents(text: &str) -> Vec<(usize, &str)> {
-    let text = text.trim_start_matches('\u{feff}');
-    // A document's line, where it starts, and whether it says something. Directives belong to the marker that follows them.
-    let (mut all, mut offset, mut is_directed) = (vec![(1, 0, false)], 0, false);
-    for (line, number) in lines(text).zip(1..) {
-        let after_marker =
-            line.strip_prefix("---").filter(|rest| rest.is_empty() || rest.starts_with([' ', '\t', '\r', '\n']));
-        let is_directive = line.starts_with('%') && all.last().is_some_and(|last| !last.2);
-        if (after_marker.is_some() || is_directive) && !std::mem::replace(&mut is_directed, is_directive) {
-            all.push((number, offset, false));
+    let (mut all, mut offset, mut is_directed, mut has_ended) = (Vec::<Piece>::new(), 0, false, true);
+    for (whole, number) in lines(text).zip(1..) {
+        // Files that were joined have a byte-order mark each.
+        let line = whole.trim_start_matches('\u{feff}');
+        let (after_start, after_end) = (after("---", line), after("...", line));
+        let is_between = has_ended || all.last().is_none_or(|last| !last.says_something);
+        let is_directive = line.starts_with('%') && is_between;
+        // Directives belong to the marker that follows them.
+        let starts = (after_start.is_some() || is_directive) && !std::mem::replace(&mut is_directed, is_directive);
+        offset += whole.len();
+        if starts || has_ended || (is_between && line.len() < whole.len()) {
+            all.push(Piece { line: number, bytes: offset - line.len()..offset, says_something: false });
         }
-        let content = after_marker.unwrap_or(line).trim_ascii();
-        let is_silent = content.is_empty() || content.starts_with('#') || content == "..." || is_directive;
-        all.last_mut().into_iter().for_each(|last| last.2 |= !is_silent);
-        offset += line.len();
+        let content = after_start.or(after_end).unwrap_or(line).trim_ascii();
+        if let Some(last) = all.last_mut() {
+            last.says_something |= !(content.is_empty() || content.starts_with('#') || is_directive);
+            last.bytes.end = offset;
+        }
+        has_ended = after_end.is_some();
     }
-    let ends = all.iter().skip(1).map(|next| next.1).chain([text.len()]);
-    all.iter().zip(ends).filter(|(it, _)| it.2).map(|(it, end)| (it.0, &text[it.1..end])).collect()
+    all.into_iter().filter(|it| it.says_something).map(|it| (it.line, &text[it.bytes])).collect()
 }
 
 /// A file's one document, on the lines that it has there, so that a parser's faults name those.
@@ -75,6 +92,8 @@ mod tests {
             "---\n---\n# c\n--- # d\n\n{}...\n---\n\n# e\n---",
             "%YAML 1.1\n# c\n%TAG !k! tag:yaml.org,2002:\n--- !k!map\n{}",
             "# c\n{}",
+            "\u{feff}# c\n---\n\u{feff}{}\u{feff}---\n",
+            "...\n{}... # c\n# d\n",
         ] {
             for ending in ["\n", "\r\n", "\r"] {
                 let text = form.replace("{}", clean).replace('\n', ending);
@@ -87,6 +106,7 @@ mod tests {
     fn the_others_fail_with_the_line_and_the_cause() {
         for (bytes, expected) in [
             (&b"a: 1\n---\n\n---\nb: 2"[..], "a second YAML document begins at line 4"),
+            (b"a: 1\n...\nb: 2", "a second YAML document begins at line 3"),
             (b"a: 1\n# caf\xe9", "line 2 is not UTF-8"),
             (b"\xff\xfea\0:\0", "UTF-16"),
             (b"---\r\n---\r\na:\r\n\t- b\r\n", "line 4"),

@@ -20,13 +20,32 @@ pub struct Document {
     pub value: Value,
     /// The paths of keys that were given more than once. The last value counts.
     pub repeated: Vec<String>,
+    /// The line of the first of those, if it was YAML.
+    repeated_on: Option<u64>,
+}
+
+impl Document {
+    /// Tells a person of the first key that was given twice.
+    pub fn repetition(&self) -> Option<String> {
+        let key = self.repeated.first()?;
+        Some(match self.repeated_on {
+            Some(line) => format!("line {line} repeats a key"),
+            None => format!("the key {key} is repeated"),
+        })
+    }
+}
+
+impl From<Value> for Document {
+    fn from(value: Value) -> Self {
+        Self { value, repeated: Vec::new(), repeated_on: None }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum TextError {
     #[error("malformed JSON: {0}")]
     Json(#[from] serde_json::Error),
-    #[error("malformed YAML: {0}")]
+    #[error("malformed YAML: {}", .0.render_with_formatter(&serde_saphyr::UserMessageFormatter))]
     Yaml(#[source] Box<serde_saphyr::Error>),
     #[error(
         "the YAML is too large: with its aliases expanded it may have {MAX_YAML_VALUES} values, {MAX_YAML_TEXT} bytes of \
@@ -89,8 +108,9 @@ fn parse_yaml(bytes: &[u8]) -> Result<Document, TextError> {
             return Err(refusal.into());
         }
         let mut document = read(DuplicateKeyPolicy::LastWins)?;
+        let line = refusal.location().map_or(0, |location| location.line());
+        document.repeated_on = Some(line);
         if document.repeated.is_empty() {
-            let line = refusal.location().map_or(0, |location| location.line());
             document.repeated.push(format!("on line {line}"));
         }
         Ok(document)
@@ -105,7 +125,7 @@ impl<'de> de::Deserialize<'de> for Document {
     fn deserialize<D: de::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
         let mut tally = Tally::default();
         let value = Reader { path: &Path::Root, depth: 0, tally: &mut tally }.deserialize(source)?;
-        Ok(Self { value, repeated: tally.repeated })
+        Ok(Self { value, repeated: tally.repeated, repeated_on: None })
     }
 }
 
@@ -223,6 +243,7 @@ mod tests {
         let document = read_json(br#"{"a": [{"b": 1, "b": 2}]}"#).unwrap();
         assert_eq!((document.value, document.repeated), (json!({"a": [{"b": 2}]}), vec!["a[0].b".to_owned()]));
         let document = read_yaml(b"a: 1\na: 2").unwrap();
+        assert_eq!(document.repetition().unwrap(), "line 2 repeats a key");
         assert_eq!((document.value, document.repeated.len()), (json!({"a": 2}), 1));
     }
 

@@ -89,6 +89,8 @@ mod tests {
             ("kind: A\ntext: |\n  ---\n---x: 1", "A@1"),
             (r#"{"kind": "List", "items": [{"kind": "A"}, {"kind": "B"}]}"#, "A@1 B@1"),
             ("# only this", ""),
+            ("kind: A\n...\nkind: B\n---\n\u{feff}kind: C\n\u{feff}---\nkind: D", "A@1 B@3 C@5 D@6"),
+            ("kind: A\n---\nkind: B\nkind: C", "Each key may be given only once, but line 4 repeats a key."),
             (&"kind: List\nitems: []\n---\n".repeat(100_000), "There may be 200 objects at most."),
         ] {
             assert_eq!(read(text), expected);
