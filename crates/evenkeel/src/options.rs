@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use clap::builder::BoolishValueParser;
+use evenkeel_schema::codec::sole_yaml_document;
 use ipnet::Ipv4Net;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::parts::Part;
@@ -145,6 +147,13 @@ pub(crate) const SERVERS_OWN: [&str; 21] = [
     "etcd-key",
 ];
 
+/// Everything that reads the configuration file must come through here, and so understand it alike.
+pub(crate) fn parse_file<T: DeserializeOwned>(file: &[u8]) -> Result<T> {
+    let yaml = sole_yaml_document(file)?;
+    let parsed = serde_saphyr::from_str_with_options(&yaml, serde_saphyr::options! { with_snippet: false });
+    parsed.map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
+}
+
 impl Options {
     /// The first of [`SERVERS_OWN`] that is set.
     pub(crate) fn servers_own(&self) -> Option<&'static str> {
@@ -158,9 +167,7 @@ impl Options {
     }
 
     fn parse(file: impl AsRef<[u8]>) -> Result<Self> {
-        let yaml = evenkeel_schema::codec::sole_yaml_document(file.as_ref())?;
-        let parsed = serde_saphyr::from_str_with_options(&yaml, serde_saphyr::options! { with_snippet: false });
-        parsed.map(Option::unwrap_or_default).map_err(|error| anyhow!("{error}"))
+        parse_file(file.as_ref()).map(Option::unwrap_or_default)
     }
 
     /// Fills what is unset from `file`.
@@ -242,7 +249,12 @@ mod tests {
 
     #[test]
     fn a_bad_file_is_refused_in_one_line_and_an_empty_one_is_fine() {
-        for (yaml, named) in [("api_port: 1", "api_port"), ("\napi-port: 70000", "line 2"), ("only: [apy]", "apy")] {
+        for (yaml, named) in [
+            ("api_port: 1", "api_port"),
+            ("\napi-port: 70000", "line 2"),
+            ("only: [apy]", "apy"),
+            ("demo: true\ndemo: false", "`demo` is not allowed here at line 2"),
+        ] {
             let message = Options::parse(yaml).unwrap_err().to_string();
             assert!(message.contains(named) && !message.contains('\n'), "{message}");
         }

@@ -80,7 +80,7 @@ fn chosen<'r>(record: &'r Record, installed: &Release, fingerprint: &str) -> Opt
     record.current.as_ref().filter(|current| record.installed == fingerprint || installed.version < current.version)
 }
 
-/// Without the parsers, which would refuse a later version's flags and keys.
+/// Without the usual types, which would refuse a later version's flags and keys.
 fn data_dir_in(arguments: &[OsString]) -> PathBuf {
     #[derive(serde::Deserialize)]
     #[serde(rename_all = "kebab-case")]
@@ -95,8 +95,8 @@ fn data_dir_in(arguments: &[OsString]) -> PathBuf {
     };
     let in_file = || {
         // A pipe could be read only once.
-        let text = std::fs::read_to_string(setting("--config", "EVENKEEL_CONFIG").filter(|it| it.is_file())?).ok()?;
-        serde_saphyr::from_str::<File>(&text).ok().map(|file| file.data_dir)
+        let bytes = std::fs::read(setting("--config", "EVENKEEL_CONFIG").filter(|it| it.is_file())?).ok()?;
+        crate::options::parse_file::<File>(&bytes).ok().map(|file| file.data_dir)
     };
     setting("--data-dir", "EVENKEEL_DATA_DIR").or_else(in_file).unwrap_or_else(|| data_dir::DEFAULT.into())
 }
@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn the_data_directory_is_found_among_flags_and_keys_of_any_version() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, "future: 1\ndata-dir: /b\n").unwrap();
+        std::fs::write(&file, "\u{feff}---\r\n# a note\r\n---\r\nfuture: 1\r\ndata-dir: /b\r\n---\r\n").unwrap();
         let config = format!("--config {}", file.path().display());
         for (line, expected) in [
             ("up --future --data-dir /a", "/a"),
