@@ -45,14 +45,16 @@ pub(super) struct Dockerfile {
 /// An error has the number of its line.
 pub(super) fn parse(text: &str) -> Result<Dockerfile, (usize, Fault)> {
     let text = text.trim_start_matches('\u{feff}');
-    // UTF-16 has one beside each letter.
-    if let Some((number, _)) = (1..).zip(text.lines()).find(|(_, line)| line.contains('\0')) {
+    let is_said = |(_, line): &(usize, &str)| !line.trim().is_empty() && !line.trim_start().starts_with('#');
+    // UTF-16 has a NUL beside each letter. Bytes of other encodings have been replaced, which only a comment can bear.
+    let is_garbled =
+        |it: &(usize, &str)| it.1.contains('\0') || (is_said(it) && it.1.contains(char::REPLACEMENT_CHARACTER));
+    if let Some((number, _)) = (1..).zip(text.lines()).find(is_garbled) {
         return Err((number, Fault::Unsupported("text that isn't UTF-8".into())));
     }
     let directives = text.lines().map_while(|line| line.trim().strip_prefix('#')?.split_once('='));
     let mut escapes = directives.filter(|(name, _)| name.trim().eq_ignore_ascii_case("escape"));
     let escape = if escapes.any(|(_, value)| value.trim() == "`") { '`' } else { '\\' };
-    let is_said = |(_, line): &(usize, &str)| !line.trim().is_empty() && !line.trim_start().starts_with('#');
     let (mut lines, mut instructions) = ((1..).zip(text.lines()).filter(is_said), Vec::new());
     while let Some((number, first)) = lines.next() {
         let mut whole = first.to_owned();
@@ -129,6 +131,7 @@ mod tests {
             ("FROM a\n\nRUN --mount=type=cache b", "3: RUN --mount is not supported"),
             ("RUN cat <<EOF\na\nEOF", "1: RUN with a here-document is not supported"),
             ("\u{fffd}\u{fffd}F\0R\0", "1: text that isn't UTF-8 is not supported"),
+            ("# caf\u{fffd}\nRUN a \\\n caf\u{fffd}", "3: text that isn't UTF-8 is not supported"),
             ("USER", "1: USER needs an argument"),
         ];
         for (text, expected) in cases {
