@@ -63,6 +63,11 @@ fn workers_join_run_pods_and_are_removed() -> Result<()> {
         same(cluster.field("pod/node2", ".status.containerStatuses[0].restartCount")?, "0")?;
         second.on(|| http::get(&address))?;
 
+        second.stop()?;
+        second.start("https://192.0.2.2:6444")?;
+        second.supervisor.prints(&format!("is ready, in the cluster at {SERVER}."))?;
+        holds(&std::fs::read_to_string(&membership)?, &[SERVER])?;
+
         // One node hears of its removal at once, and the other at its next start, when its name has passed on.
         let range = cluster.field("node/node2", ".spec.podCIDR")?;
         third.stop()?;

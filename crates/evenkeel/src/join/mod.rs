@@ -5,6 +5,8 @@ mod membership;
 pub(crate) mod removal;
 pub(crate) mod server;
 
+use std::net::SocketAddr;
+
 use anyhow::{Result, bail, ensure};
 use evenkeel_supervisor::{Lock, StopSignals, Supervisor, Timing};
 
@@ -76,8 +78,7 @@ fn resume(dir: &DataDir, wish: &Wish, lock: Lock, mut membership: Membership) ->
             up::command("reset --yes", dir)
         );
     }
-    membership.url = wish.url.clone().unwrap_or(membership.url);
-    let renewed = block_on(membership.renew(&upkeep::servers(dir), RENEWAL_TIME));
+    let renewed = block_on(renew(&mut membership, wish.url.as_deref(), &upkeep::servers(dir)));
     match &renewed {
         Ok(()) => {
             removal::forget(dir)?;
@@ -94,6 +95,26 @@ fn resume(dir: &DataDir, wish: &Wish, lock: Lock, mut membership: Membership) ->
     let name = dir.fixed()?.and_then(|fixed| fixed.node_name);
     let (plan, sockets) = prepare(dir, wish, &membership.settings, name)?;
     Ok(Worker { lock, plan, sockets, membership, in_touch: renewed.is_ok() })
+}
+
+/// A new URL gives way to the remembered one if the server doesn't answer there, but does elsewhere.
+async fn renew(membership: &mut Membership, url: Option<&str>, others: &[SocketAddr]) -> Result<()> {
+    let Some(new) = url.filter(|url| *url != membership.url) else {
+        return membership.renew(others, RENEWAL_TIME).await;
+    };
+    let known = std::mem::replace(&mut membership.url, new.into());
+    let Err(failure) = membership.renew(&[], RENEWAL_TIME).await else { return Ok(()) };
+    membership.url = known;
+    match membership.renew(others, RENEWAL_TIME).await {
+        Ok(()) => {
+            tracing::warn!("keeping {}, since {new} can't be used: {}", membership.url, failure.root_cause());
+            Ok(())
+        }
+        Err(error) => {
+            membership.url = new.into();
+            Err(if error.downcast_ref().is_some_and(removal::is_said_by) { error } else { failure })
+        }
+    }
 }
 
 /// Changes nothing.
