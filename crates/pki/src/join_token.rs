@@ -68,7 +68,8 @@ impl FromStr for JoinToken {
     type Err = MalformedToken;
 
     fn from_str(text: &str) -> Result<Self, MalformedToken> {
-        let [PREFIX, id, secret, pin] = text.trim().split('.').collect::<Vec<_>>()[..] else {
+        let [PREFIX, id, secret, pin] = text.trim_start_matches('\u{feff}').trim().split('.').collect::<Vec<_>>()[..]
+        else {
             return Err(MalformedToken);
         };
         let part = |text: &str, bytes: usize| {

@@ -79,7 +79,7 @@ fn a_signed_request_serves_only_its_purpose() {
 fn a_join_token_pins_one_authority_and_no_other_beside_it() {
     let [ours, theirs] = [(); 2].map(|()| Authority::generate("same").unwrap().certificate().to_owned());
     let text = JoinToken::generate(&ours).unwrap().to_string();
-    let token: JoinToken = format!("{text}\n").parse().unwrap();
+    let token: JoinToken = format!("\u{feff}{text}\r\n").parse().unwrap();
     assert!(token.pins(&ours) && !text.contains(&token.hash()));
     assert!(!token.pins(&theirs) && !token.pins(&(ours + &theirs)) && !token.pins(""));
     for broken in ["", &text[1..], &text[..text.len() - 1], &format!("{text}.0"), &text.replace('.', "/")] {
