@@ -17,7 +17,7 @@ const PROGRAMS: &[&str] = &["dpkg-deb", "readelf"];
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "bash-completion/completions/evenkeel"),
     ("fish", "fish/vendor_completions.d/evenkeel.fish"),
-    ("zsh", "zsh/vendor-completions/_evenkeel"),
+    ("zsh", "zsh/site-functions/_evenkeel"),
 ];
 
 pub(crate) struct Packages {
@@ -72,6 +72,8 @@ fn debian(binary: &Path, tree: &Path, out: &Path) -> Result<PathBuf> {
     let architecture = output(Command::new("dpkg").arg("--print-architecture"))?.trim().to_owned();
     let needs = output(Command::new("readelf").arg("--version-info").arg(binary))?;
     let (major, minor) = newest_libc(&needs).context("the binary names no version of the C library")?;
+    // Debian's zsh has a folder of its own for what packages bring.
+    fs::rename(tree.join("usr/share/zsh/site-functions"), tree.join("usr/share/zsh/vendor-completions"))?;
     let kibibytes = output(Command::new("du").args(["--summarize", "--apparent-size", "-k"]).arg(tree))?;
     let (source, folder) = (root().join("packaging/debian"), tree.join("DEBIAN"));
     let control = format!(

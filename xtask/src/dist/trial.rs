@@ -62,13 +62,16 @@ pub(crate) fn step(way: &str, file: &Path) -> Result<()> {
     install.arg(copy).succeeds()?;
     prefix.into_iter().try_for_each(|prefix| check_extras(Path::new(prefix)))?;
 
-    let mut up = Running::server("evenkeel", &mut words("evenkeel up --demo"))?;
+    let data = if way == "debian" { "/var/lib/elsewhere" } else { "/var/lib/evenkeel" };
+    let mut up = Running::server("evenkeel", words("evenkeel up --demo").env("EVENKEEL_DATA_DIR", data))?;
     up.prints("curl http://")?;
     let page = words("curl -sS http://hello-default.apps.localhost").succeeds()?;
     ensure!(page.contains("the pod hello-"), "the demo answered {page:?}");
     if way == "debian" {
+        let settings = format!("EVENKEEL_EVICTION_HARD=memory.available<1Mi\r\nEVENKEEL_DATA_DIR=\"{data}\"\r\n");
+        fs::write("/etc/default/evenkeel", settings)?;
         words("dpkg --force-depends --purge evenkeel").succeeds()?;
-        ensure!(up.finish()?.status.success() && Path::new("/var/lib/evenkeel/store").exists(), "the data is gone");
+        ensure!(up.finish()?.status.success() && Path::new(data).join("store").exists(), "the data is gone");
     }
     Ok(())
 }
@@ -81,6 +84,7 @@ fn make_disposable() -> Result<()> {
     }
     let options = format!("lowerdir=/usr,upperdir={},workdir={}", upper.display(), work.display());
     words("mount -t overlay overlay /usr -o").arg(options).succeeds()?;
+    words("mount -t tmpfs tmpfs /etc/default").succeeds()?;
     words("mount -t tmpfs tmpfs").arg(root()).succeeds()?;
     Ok(std::env::set_current_dir("/")?)
 }
