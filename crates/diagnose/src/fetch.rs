@@ -84,8 +84,8 @@ impl<'a> Fetcher<'a> {
     /// Fails where nothing else could succeed.
     async fn greet(&self) -> Result<SignedDuration, Error> {
         let answer = timeout_at(Instant::now() + API_PATIENCE, get(self.cluster, "/api", JSON)).await;
-        let answer =
-            answer.unwrap_or_else(|_| Err("the API server doesn't answer".into())).map_err(Error::Unreachable)?;
+        let answer = answer.unwrap_or_else(|_| Err("the API server doesn't answer".into()));
+        let answer = answer.map_err(|why| Error::Unreachable(format!("{why}; try `evenkeel status` on its server")))?;
         if answer.status == StatusCode::UNAUTHORIZED {
             return Err(Error::Unreachable("your credentials are refused, and may have expired: log in again".into()));
         }

@@ -13,6 +13,7 @@ use crate::{block_on, host, release, say};
 pub(crate) enum Command {
     /// Add the images of a `docker save` or OCI-layout archive, or a release to upgrade to
     Import {
+        /// The archive
         file: PathBuf,
         /// The image's name, in place of the one in the archive
         #[arg(long, value_name = "REF")]

@@ -16,8 +16,6 @@ mod help;
 mod host;
 mod image;
 mod join;
-#[cfg(test)]
-mod layers;
 mod line;
 mod logging;
 mod options;
@@ -31,7 +29,7 @@ mod status;
 mod storage;
 mod target;
 #[cfg(test)]
-mod timing;
+mod tests;
 mod token;
 mod up;
 mod upgrade;
@@ -57,7 +55,7 @@ struct Cli {
     /// Where the cluster's state is kept [default: /var/lib/evenkeel]
     #[arg(long, global = true, env = "EVENKEEL_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// A YAML file whose keys are `data-dir` and the flags of `up` or `join`
+    /// A YAML file whose keys are `data-dir` and the settings of `up` or `join`
     #[arg(long, global = true, env = "EVENKEEL_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(subcommand)]
@@ -106,7 +104,10 @@ enum Command {
     #[command(subcommand)]
     Release(release::Command),
     /// Print a script that completes these commands in a shell
-    Completion { shell: clap_complete::Shell },
+    Completion {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
+    },
     /// Writes the manual pages, for a package.
     #[command(hide = true)]
     Manual { folder: PathBuf },

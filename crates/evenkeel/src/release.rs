@@ -27,11 +27,15 @@ const LISTING_TIME: Duration = Duration::from_secs(10);
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Make a key to sign releases with: writes KEY and KEY.pub
-    Keygen { key: PathBuf },
+    Keygen {
+        /// Where the private key goes
+        key: PathBuf,
+    },
     /// Make a signed release of an Evenkeel binary
     Pack(Pack),
     /// Have the cluster accept the releases that this key's holder signs
     Trust {
+        /// The public key, from `evenkeel release keygen`
         #[arg(value_name = "KEY.pub")]
         key: PathBuf,
         /// Accept them no longer
@@ -48,6 +52,7 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Pack {
+    /// The `evenkeel` to upgrade to
     binary: PathBuf,
     /// From `evenkeel release keygen`
     #[arg(long)]

@@ -26,7 +26,7 @@ pub(crate) const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 pub(crate) struct Flags {
     #[command(flatten)]
     pub(crate) options: Options,
-    /// Move the objects that can't be read out of the store, to start without them
+    /// Move the objects that can't be read out of the store, to start without them. It has no key or variable
     #[arg(long)]
     pub(crate) set_aside_damaged: bool,
 }

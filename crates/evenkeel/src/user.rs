@@ -24,6 +24,7 @@ const MAX_INPUT_BYTES: u64 = 4 << 10;
 pub(crate) enum Command {
     /// Let somebody log in with a password, or give them a new one and end their logins
     Add {
+        /// What they log in as
         name: String,
         /// Read the password from standard input
         #[arg(long, required = true)]
@@ -36,6 +37,7 @@ pub(crate) enum Command {
     },
     /// Undo `add`. Their projects, and the roles and groups that others gave their name, stay
     Remove {
+        /// What they log in as
         name: String,
         #[command(flatten)]
         target: Target,

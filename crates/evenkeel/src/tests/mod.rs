@@ -1,0 +1,4 @@
+//! Tests of what no one crate can show.
+
+mod layers;
+mod timing;
