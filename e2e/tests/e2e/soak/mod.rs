@@ -30,6 +30,8 @@ const WRITE_EVERY: Duration = Duration::from_millis(50);
 const LEDGERS_KEPT: usize = 10;
 /// For how long the API remembers changes. Until they are forgotten, its memory tells only how fast the last steps went.
 const HISTORY: Duration = Duration::from_secs(5 * 60);
+/// For how long the kernel keeps a deleted pod's network, and so its link, to retry a connection that a cut left unfinished.
+const RETRIES: Duration = Duration::from_secs(2 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Step {
@@ -77,8 +79,10 @@ fn nothing_is_lost_and_nothing_grows() -> Result<()> {
     with_nodes_and_flags(3, FLAGS, |cluster, workers| {
         let mut soak = Soak::new(cluster, workers, seed)?;
         let (api, all) = (Api::open(&soak.cluster.platform.kubeconfig)?, [CALM, KILLS].concat());
-        let (mut tallies, none) = (Vec::new(), Duration::ZERO);
-        for (steps, sixths, rest) in [(&all[..], 2, none), (CALM, 1, HISTORY), (CALM, 2, HISTORY), (&all, 1, none)] {
+        let mut tallies = Vec::new();
+        for (steps, sixths, rest) in
+            [(&all[..], 2, RETRIES), (CALM, 1, HISTORY), (CALM, 2, HISTORY), (&all, 1, RETRIES)]
+        {
             let end = Instant::now() + sixth * sixths;
             while Instant::now() < end {
                 let step = *soak.random.choice(steps).context("no step")?;
