@@ -83,6 +83,15 @@ pub fn forward_guards(pods: Ipv4Net) -> [Rule; 2] {
     [leaving.clone().within(Field::Source, pods), leaving.is_translated()].map(|rule| rule.then(Action::Drop))
 }
 
+/// For a prerouting chain: resets what other nodes' connections still send to a pod that has gone.
+///
+/// The ICMP error that they would get ends nothing. The client would give up in silence, and its node would go on
+/// tracking the connection for minutes, and send the next one from that port to the same pod.
+pub fn reset_for_departed(pods: Ipv4Net) -> Rule {
+    let from_peers = Rule::new().arrives_by(LINK).within(Field::Destination, pods);
+    from_peers.acknowledges().has_no_way_on().then(Action::Reset)
+}
+
 /// For a source NAT chain: a peer takes from the tunnel only addresses of the sender's range.
 pub fn masquerading(pods: Ipv4Net) -> Rule {
     Rule::new().outside(Field::Source, pods).leaves_by(LINK).then(Action::Masquerade)

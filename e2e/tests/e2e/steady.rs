@@ -1,12 +1,12 @@
 //! No request is lost in a rollout, a deletion, a drain or a crash of the platform.
 
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::load::Load;
 use evenkeel_e2e::machine::Machine;
-use evenkeel_e2e::process::Running;
+use evenkeel_e2e::process::{Run, Running};
 use evenkeel_e2e::worker::Worker;
 use evenkeel_e2e::{backend, http, relay, wait};
 
@@ -240,5 +240,29 @@ fn a_port_whose_last_connection_was_never_answered_is_served_after_a_rollout() -
         trial.roll_out()?;
         trial.await_old_pods()?;
         ports.into_iter().try_for_each(|port| trial.cluster.run(&curl(port, 10.0)).map(drop))
+    })
+}
+
+/// The kernel also remembers a connection whose close went unanswered, for longer than its client does.
+#[test]
+fn a_port_whose_last_connection_lost_its_pod_in_a_partition_is_served_again() -> Result<()> {
+    with_nodes(2, |cluster, workers| {
+        cluster.run("oc adm cordon node1")?;
+        let mut trial = Trial::new(cluster, workers, 1)?;
+        // It tries to close for 25 s, and not for 100.
+        std::fs::write("/proc/sys/net/ipv4/tcp_orphan_retries", "6")?;
+        let connection = TcpStream::connect(&trial.address)?;
+        let port = connection.local_addr()?.port();
+        // The pod's node hears nothing of the close until the pod has gone.
+        let rules = "table ip deaf {
+            chain through { type filter hook forward priority 0; tcp dport 8080 drop; tcp sport 8080 drop; }
+        }\n";
+        trial.workers[0].command("nft -f -").input(rules)?.succeeds()?;
+        drop(connection);
+        trial.roll_out()?;
+        trial.await_old_pods()?;
+        trial.workers[0].command("nft delete table ip deaf").succeeds()?;
+        wait::until("the client to give up", || same(trial.cluster.run(&format!("ss -Htn sport = :{port}"))?, ""))?;
+        trial.cluster.run(&format!("curl -sSf --local-port {port} --max-time 10 http://{}", trial.address)).map(drop)
     })
 }

@@ -25,12 +25,16 @@ pub enum Field {
     Protocol,
     /// Two bytes, big-endian.
     DestinationPort,
+    /// The four bytes of a TCP header that have its flags as their second.
+    TcpFlags,
     /// The index of the link that it came in by, in the host's byte order.
     InputLink,
     /// That link's group, in the host's byte order.
     InputGroup,
     /// Zero unless the route back to its source leaves by the link that it came in by.
     ReversePath,
+    /// Zero unless a route leads from this machine to its destination.
+    OnwardPath,
     /// What its destination is to this machine: an `RTN_` number, in the host's byte order.
     DestinationKind,
     /// Its connection's destination before any translation.
@@ -39,6 +43,8 @@ pub enum Field {
     ConnectionState,
     /// Bits in the host's byte order.
     ConnectionStatus,
+    /// The name of the link that it came in by, padded to 16 bytes. Not for keys.
+    InputName,
     /// The name of the link that it leaves by, padded to 16 bytes. Not for keys.
     OutputName,
     /// One of `count` numbers from `first` on, in the host's byte order.
@@ -152,6 +158,20 @@ impl Rule {
         self.masked(Field::ConnectionState, 8u32.to_ne_bytes(), false, [0; 4])
     }
 
+    /// It is TCP, and continues a connection, tracked or not.
+    pub fn acknowledges(self) -> Self {
+        self.is(Field::Protocol, &[6]).masked(Field::TcpFlags, [0, 0x10, 0, 0], false, [0; 4])
+    }
+
+    /// It isn't for this machine, and can't be sent on.
+    pub fn has_no_way_on(self) -> Self {
+        self.is(Field::OnwardPath, &[0; 4]).is_not(Field::DestinationKind, &u32::from(libc::RTN_LOCAL).to_ne_bytes())
+    }
+
+    pub fn arrives_by(self, link: &str) -> Self {
+        self.is(Field::InputName, format!("{link:\0<16}").as_bytes())
+    }
+
     pub fn leaves_by(self, link: &str) -> Self {
         self.is(Field::OutputName, format!("{link:\0<16}").as_bytes())
     }
@@ -198,6 +218,7 @@ fn load(list: &mut Message, field: Field, register: u32) {
     const META_INPUT_LINK: u32 = 4;
     const META_PROTOCOL: u32 = 16;
     const META_INPUT_GROUP: u32 = 21;
+    const META_INPUT_NAME: u32 = 6;
     const META_OUTPUT_NAME: u32 = 7;
     const CT_STATE: u32 = 0;
     const CT_STATUS: u32 = 2;
@@ -214,6 +235,7 @@ fn load(list: &mut Message, field: Field, register: u32) {
         Field::Source => payload(list, NETWORK_HEADER, 12, 4),
         Field::Destination => payload(list, NETWORK_HEADER, 16, 4),
         Field::DestinationPort => payload(list, TRANSPORT_HEADER, 2, 2),
+        Field::TcpFlags => payload(list, TRANSPORT_HEADER, 12, 4),
         Field::Protocol => keyed(list, "meta", META_PROTOCOL),
         Field::InputLink => keyed(list, "meta", META_INPUT_LINK),
         Field::InputGroup => keyed(list, "meta", META_INPUT_GROUP),
@@ -224,10 +246,12 @@ fn load(list: &mut Message, field: Field, register: u32) {
         Field::ReversePath => {
             emit(list, "fib", |it| it.big(1, register).big(2, FIB_LINK).big(3, FIB_BY_SOURCE_AND_INPUT))
         }
+        Field::OnwardPath => emit(list, "fib", |it| it.big(1, register).big(2, FIB_LINK).big(3, FIB_BY_DESTINATION)),
         Field::DestinationKind => {
             emit(list, "fib", |it| it.big(1, register).big(2, FIB_KIND).big(3, FIB_BY_DESTINATION))
         }
         Field::ConnectionStatus => keyed(list, "ct", CT_STATUS),
+        Field::InputName => keyed(list, "meta", META_INPUT_NAME),
         Field::OutputName => keyed(list, "meta", META_OUTPUT_NAME),
         // Register, modulus, random rather than counting, offset.
         Field::Random { first, count } => {

@@ -27,7 +27,8 @@ pub(crate) fn lay_out(batch: &mut Batch, ranges: &Ranges) {
     batch.add_table();
     [HAIRPINS, STUCK, UNSERVED].iter().for_each(|set| batch.add_set(set));
     Lane::ALL.iter().for_each(|lane| lane.lay_out(batch));
-    batch.add_chain("sources", Entry::Filter(Hook::Prerouting, RAW), &[pod::source_guard()]);
+    let first = [pod::source_guard(), tunnel::reset_for_departed(ranges.pods)];
+    batch.add_chain("sources", Entry::Filter(Hook::Prerouting, RAW), &first);
     let from_pods = Rule::new().is(Field::InputGroup, &LINK_GROUP.to_ne_bytes());
     batch.add_chain("arriving", Entry::Nat(Hook::Prerouting, DESTINATION_NAT), &dispatch(&from_pods, ranges));
     batch.add_chain("from-host", Entry::Nat(Hook::Output, DESTINATION_NAT), &dispatch(&Rule::new(), ranges));
