@@ -24,6 +24,8 @@ pub enum Field {
     /// One byte.
     Protocol,
     /// Two bytes, big-endian.
+    SourcePort,
+    /// Two bytes, big-endian.
     DestinationPort,
     /// The four bytes of a TCP header that have its flags as their second.
     TcpFlags,
@@ -82,6 +84,8 @@ pub enum Action {
     SendTo(SocketAddrV4),
     /// Keeps these fields in an expiring set for that long from now. If the set is full, the rule ends here.
     Remember(Vec<Field>, Set, Duration),
+    /// Takes these fields out of an expiring set.
+    Forget(Vec<Field>, Set),
     /// Keeps connection tracking, and so NAT, away from the packet.
     Untrack,
 }
@@ -163,6 +167,11 @@ impl Rule {
         self.is(Field::Protocol, &[6]).masked(Field::TcpFlags, [0, 0x10, 0, 0], false, [0; 4])
     }
 
+    /// It is TCP, with the flag SYN or RST, as a connection's first packet and its answer are.
+    pub fn synchronizes_or_resets(self) -> Self {
+        self.is(Field::Protocol, &[6]).masked(Field::TcpFlags, [0, 0x06, 0, 0], false, [0; 4])
+    }
+
     /// It isn't for this machine, and can't be sent on.
     pub fn has_no_way_on(self) -> Self {
         self.is(Field::OnwardPath, &[0; 4]).is_not(Field::DestinationKind, &u32::from(libc::RTN_LOCAL).to_ne_bytes())
@@ -234,6 +243,7 @@ fn load(list: &mut Message, field: Field, register: u32) {
     match field {
         Field::Source => payload(list, NETWORK_HEADER, 12, 4),
         Field::Destination => payload(list, NETWORK_HEADER, 16, 4),
+        Field::SourcePort => payload(list, TRANSPORT_HEADER, 0, 2),
         Field::DestinationPort => payload(list, TRANSPORT_HEADER, 2, 2),
         Field::TcpFlags => payload(list, TRANSPORT_HEADER, 12, 4),
         Field::Protocol => keyed(list, "meta", META_PROTOCOL),
@@ -299,6 +309,7 @@ fn act(list: &mut Message, action: &Action) {
     const DESTINATION_NAT: u32 = 1;
     const IPV4: u32 = 2;
     const ADD_OR_RENEW: u32 = 1;
+    const DELETE: u32 = 2;
     // Kind, family, address's register, port's register.
     let translate =
         |list| emit(list, "nat", |it| it.big(1, DESTINATION_NAT).big(2, IPV4).big(3, REGISTER).big(5, REGISTER + 1));
@@ -324,6 +335,10 @@ fn act(list: &mut Message, action: &Action) {
             load_key(list, fields);
             // Set, operation, key's register, timeout.
             emit(list, "dynset", |it| it.text(1, set.name).big(3, ADD_OR_RENEW).big(4, REGISTER).millis(6, *time));
+        }
+        Action::Forget(fields, set) => {
+            load_key(list, fields);
+            emit(list, "dynset", |it| it.text(1, set.name).big(3, DELETE).big(4, REGISTER));
         }
         Action::Untrack => emit(list, "notrack", |it| it),
     }

@@ -4,18 +4,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_netfilter::conntrack::{self, Flow};
+use evenkeel_netfilter::nftables::Nftables;
 use evenkeel_netfilter::{Error, Links};
+use parking_lot::Mutex;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep_until};
 
+use super::handshakes::any_unanswered;
 use crate::Ranges;
 
-/// TCP's frontends change often, and seldom have anything to sweep. Yet the kernel visits each of its 262,144 buckets
-/// every time, which holds a core for some 10 ms.
+/// TCP's frontends change often, and a sweep holds a core while the kernel visits each of its 262,144 buckets.
 pub(super) const TCP_PAUSE: Duration = Duration::from_secs(2);
+/// After a sweep that proved needless. The report to the API server goes out meanwhile, however fast changes come.
+pub(super) const SHORT_PAUSE: Duration = Duration::from_millis(100);
 
 /// The frontends and endpoints of TCP flows that have had no answer, and that a sweep has left because they weren't stale.
 type Unanswered = BTreeSet<(SocketAddrV4, SocketAddrV4)>;
@@ -71,14 +76,21 @@ pub(super) struct Sweeper {
     pause: Duration,
     rests_until: Instant,
     unanswered: Unanswered,
+    /// For TCP, to ask whether there is anything to find.
+    nftables: Option<Arc<Mutex<Nftables>>>,
     waiting: Sweep,
-    running: Option<JoinHandle<Result<Unanswered, Error>>>,
+    /// Yields nothing if the sweep was needless.
+    running: Option<JoinHandle<Result<Option<Unanswered>, Error>>>,
 }
 
 impl Sweeper {
-    pub(super) fn new(ranges: Ranges, pause: Duration) -> Self {
-        let (unanswered, waiting, running) = Default::default();
-        Self { ranges, pause, rests_until: Instant::now(), unanswered, waiting, running }
+    pub(super) fn of_udp(ranges: Ranges) -> Self {
+        let (unanswered, nftables, waiting, running) = Default::default();
+        Self { ranges, pause: Duration::ZERO, rests_until: Instant::now(), unanswered, nftables, waiting, running }
+    }
+
+    pub(super) fn of_tcp(ranges: Ranges, pause: Duration) -> Result<Self, Error> {
+        Ok(Self { pause, nftables: Some(Arc::new(Nftables::open()?.into())), ..Self::of_udp(ranges) })
     }
 
     pub(super) fn add(&mut self, sweep: Sweep) {
@@ -105,13 +117,20 @@ impl Sweeper {
         }
         let running = self.running.get_or_insert_with(|| {
             let (sweep, ranges) = (std::mem::take(&mut self.waiting), self.ranges);
-            spawn_blocking(move || sweep.run(&ranges))
+            // A new table lacks the flows that were unanswered before it, so those are followed from sweep to sweep.
+            let nftables = self.nftables.clone().filter(|_| !sweep.is_complete && self.unanswered.is_empty());
+            spawn_blocking(move || {
+                let is_needless = nftables.is_some_and(|it| matches!(any_unanswered(&mut it.lock()), Ok(false)));
+                if is_needless { Ok(None) } else { sweep.run(&ranges).map(Some) }
+            })
         });
+        let mut pause = self.pause;
         match running.await {
-            Ok(Ok(unanswered)) => self.unanswered = unanswered,
+            Ok(Ok(Some(unanswered))) => self.unanswered = unanswered,
+            Ok(Ok(None)) => pause = SHORT_PAUSE,
             Ok(Err(error)) => tracing::warn!("some clients may keep an old endpoint: {error}"),
             Err(_) => {}
         }
-        (self.running, self.rests_until) = (None, Instant::now() + self.pause);
+        (self.running, self.rests_until) = (None, Instant::now() + pause);
     }
 }

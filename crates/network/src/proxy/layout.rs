@@ -6,6 +6,7 @@ use evenkeel_netfilter::nftables::{Action, Batch, Entry, Field, Hook, Rule};
 use evenkeel_netfilter::{LINK_GROUP, pod, tunnel};
 use ipnet::Ipv4Net;
 
+use super::handshakes;
 use super::lanes::{HAIRPINS, Lane, STUCK, TO_ADDRESS, UNSERVED};
 use super::plan::{Clients, Protocol};
 use crate::Ranges;
@@ -45,11 +46,16 @@ pub(crate) fn lay_out(batch: &mut Batch, ranges: &Ranges) {
     // Such a packet would escape translation, and its receiver would reset a healthy connection. The host is that
     // receiver when the client was given its address.
     let untranslatable = Rule::new().within(Field::Source, ranges.pods).is_invalid().then(Action::Drop);
-    let input = [&[untranslatable.clone()][..], &private, &tunnel::input_guards(), &unserved()].concat();
+    handshakes::lay_out(batch);
+    // The host's packets to itself were seen on their way out, and have other addresses by now.
+    let arriving = handshakes::follow(Rule::new().is_not(Field::InputLink, &LOOPBACK_LINK.to_ne_bytes()));
+    let handshake = handshakes::follow(Rule::new());
+    let input = [&[untranslatable.clone(), arriving][..], &private, &tunnel::input_guards(), &unserved()].concat();
     batch.add_chain("input", Entry::Filter(Hook::Input, FILTER), &input);
-    let forward = [&[untranslatable][..], &tunnel::forward_guards(ranges.pods), &refusals(ranges)].concat();
+    let forward =
+        [&[untranslatable, handshake.clone()][..], &tunnel::forward_guards(ranges.pods), &refusals(ranges)].concat();
     batch.add_chain("forwarded", Entry::Filter(Hook::Forward, FILTER), &forward);
-    batch.add_chain("output", Entry::Filter(Hook::Output, FILTER), &refusals(ranges));
+    batch.add_chain("output", Entry::Filter(Hook::Output, FILTER), &[vec![handshake], refusals(ranges)].concat());
 }
 
 /// Offers a new connection to each lane. `inside` holds for clients on this machine.

@@ -2,6 +2,7 @@
 
 mod contents;
 mod flows;
+mod handshakes;
 mod health;
 mod lanes;
 mod layout;
@@ -61,7 +62,7 @@ async fn follow(cluster: &Cluster, config: &Config) -> Result<Infallible, Error>
     let opening = spawn_blocking(move || Ok::<_, Error>((Wiring::open(ranges)?, Table::open(ranges)?)));
     let known = async { Ok(tokio::join!(Directory::open(cluster), Surroundings::open(cluster, &config.node_name))) };
     let ((wiring, table), ((directory, all), around)) = tokio::try_join!(async { opening.await? }, known)?;
-    let mut services = Services::new(config, &around, &all);
+    let mut services = Services::new(config, &around, &all)?;
     let table = services.apply(table, all).await?;
     // Forwarding is turned on only now, so that no pod's packet leaves the machine unguarded or with its own address.
     let ready = || _ = config.ready.send_if_modified(|ready| !std::mem::replace(ready, true));

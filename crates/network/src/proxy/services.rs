@@ -35,19 +35,19 @@ pub(super) struct Services<'a> {
 }
 
 impl<'a> Services<'a> {
-    pub(super) fn new(config: &'a Config, around: &'a Surroundings, all: &Updates) -> Self {
+    pub(super) fn new(config: &'a Config, around: &'a Surroundings, all: &Updates) -> Result<Self, Error> {
         let (nodes, mut place) = (around.nodes.subscribe(), Place::of(&around.nodes.list(), config));
         place.learn_api(all);
-        Self {
+        Ok(Self {
             nodes,
             place,
-            sweeper: Sweeper::new(config.ranges, Duration::ZERO),
-            tcp_sweeper: Sweeper::new(config.ranges, TCP_PAUSE),
+            sweeper: Sweeper::of_udp(config.ranges),
+            tcp_sweeper: Sweeper::of_tcp(config.ranges, TCP_PAUSE)?,
             health_checks: HealthChecks::default(),
             told: HashMap::new(),
             config,
             around,
-        }
+        })
     }
 
     /// `table` already follows all that `directory` has given, and `watcher` is older than that.

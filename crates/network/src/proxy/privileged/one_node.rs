@@ -10,7 +10,8 @@ use evenkeel_netfilter::nftables::{Batch, Nftables};
 use super::*;
 use crate::directory::Listing;
 use crate::proxy::TABLE;
-use crate::proxy::flows::Sweeper;
+use crate::proxy::flows::{SHORT_PAUSE, Sweeper};
+use crate::proxy::handshakes::any_unanswered;
 use crate::{check_machine, clean_up};
 
 const A: &str = "10.128.0.2";
@@ -117,21 +118,64 @@ fn a_udp_client_follows_the_endpoints() {
     });
 }
 
+/// Applies the change, and says whether a sweep was then due. If so, it has run.
+fn sweep(sweeper: &mut Sweeper, table: &mut Table, endpoints: &[&str]) -> bool {
+    let [_, tcp] = table.apply(&web(endpoints), &Place::default()).unwrap();
+    sweeper.add(tcp);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    sweeper.is_busy().then(|| runtime.block_on(sweeper.step())).is_some()
+}
+
+/// A client that keeps trying.
+fn unanswered_client(from: &File) -> socket2::Socket {
+    let socket =
+        site::within(from, || socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None)).unwrap();
+    let service = SERVICE.parse::<std::net::SocketAddr>().unwrap().into();
+    assert_eq!(socket.connect_timeout(&service, Duration::from_millis(100)).unwrap_err().kind(), ErrorKind::TimedOut);
+    socket
+}
+
 #[test]
 fn a_tcp_client_that_was_never_answered_moves_at_its_next_try() {
-    in_world(|World { table, a, _b: b, .. }| {
+    for is_table_replaced in [false, true] {
+        in_world(|World { table, a, _b: b, .. }| {
+            site::shell(b, "ip route flush table main");
+            apply(table, &web(&[B]), &Place::default());
+            let socket = unanswered_client(a);
+            let mut sweeper = Sweeper::of_tcp(Ranges::default(), Duration::ZERO).unwrap();
+            if is_table_replaced {
+                table.distrust();
+                assert!(sweep(&mut sweeper, table, &[B]));
+            }
+            assert!(sweep(&mut sweeper, table, &[HOST]));
+            socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+            assert_eq!(io::read_to_string(socket).unwrap(), format!("{HOST} {A}"));
+        });
+    }
+}
+
+#[test]
+fn only_a_connection_without_an_answer_is_listed() {
+    let is_listed = || any_unanswered(&mut Nftables::open().unwrap()).unwrap();
+    in_world(|World { table, host, a, outside, _b: b }| {
+        for endpoint in [A, HOST, OUTSIDE] {
+            let closed = [(json!([{"port": 9}]), ready(&[endpoint]))];
+            let closed = listing(json!({"clusterIP": "172.30.0.6", "ports": [{"port": 80}]}), &closed);
+            apply(table, &[web(&[endpoint]), vec![(Key::new("shop", "closed"), closed)]].concat(), &Place::default());
+            for client in [&*a, host] {
+                tcp(client, SERVICE).unwrap();
+                assert_eq!(tcp(client, "172.30.0.6:80"), Err(ErrorKind::ConnectionRefused));
+                assert!(!is_listed(), "{endpoint}");
+            }
+        }
         site::shell(b, "ip route flush table main");
-        apply(table, &web(&[B]), &Place::default());
-        let socket =
-            site::within(a, || socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None)).unwrap();
-        let service = SERVICE.parse::<std::net::SocketAddr>().unwrap().into();
-        assert_eq!(
-            socket.connect_timeout(&service, Duration::from_millis(100)).unwrap_err().kind(),
-            ErrorKind::TimedOut
-        );
-        apply(table, &web(&[HOST]), &Place::default());
-        socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
-        assert_eq!(io::read_to_string(socket).unwrap(), format!("{HOST} {A}"));
+        for client in [&*a, host, outside] {
+            table.distrust();
+            apply(table, &web(&[B]), &Place::default());
+            assert!(!is_listed());
+            unanswered_client(client);
+            assert!(is_listed());
+        }
     });
 }
 
@@ -140,18 +184,22 @@ fn the_sweeper_rests_until_an_endpoint_that_owes_an_answer_is_withdrawn() {
     in_world(|World { table, a, _b: b, .. }| {
         site::shell(b, "ip route flush table main");
         apply(table, &web(&[B]), &Place::default());
-        let connect = || TcpStream::connect_timeout(&SERVICE.parse().unwrap(), Duration::from_millis(100));
-        assert_eq!(site::within(a, connect).unwrap_err().kind(), ErrorKind::TimedOut);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        let mut sweeper = Sweeper::new(Ranges::default(), Duration::from_secs(3600));
+        unanswered_client(a);
+        let mut sweeper = Sweeper::of_tcp(Ranges::default(), Duration::from_secs(3600)).unwrap();
         for (endpoints, sweeps) in [(&[B, HOST, A][..], true), (&[B, HOST], false), (&[HOST], true), (&[A], false)] {
-            let [_, tcp] = table.apply(&web(endpoints), &Place::default()).unwrap();
-            sweeper.add(tcp);
-            assert_eq!(sweeper.is_busy(), sweeps, "{endpoints:?}");
-            if sweeps {
-                runtime.block_on(sweeper.step());
-            }
+            assert_eq!(sweep(&mut sweeper, table, endpoints), sweeps, "{endpoints:?}");
         }
+    });
+}
+
+#[test]
+fn the_sweeper_takes_no_long_rest_while_every_connection_is_answered() {
+    in_world(|World { table, a, .. }| {
+        let mut sweeper = Sweeper::of_tcp(Ranges::default(), Duration::from_secs(3600)).unwrap();
+        assert!(sweep(&mut sweeper, table, &[B]));
+        tcp(a, SERVICE).unwrap();
+        thread::sleep(SHORT_PAUSE);
+        assert!(sweep(&mut sweeper, table, &[HOST]));
     });
 }
 
