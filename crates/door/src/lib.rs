@@ -3,6 +3,7 @@
 //! No client has a limit of its own, for many may stand behind one address. Instead, when a [`Room`] is full, whoever
 //! holds the most of it loses a connection. So one client can use all of a listener, but can't keep another out.
 
+mod linger;
 mod room;
 
 use std::io::ErrorKind;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 
+pub use linger::Lingering;
 pub use room::{Charge, Goes, Place, Room};
 
 /// Among an answer's extensions, it tells the listener that the client has shown a right to be there.

@@ -96,6 +96,25 @@ fn a_route_that_is_refused_says_why_and_disturbs_no_other() -> Result<()> {
 }
 
 #[test]
+fn an_answer_that_comes_before_the_body_is_sent_reaches_the_client() -> Result<()> {
+    const PUT: &str = "curl -sSk -X PUT -o /dev/null -w '%{http_version} %{http_code}'";
+    with_evenkeel(|cluster| {
+        let registry = cluster.registry_from_outside("default")?.0;
+        for (url, expected) in [
+            ("https://nobody.apps.localhost/".into(), "2 503"),
+            ("https://127.0.0.1:6443/api/v1/namespaces/default".into(), "2 403"),
+            (format!("https://{registry}/v2/default/a/manifests/1"), "2 401"),
+        ] {
+            let put = |script: &str| same(words("sh -c").args([script, &url]).succeeds()?.as_str(), expected);
+            // The answer, and a reset if there is one, arrive while curl waits for its input.
+            put(&format!("(sleep 0.5; echo body) | {PUT} -T - $0"))?;
+            (0..20).try_for_each(|_| put(&format!("{PUT} -d body $0")))?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn an_ingress_is_served_through_routes() -> Result<()> {
     with_evenkeel(|cluster| {
         cluster.serve("web", 1)?;

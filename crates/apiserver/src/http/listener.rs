@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use evenkeel_door::Lingering;
 use evenkeel_kinds::openshift::hosted::REGISTRY;
 use evenkeel_pki::Peer;
 use futures::future::BoxFuture;
@@ -20,7 +21,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::guest::{self, Certificates};
-use super::lodging::{CONNECTION_BYTES, Lodging, Metered};
+use super::lodging::{CONNECTION_BYTES, Lodging, Metered, REQUEST_BYTES};
 use super::{BoxError, Guests, Response, boxed};
 use crate::access::Caller;
 use crate::server::Server;
@@ -99,17 +100,17 @@ async fn serve(
     let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
         used.store(true, Ordering::Relaxed);
         is_new.store(false, Ordering::Relaxed);
+        let mut request = Lingering::wrap(request, &lodging.place, REQUEST_BYTES).map(boxed);
         let answering = match (named, registry) {
             (Some(guest), _) => {
-                let mut request = request.map(boxed);
                 caller.address.map(|peer| request.extensions_mut().insert(peer));
                 request.extensions_mut().insert(lodging.place.clone());
                 guest.answer(request).map(Ok).boxed()
             }
             (_, Some(guest)) if request.uri().path().starts_with(GUEST_PATH) && caller.is_certified_administrator() => {
-                guest.answer_peer(request.map(boxed)).map(Ok).boxed()
+                guest.answer_peer(request).map(Ok).boxed()
             }
-            _ => route::call(server.clone(), caller.clone(), request.map(boxed)),
+            _ => route::call(server.clone(), caller.clone(), request),
         };
         holding(used.clone(), lodging.clone(), server.clone(), is_http2, answering)
     });

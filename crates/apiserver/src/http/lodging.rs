@@ -21,7 +21,7 @@ use crate::access::{User, edge};
 /// What TLS and HTTP hold for a connection that brings only ordinary requests.
 pub(super) const CONNECTION_BYTES: usize = 64 << 10;
 /// A request's task and its head.
-const REQUEST_BYTES: usize = 16 << 10;
+pub(super) const REQUEST_BYTES: usize = 16 << 10;
 /// Once this much has come since a request began, hyper's buffers may grow to [`GROWN_BYTES`].
 const ORDINARY_BYTES: usize = 32 << 10;
 const GROWN_BYTES: usize = 512 << 10;

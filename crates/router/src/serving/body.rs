@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use evenkeel_door::Lingering;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Sleep, sleep_until};
 
@@ -53,10 +54,10 @@ impl Drop for Progress {
 
 /// A request's body, on its way to the pod. The default is empty.
 #[derive(Default)]
-pub(crate) struct Upload(Option<(Incoming, Arc<Progress>)>);
+pub(crate) struct Upload(Option<(Lingering, Arc<Progress>)>);
 
 impl Upload {
-    pub(super) fn new(body: Incoming, progress: &Arc<Progress>) -> Self {
+    pub(super) fn new(body: Lingering, progress: &Arc<Progress>) -> Self {
         Self((!body.is_end_stream()).then(|| (body, progress.clone())))
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use evenkeel_cluster::routes::Insecure;
+use evenkeel_door::Lingering;
 use http::header::{CACHE_CONTROL, CONNECTION, CONTENT_TYPE, HOST, LOCATION, STRICT_TRANSPORT_SECURITY, UPGRADE};
 use http::request::Parts;
 use http::uri::PathAndQuery;
@@ -43,7 +44,7 @@ fn refusal(fault: Fault) -> Response<Download> {
 }
 
 async fn relay(visit: &Arc<Visit>, request: Request<Incoming>) -> Result<Response<Download>, Fault> {
-    let (mut head, body) = request.into_parts();
+    let (mut head, body) = Lingering::wrap(request, &visit.place, 1).into_parts();
     let (authority, site) = locate(visit, &head)?;
     if !visit.is_secure && site.insecure == Insecure::Redirect {
         return redirect(&authority, &head.uri, visit.front.ports[1]);

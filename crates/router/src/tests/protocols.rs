@@ -1,5 +1,7 @@
 //! TLS in its three forms, WebSockets, HTTP/2 and gRPC.
 
+use std::time::Duration;
+
 use evenkeel_pki::{Authority, Clients, Credential, Usage, brought, client_config, server_config};
 use http::HeaderMap;
 use http_body_util::StreamBody;
@@ -152,4 +154,22 @@ async fn http2_reaches_any_pod_and_grpc_streams_both_ways_with_its_trailers() {
         frames.send(Frame::trailers(trailers.clone())).await.unwrap();
         assert_eq!(body.collect().await.unwrap().trailers(), Some(&trailers));
     }
+}
+
+#[tokio::test]
+async fn a_refused_body_is_taken_for_a_while_and_not_for_ever() {
+    let rig = Rig::start().await;
+    let stream = TokioIo::new(rig.connect().await);
+    let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+    tokio::spawn(connection);
+    let (frames, mut queue) = tokio::sync::mpsc::channel::<Frame<Bytes>>(1);
+    let body = futures::stream::poll_fn(move |it| queue.poll_recv(it).map(|it| it.map(Ok::<_, Infallible>)));
+    let answer = sender.send_request(Request::post("http://nobody.test/").body(StreamBody::new(body)).unwrap());
+    assert_eq!(answer.await.unwrap().status(), 503);
+    // More than the stream's window, so it goes only if it is read.
+    for _ in 0..32 {
+        frames.send(Frame::data(vec![0; 64 << 10].into())).await.unwrap();
+    }
+    tokio::time::timeout(Duration::from_secs(20), frames.closed()).await.unwrap();
+    assert!(!sender.is_closed());
 }

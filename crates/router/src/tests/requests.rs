@@ -139,3 +139,17 @@ async fn whoever_stands_still_for_the_timeout_is_blamed() {
     holds(&slow, &["408 Request Timeout\r\nevenkeel-error: slow-client"]);
     assert!(half.ends_with("\r\n\r\nhalf"), "{half}");
 }
+
+#[tokio::test]
+async fn a_refusal_reaches_a_client_that_sends_its_whole_body_first_and_asks_no_other_for_one() {
+    const BYTES: usize = 16 << 20;
+    let (rig, head) = (Rig::start().await, format!("POST / HTTP/1.1\r\nHost: a.test\r\nContent-Length: {BYTES}\r\n"));
+    let mut client = rig.connect().await;
+    for _ in 0..2 {
+        client.write_all(format!("{head}\r\n").as_bytes()).await.unwrap();
+        client.write_all(&vec![b'x'; BYTES]).await.unwrap();
+        holds(&read_head(&mut client).await, &["HTTP/1.1 503", "no-route"]);
+    }
+    let answer = rig.send(&format!("{head}Expect: 100-continue\r\n\r\n")).await;
+    assert!(answer.starts_with("HTTP/1.1 503"), "{answer}");
+}
