@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use rustls::{ClientConnection, Connection, ServerConnection};
+use rustls::{ClientConnection, Connection, HandshakeKind, ServerConnection};
 use serde_json::json;
 
 use super::*;
@@ -22,6 +22,7 @@ fn handshake(server: rustls::ServerConfig, client: rustls::ClientConfig) -> Resu
         std::mem::swap(&mut from, &mut to);
     }
     assert!(!to.is_handshaking());
+    assert_eq!(to.handshake_kind(), Some(HandshakeKind::Full));
     Ok(to.peer_certificates().and_then(|chain| Peer::of(&chain[0])))
 }
 
@@ -40,6 +41,18 @@ fn only_client_certificates_of_the_trusted_authority_pass() {
     assert!(connect(Clients::Certified(ours.certificate()), None).is_err());
     assert!(connect(Clients::Any(ours.certificate()), Some(&stranger)).is_err());
     assert!(connect(Clients::Any(ours.certificate()), Some(&serving)).is_err());
+}
+
+#[test]
+fn a_client_that_keeps_sessions_shakes_hands_in_full_again() {
+    let authority = Authority::generate("ours").unwrap();
+    let serving = authority.issue(&Usage::Server(&["10.0.0.1".into()])).unwrap();
+    let server = server_config(&serving, &Clients::Any(authority.certificate())).unwrap();
+    let client = client_config(authority.certificate(), None).unwrap();
+    // Clones share their sessions.
+    for _ in 0..2 {
+        assert_eq!(handshake(server.clone(), client.clone()), Ok(None));
+    }
 }
 
 #[test]

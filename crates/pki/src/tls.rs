@@ -6,7 +6,7 @@ use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, ResolvesServerCert, WantsServerCert, WebPkiClientVerifier};
+use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert, WantsServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, SignatureScheme};
 
@@ -35,7 +35,10 @@ impl Renewable {
     }
 
     pub fn server_config(&self, clients: &Clients) -> Result<ServerConfig, Error> {
-        Ok(verifying(clients)?.with_cert_resolver(Arc::new(self.clone())))
+        let mut config = verifying(clients)?.with_cert_resolver(Arc::new(self.clone()));
+        // Neither nodes nor `oc` resume sessions, and the hundreds that would be kept for them pin pages all over the heap.
+        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        Ok(config)
     }
 
     /// Trusts only `authorities`.
