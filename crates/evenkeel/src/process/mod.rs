@@ -44,6 +44,8 @@ const HTTPS: &str = "https";
 const DNS_UDP: &str = "dns-udp";
 const DNS_TCP: &str = "dns-tcp";
 
+const TUNABLES: &str = "GLIBC_TUNABLES";
+
 /// User and group ids from a range that neither distributions nor systemd give out, so no account is needed.
 const CONTROL_ID: u32 = 65520;
 const EDGE_ID: u32 = 65521;
@@ -107,11 +109,10 @@ pub(crate) fn all(
     let process = |role: Role| {
         let (name, logs) = (role.name(), role.parts().to_vec());
         let parts = role.chosen().iter().filter(|part| plan.has(**part)).map(Part::to_string).collect();
-        let heaps = role.heaps().to_string();
+        let allocator = role.allocator();
         let command = Arc::new(move |program: &Path| {
             let mut command = Command::new(program);
-            // By default glibc keeps up to eight heaps a core, and each holds on to freed memory.
-            command.arg0("evenkeel").args(["process", name]).env("MALLOC_ARENA_MAX", &heaps);
+            command.arg0("evenkeel").args(["process", name]).env(TUNABLES, &allocator);
             command.env_remove(crate::join::TOKEN_VARIABLE);
             command
         });
@@ -166,12 +167,17 @@ impl Role {
         }
     }
 
-    fn heaps(&self) -> usize {
-        match self {
-            Self::Control(_) => cores().min(4),
-            Self::Machine(_) => 1,
-            Self::Edge(_) => edge::workers(),
-        }
+    /// By default glibc keeps up to eight heaps a core, and each holds on to freed memory. So does each thread's cache,
+    /// which fills slowly and is never trimmed: only the processes that serve many requests are worth that.
+    fn allocator(&self) -> String {
+        let (heaps, caches) = match self {
+            Self::Control(_) => (cores().min(4), ""),
+            Self::Machine(_) => (1, ":glibc.malloc.tcache_count=0"),
+            Self::Edge(_) => (edge::workers(), ""),
+        };
+        // The operator's own come last, and so they win.
+        let operators = std::env::var(TUNABLES).map(|theirs| format!(":{theirs}")).unwrap_or_default();
+        format!("glibc.malloc.arena_max={heaps}{caches}{operators}")
     }
 }
 
